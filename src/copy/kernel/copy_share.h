@@ -1,0 +1,114 @@
+// What one thread of the copy kernel does. Compiled for the device and for simcuda.
+#pragma once
+
+#include "copy/kernel/batch.h"
+
+#ifdef __CUDACC__
+#define IPCX_KERNEL_CODE __device__ __forceinline__
+#else
+#define IPCX_KERNEL_CODE inline
+#endif
+
+namespace ipcx::copy::kernel {
+
+struct alignas(word_bytes) Word {
+    uint64_t low;
+    uint64_t high;
+};
+
+// The 16 bytes that start `shift` (1 to 15) bytes into `first` and go on in `second`.
+IPCX_KERNEL_CODE Word straddle(Word first, Word second, uint32_t shift)
+{
+    const bool upper = shift >= 8;
+    const uint64_t left = upper ? first.high : first.low;
+    const uint64_t middle = upper ? second.low : first.high;
+    const uint64_t right = upper ? second.high : second.low;
+    const uint32_t bits = (shift % 8) * 8;
+    if (bits == 0) {
+        return {left, middle};
+    }
+    return {(left >> bits) | (middle << (64 - bits)), (middle >> bits) | (right << (64 - bits))};
+}
+
+// A copy is single bytes, then words that are aligned at the destination, then single bytes. The
+// edges are wide enough that no aligned load reaches outside the source.
+struct Split {
+    uint32_t head;
+    uint32_t words;
+    uint32_t shift; // How far the source of each word lies past an aligned address.
+};
+
+IPCX_KERNEL_CODE Split split(const Copy& copy)
+{
+    const auto shift = static_cast<uint32_t>((copy.from - copy.to) % word_bytes);
+    auto head = static_cast<uint32_t>((0 - copy.to) % word_bytes);
+    if (head < shift) {
+        head += word_bytes;
+    }
+    const uint32_t overhang = (word_bytes - shift) % word_bytes;
+    if (copy.length < head + overhang + word_bytes) {
+        return {0, 0, shift};
+    }
+    return {head, (copy.length - head - overhang) / word_bytes, shift};
+}
+
+IPCX_KERNEL_CODE uint32_t find_copy(const Copy* copies, uint32_t count, uint32_t block)
+{
+    // Most batches hold only copies of one block each.
+    if (block < count && copies[block].first_block == block) {
+        return block;
+    }
+    uint32_t low = 0;
+    uint32_t high = count;
+    while (high - low > 1) {
+        const uint32_t middle = (low + high) / 2;
+        if (copies[middle].first_block <= block) {
+            low = middle;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+// `Memory` has load_byte, store_byte, load_word and store_word, which take device addresses.
+template <typename Memory>
+IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy* copies, uint32_t count, uint32_t block,
+                                 uint32_t thread)
+{
+    const Copy copy = copies[find_copy(copies, count, block)];
+    const Split parts = split(copy);
+    const uint32_t tile = block - copy.first_block;
+    const uint32_t first_word = tile * threads_per_block * words_per_thread + thread;
+    const uint64_t to = copy.to + parts.head;
+    const uint64_t from = copy.from + parts.head - parts.shift;
+
+    // All loads come before the first store, so that they are in flight together.
+    Word words[words_per_thread] = {}; // NOLINT(modernize-avoid-c-arrays)
+    Word next[words_per_thread] = {};  // NOLINT(modernize-avoid-c-arrays)
+    for (uint32_t i = 0; i < words_per_thread; ++i) {
+        const uint64_t word = first_word + i * threads_per_block;
+        if (word < parts.words) {
+            words[i] = memory.load_word(from + word * word_bytes);
+            if (parts.shift != 0) {
+                next[i] = memory.load_word(from + (word + 1) * word_bytes);
+            }
+        }
+    }
+    for (uint32_t i = 0; i < words_per_thread; ++i) {
+        const uint64_t word = first_word + i * threads_per_block;
+        if (word < parts.words) {
+            memory.store_word(to + word * word_bytes,
+                              parts.shift == 0 ? words[i]
+                                               : straddle(words[i], next[i], parts.shift));
+        }
+    }
+
+    const uint32_t body_bytes = parts.words * word_bytes;
+    if (tile == 0 && thread < copy.length - body_bytes) {
+        const uint32_t offset = thread < parts.head ? thread : thread + body_bytes;
+        memory.store_byte(copy.to + offset, memory.load_byte(copy.from + offset));
+    }
+}
+
+} // namespace ipcx::copy::kernel
