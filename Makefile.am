@@ -1,0 +1,34 @@
+ACLOCAL_AMFLAGS = -I buildlib/m4
+
+# Test bodies and option parsers are slow to optimise and gain nothing from it.
+if SANITIZED
+OPTIMIZE = -O1 -g1
+else
+OPTIMIZE = -O2 -g
+endif
+test/gtest/%.o: OPTIMIZE = -O0 -g1
+
+AM_CPPFLAGS = -I$(top_srcdir)/src -I$(top_srcdir)/test -I$(top_builddir)/src \
+    $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) -DIPCX_KERNEL_FATBIN='"$(kernel_fatbin)"'
+AM_CXXFLAGS = -std=c++20 -pthread -fno-semantic-interposition $(OPTIMIZE) $(WARNING_FLAGS) \
+    $(SANITIZER_FLAGS)
+AM_CFLAGS = -std=c11 $(WARNING_FLAGS) $(SANITIZER_FLAGS)
+
+noinst_LTLIBRARIES =
+noinst_PROGRAMS =
+bin_PROGRAMS =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = .clang-format LICENSE autogen.sh contrib docs
+
+include buildlib/kernel.am
+include buildlib/module.am
+include buildlib/tests.am
+include src/Makefile.am
+include src/tools/Makefile.am
+include test/simcuda/Makefile.am
+include test/gtest/support/Makefile.am
+include test/gtest/contract/Makefile.am
+include test/gtest/Makefile.am
+include test/apps/Makefile.am
