@@ -39,11 +39,11 @@ enter_environment() {
     source "$1/paths.sh"
     export IPCX_SOURCE_DIR IPCX_BUILD_DIR IPCX_TEST_SANITIZER=$sanitizer
     export IPCX_TEST_UCX_LIBDIR=$ucx_libdir IPCX_TEST_SIMCUDA_DIR=$IPCX_BUILD_DIR/test/simcuda/lib
-    if [[ $IPCX_BUILD_DIR == *[:,\;]* ]]; then
-        die "a search path cannot hold a folder with ':', ',' or ';' in its name: $IPCX_BUILD_DIR"
+    if [[ $IPCX_BUILD_DIR == *[:\;]* ]]; then
+        die "a search path cannot hold a folder with a colon or semicolon in its name: $IPCX_BUILD_DIR"
     fi
 
-    export UCX_PLUGIN_PATH=$IPCX_BUILD_DIR/lib/ucx${UCX_PLUGIN_PATH:+,$UCX_PLUGIN_PATH}
+    prepend UCX_PLUGIN_PATH "$IPCX_BUILD_DIR/lib/ucx"
     prepend PATH "$mpi_bindir"
     prepend PATH "$ucx_bindir"
     prepend PATH "$IPCX_BUILD_DIR/src/tools"
