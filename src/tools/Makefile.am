@@ -1,0 +1,75 @@
+bench_fatbin = src/tools/bench/worker/kernels.fatbin
+
+if HAVE_CLI11
+bin_PROGRAMS += src/tools/ipcx_bench
+endif
+
+src_tools_ipcx_bench_SOURCES = \
+    src/tools/bench/case.cc \
+    src/tools/bench/case.h \
+    src/tools/bench/channel.cc \
+    src/tools/bench/channel.h \
+    src/tools/bench/contender.cc \
+    src/tools/bench/contender.h \
+    src/tools/bench/footprint.cc \
+    src/tools/bench/footprint.h \
+    src/tools/bench/main.cc \
+    src/tools/bench/options.cc \
+    src/tools/bench/options.h \
+    src/tools/bench/process.cc \
+    src/tools/bench/process.h \
+    src/tools/bench/report.cc \
+    src/tools/bench/report.h \
+    src/tools/bench/row.cc \
+    src/tools/bench/row.h \
+    src/tools/bench/runner.cc \
+    src/tools/bench/runner.h \
+    src/tools/bench/scenario/copy.cc \
+    src/tools/bench/scenario/flow.cc \
+    src/tools/bench/scenario/flow.h \
+    src/tools/bench/scenario/halo.cc \
+    src/tools/bench/scenario/lifetime.cc \
+    src/tools/bench/scenario/pingpong.cc \
+    src/tools/bench/scenario/scatter.cc \
+    src/tools/bench/scenario/scenario.cc \
+    src/tools/bench/scenario/scenario.h \
+    src/tools/bench/scenario/stream.cc \
+    src/tools/bench/selection.cc \
+    src/tools/bench/selection.h \
+    src/tools/bench/suites.cc \
+    src/tools/bench/suites.h \
+    src/tools/bench/team.cc \
+    src/tools/bench/team.h \
+    src/tools/bench/trial.cc \
+    src/tools/bench/trial.h \
+    src/tools/bench/units.cc \
+    src/tools/bench/units.h \
+    src/tools/bench/worker/buffer.cc \
+    src/tools/bench/worker/buffer.h \
+    src/tools/bench/worker/cleanup.h \
+    src/tools/bench/worker/contents.cc \
+    src/tools/bench/worker/contents.h \
+    src/tools/bench/worker/device.cc \
+    src/tools/bench/worker/device.h \
+    src/tools/bench/worker/driver.cc \
+    src/tools/bench/worker/driver.h \
+    src/tools/bench/worker/kernels.cc \
+    src/tools/bench/worker/kernels.h \
+    src/tools/bench/worker/link.cc \
+    src/tools/bench/worker/link.h \
+    src/tools/bench/worker/worker.cc \
+    src/tools/bench/worker/worker.h \
+    src/tools/bench/workload.cc \
+    src/tools/bench/workload.h
+src_tools_ipcx_bench_LDADD = $(UCX_LDFLAGS) -lucp -lucs -ldl
+
+bench_options_object = src/tools/bench/options.o
+$(bench_options_object): AM_CPPFLAGS += $(CLI11_CFLAGS)
+$(bench_options_object): OPTIMIZE = -O0 -g1
+
+bench_kernels_object = src/tools/bench/worker/kernels.o
+$(bench_kernels_object): AM_CPPFLAGS += -DIPCX_BENCH_FATBIN='"$(bench_fatbin)"'
+$(bench_kernels_object): $(bench_fatbin)
+
+CLEANFILES += $(bench_fatbin)
+EXTRA_DIST += src/tools/bench/worker/kernels.cu

@@ -1,0 +1,164 @@
+#include "tools/bench/process.h"
+
+#include <csignal>
+#include <cstring>
+#include <fstream>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <system_error>
+#include <thread>
+#include <unistd.h>
+
+namespace ipcx::bench {
+namespace {
+
+using namespace std::chrono_literals;
+
+void need_support(bool worked, const std::string& what)
+{
+    if (!worked) {
+        throw Unsupported("cannot " + what + ": " + std::strerror(errno));
+    }
+}
+
+void need(bool worked, const char* call)
+{
+    if (!worked) {
+        throw std::system_error(errno, std::generic_category(), call);
+    }
+}
+
+// Like fork. Only root may make a pid namespace outside a user namespace.
+pid_t fork_into_pid_namespace()
+{
+    const unsigned long flags =
+        SIGCHLD | CLONE_NEWPID | CLONE_NEWNS | (geteuid() == 0 ? 0 : CLONE_NEWUSER);
+    const auto pid = static_cast<pid_t>(syscall(SYS_clone, flags, 0, 0, 0, 0));
+    need_support(pid >= 0, "make a pid namespace");
+    return pid;
+}
+
+void write_setting(const char* path, const std::string& value)
+{
+    std::ofstream file(path);
+    need_support((file << value).flush().good(), std::string("write ") + path);
+}
+
+// As in a container, the user stays the same and /proc shows only this namespace.
+void furnish_pid_namespace(uid_t user, gid_t group)
+{
+    if (user != 0) {
+        const auto to_itself = [](unsigned id) {
+            return std::to_string(id) + " " + std::to_string(id) + " 1";
+        };
+        write_setting("/proc/self/setgroups", "deny");
+        write_setting("/proc/self/uid_map", to_itself(user));
+        write_setting("/proc/self/gid_map", to_itself(group));
+    }
+    need_support(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+                     mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) == 0,
+                 "mount /proc in a pid namespace");
+}
+
+void deny_pidfd_getfd()
+{
+    constexpr uint32_t pidfd_getfd_number = 438; // On every architecture that CUDA supports.
+    std::array<sock_filter, 4> instructions = {{
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, pidfd_getfd_number, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    }};
+    const sock_fprog program = {instructions.size(), instructions.data()};
+    need_support(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+                     prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
+                 "install a seccomp filter");
+}
+
+// The coordinator has one thread, so its child may do anything before exec.
+[[noreturn]] void become_worker(const Contender& contender, const Channel& channel, uid_t user,
+                                gid_t group)
+{
+    try {
+        if (contender.isolation.pid_namespace) {
+            furnish_pid_namespace(user, group);
+        }
+        if (contender.isolation.deny_pidfd_getfd) {
+            deny_pidfd_getfd();
+        }
+        need(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0, "prctl");
+        need(dup2(channel.descriptor(), STDIN_FILENO) >= 0, "dup2");
+        // UCX logs to standard output, which is for the report alone.
+        need(dup2(STDERR_FILENO, STDOUT_FILENO) >= 0, "dup2");
+
+        const std::vector<std::string> settings = environment_for(contender);
+        std::vector<const char*> environment;
+        environment.reserve(settings.size() + 1);
+        for (const std::string& setting : settings) {
+            environment.push_back(setting.c_str());
+        }
+        environment.push_back(nullptr);
+        execle("/proc/self/exe", "ipcx_bench", worker_argument.data(), nullptr, environment.data());
+        need(false, "exec");
+    } catch (const Unsupported& error) {
+        channel.send<Reply>({{.outcome = Reply::Outcome::unsupported}, error.what()});
+    } catch (const std::exception& error) {
+        channel.send<Reply>({{.outcome = Reply::Outcome::failed}, error.what()});
+    }
+    // Closing with the first request unread would make the kernel drop our reply.
+    channel.receive<Request>();
+    _exit(1);
+}
+
+} // namespace
+
+Process::Process(const Contender& contender)
+{
+    std::array<int, 2> ends{};
+    need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0, "socketpair");
+    channel_.emplace(ends[0]);
+    const Channel worker_end(ends[1]);
+
+    const uid_t user = geteuid();
+    const gid_t group = getegid();
+    pid_ = contender.isolation.pid_namespace ? fork_into_pid_namespace() : fork();
+    need(pid_ >= 0, "fork");
+    if (pid_ == 0) {
+        become_worker(contender, worker_end, user, group);
+    }
+}
+
+Process::~Process()
+{
+    if (!ending_) {
+        kill(pid_, SIGKILL);
+        // A process that is stuck in the driver does not die; it must not take us with it.
+        wait_until(Clock::now() + 5s);
+    }
+}
+
+std::optional<std::string> Process::wait_until(Clock::time_point deadline)
+{
+    while (!ending_) {
+        int status = 0;
+        const pid_t ended = waitpid(pid_, &status, WNOHANG);
+        if (ended == pid_ && WIFSIGNALED(status)) {
+            ending_ = std::string("died: ") + strsignal(WTERMSIG(status));
+        } else if (ended != 0) {
+            ending_ = "exited with status " + std::to_string(WEXITSTATUS(status));
+        } else if (Clock::now() >= deadline) {
+            break;
+        } else {
+            std::this_thread::sleep_for(2ms);
+        }
+    }
+    return ending_;
+}
+
+} // namespace ipcx::bench

@@ -1,0 +1,39 @@
+// One line of results.
+#pragma once
+
+#include "tools/bench/case.h"
+
+namespace ipcx::bench {
+
+enum class Unit : uint8_t { seconds, bytes };
+
+enum class Verdict : uint8_t { ok, met, missed, skipped, error };
+inline constexpr std::array<std::string_view, 5> verdict_names = {"ok", "met", "missed", "skipped",
+                                                                  "error"};
+
+struct Figure {
+    double median = 0;
+    double spread = 0; // The samples' range over their median.
+};
+
+Figure summarize(std::vector<double> samples);
+
+struct Row {
+    std::string suite;
+    std::string name;
+    Workload workload;
+    std::string contender;
+    Target target;
+    Unit unit = Unit::seconds; // For each operation.
+    std::optional<Figure> figure{};
+    std::string baseline{};
+    std::optional<Figure> baseline_figure{};
+    std::optional<Verdict> mishap{}; // Skipped or error,
+    std::string note{};              // and why.
+
+    std::optional<double> ratio() const;
+    std::optional<double> gigabytes_per_second() const;
+    Verdict verdict() const;
+};
+
+} // namespace ipcx::bench

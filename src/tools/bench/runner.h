@@ -1,0 +1,45 @@
+// Runs a case on ipcx and its rivals, taking turns.
+#pragma once
+
+#include "tools/bench/trial.h"
+
+namespace ipcx::bench {
+
+struct RunnerSettings {
+    std::vector<Contender> subjects; // ipcx, in each environment that is to be compared.
+    Isolation isolation;             // For every contender.
+    TeamSettings teams;
+    Effort effort;
+};
+
+class Runner {
+public:
+    // Starts ipcx's first processes, and throws if they find no GPU.
+    explicit Runner(RunnerSettings settings);
+
+    const std::string& device_description() const { return device_description_; }
+    bool is_simulated() const { return simulated_; }
+
+    std::vector<Row> run(Case benchmark);
+
+private:
+    // ipcx's trials, and for each comparison the rival's.
+    struct Field {
+        std::vector<Trial> subjects;
+        std::vector<std::vector<Trial>> rivals;
+
+        void for_each(const std::function<void(Trial&)>& step);
+    };
+
+    Trial enter(Contender contender, const std::string& label, const Workload& workload);
+    Field line_up(const Case& benchmark);
+    std::vector<Contender> contenders_for(Rival rival) const;
+    std::vector<Row> measure_time(const Case& benchmark, Field& field) const;
+
+    RunnerSettings settings_;
+    Teams teams_;
+    std::string device_description_;
+    bool simulated_ = false;
+};
+
+} // namespace ipcx::bench

@@ -1,0 +1,293 @@
+#include "tools/bench/suites.h"
+
+namespace ipcx::bench {
+namespace {
+
+using Cases = std::vector<Case>;
+using enum Operation;
+
+constexpr std::array all_operations = {put, get, tag};
+constexpr uint32_t scattered_blocks = 65536;
+constexpr uint64_t scattered_size = 8 * kib;
+
+// Allows for the noise between two runs of the same thing.
+constexpr double no_slower = 0.97;
+
+Target at_least(double ratio)
+{
+    return {Target::Kind::ratio_at_least, ratio};
+}
+
+Case versus(Rival rival, double ratio, const Workload& workload)
+{
+    return {workload, {{rival, at_least(ratio)}}};
+}
+
+Workload stream(Operation operation, uint64_t size, uint32_t window, Memory memory = Memory::device)
+{
+    return {.operation = operation, .memory = memory, .size = size, .window = window};
+}
+
+Workload large_messages(Operation operation, Memory memory = Memory::device)
+{
+    return stream(operation, 256 * mib, 2, memory);
+}
+
+Workload scattered(Operation operation, Pattern pattern = Pattern::scatter)
+{
+    return {.pattern = pattern,
+            .operation = operation,
+            .size = scattered_size,
+            .window = scattered_blocks};
+}
+
+Workload pingpong(uint64_t size, Memory memory = Memory::device)
+{
+    return {.pattern = Pattern::pingpong, .operation = tag, .memory = memory, .size = size};
+}
+
+Comparison versus_own_device_memory(Operation operation, Target target)
+{
+    return {Rival::ipcx, target, large_messages(operation), "ipcx, device"};
+}
+
+Cases core()
+{
+    // It needs processes that have done nothing yet, so it comes first.
+    Cases cases = {{.workload = stream(put, 64 * kib, 32),
+                    .comparisons = {{Rival::builtin}},
+                    .measures_footprint = true}};
+    for (const Operation operation : {put, get}) {
+        cases.push_back(versus(Rival::builtin, 10, stream(operation, 4 * kib, 32)));
+        cases.push_back(versus(Rival::builtin, 10, stream(operation, 64 * kib, 32)));
+    }
+    cases.push_back(versus(Rival::builtin, 4, stream(tag, 4 * kib, 32)));
+    cases.push_back(versus(Rival::builtin, 12, scattered(put)));
+    cases.push_back(versus(Rival::builtin, 12, scattered(get)));
+    for (const Operation operation : all_operations) {
+        cases.push_back(versus(Rival::builtin, no_slower, large_messages(operation)));
+    }
+    for (const Operation operation : all_operations) {
+        for (const uint64_t size : {uint64_t{1}, 4 * kib, 64 * kib, mib, 16 * mib, gib}) {
+            cases.push_back(versus(Rival::builtin, no_slower, stream(operation, size, 1)));
+        }
+    }
+    // About as long as the copy on an H100, where a lack of overlap shows most.
+    for (const Operation operation : {put, get}) {
+        cases.push_back(versus(Rival::builtin, no_slower,
+                               {.operation = operation, .size = 256 * mib, .compute_us = 200}));
+    }
+    return cases;
+}
+
+Cases memory()
+{
+    Cases cases;
+    for (const Memory kind : {Memory::vmm, Memory::chunked_vmm, Memory::pool}) {
+        for (const Operation operation : all_operations) {
+            cases.push_back({large_messages(operation, kind),
+                             {versus_own_device_memory(operation, at_least(0.9)),
+                              {Rival::builtin, at_least(no_slower)}}});
+        }
+    }
+    return cases;
+}
+
+Cases unshareable()
+{
+    Cases cases;
+    for (const Memory kind : {Memory::default_pool, Memory::private_vmm, Memory::managed}) {
+        for (const Operation operation : all_operations) {
+            cases.push_back(versus(Rival::builtin, no_slower, stream(operation, 8 * mib, 1, kind)));
+        }
+    }
+    return cases;
+}
+
+Cases containers()
+{
+    Cases cases;
+    for (const Isolation isolation :
+         {Isolation{.pid_namespace = true}, {.deny_pidfd_getfd = true}}) {
+        for (const Memory kind : {Memory::vmm, Memory::chunked_vmm, Memory::pool, Memory::device}) {
+            // Whether a legacy handle opens in another namespace is up to the driver.
+            const Target target = kind == Memory::device ? Target{} : at_least(0.9);
+            for (const Operation operation : all_operations) {
+                cases.push_back({.workload = large_messages(operation, kind),
+                                 .comparisons = {versus_own_device_memory(operation, target)},
+                                 .isolation = isolation});
+            }
+        }
+    }
+    return cases;
+}
+
+Cases lifetime()
+{
+    using enum Target::Kind;
+    const auto with_regions = [](uint32_t regions) {
+        return Workload{.operation = tag, .size = 64 * kib, .window = 32, .regions = regions};
+    };
+    const auto reclaim = [](Memory kind) {
+        return Workload{.pattern = Pattern::reclaim, .memory = kind, .size = 256 * mib};
+    };
+    const Comparison back_soon = {Rival::none, {value_at_most, 0.1}};
+
+    Cases cases;
+    for (const uint64_t size : {64 * kib, 16 * mib}) {
+        cases.push_back({{.pattern = Pattern::fresh, .operation = tag, .size = size},
+                         {{Rival::builtin, {cost_at_most, 1.05}}}});
+    }
+    cases.push_back({{.pattern = Pattern::free}, {{Rival::builtin, {extra_at_most, 1e-6}}}});
+    cases.push_back({reclaim(Memory::vmm), {back_soon}});
+    cases.push_back({reclaim(Memory::device), {back_soon}, {"UCX_CUDA_IPCX_RECLAIM_THRESH=0"}});
+    cases.push_back({with_regions(10000),
+                     {{Rival::ipcx, {cost_at_most, 1.2}, with_regions(10), "ipcx, 10 regions"}}});
+    return cases;
+}
+
+Cases shared()
+{
+    Cases cases;
+    for (const uint64_t size : {uint64_t{8}, uint64_t{256}, 4 * kib, 64 * kib}) {
+        cases.push_back(versus(Rival::builtin, 7, pingpong(size)));
+    }
+    cases.push_back(versus(Rival::builtin, 2.4, pingpong(mib)));
+    for (const Busy busy : {Busy::peer, Busy::sender}) {
+        for (const Operation operation : {put, get}) {
+            cases.push_back(versus(Rival::builtin, busy == Busy::peer ? 50 : no_slower,
+                                   {.operation = operation, .busy = busy, .size = 64 * kib}));
+        }
+    }
+    for (const uint32_t ranks : {2, 4}) {
+        cases.push_back(
+            versus(Rival::builtin, 1,
+                   {.pattern = Pattern::halo, .operation = tag, .size = 16 * kib, .ranks = ranks}));
+    }
+    return cases;
+}
+
+Cases peak()
+{
+    Cases cases = {
+        versus(Rival::builtin, 15, stream(put, 4 * kib, 32)),
+        versus(Rival::builtin, 15, stream(get, 4 * kib, 32)),
+        versus(Rival::builtin, 6, stream(tag, 4 * kib, 32)),
+        versus(Rival::builtin, 25, scattered(put)),
+        versus(Rival::builtin, 25, scattered(get)),
+        {scattered(put, Pattern::sgl),
+         {{Rival::builtin, at_least(100), scattered(put), "built-in, puts"}}},
+        versus(Rival::builtin, no_slower, scattered(put, Pattern::sgl)),
+    };
+    // Several times the L2 cache of any GPU.
+    for (const uint64_t size : {64 * kib, mib, 16 * mib}) {
+        cases.push_back(versus(Rival::builtin, no_slower,
+                               {.size = size, .window = 32, .working_set = 512 * mib}));
+    }
+    return cases;
+}
+
+Cases sweep()
+{
+    Cases cases;
+    for (const Operation operation : all_operations) {
+        for (const uint32_t window : {1, 32}) {
+            for (const uint64_t size : {uint64_t{1}, uint64_t{64}, kib, 16 * kib, 256 * kib, mib,
+                                        4 * mib, 16 * mib, 128 * mib, gib}) {
+                if (size * window <= gib) {
+                    cases.push_back(
+                        versus(Rival::best, no_slower, stream(operation, size, window)));
+                }
+            }
+        }
+    }
+    return cases;
+}
+
+Cases shapes()
+{
+    Cases cases;
+    for (const Operation operation : all_operations) {
+        for (const uint64_t size : {4 * kib + 3, mib + 3, 64 * mib + 3}) {
+            cases.push_back(versus(Rival::best, no_slower,
+                                   {.operation = operation,
+                                    .size = size,
+                                    .window = size < 64 * mib ? 32U : 1U,
+                                    .source_offset = 1,
+                                    .target_offset = 6}));
+        }
+        for (const uint32_t window : {2, 8, 256}) {
+            cases.push_back(versus(Rival::best, no_slower, stream(operation, 64 * kib, window)));
+        }
+    }
+    return cases;
+}
+
+Cases scale()
+{
+    Cases cases;
+    for (uint32_t Workload::*const dimension : {&Workload::ranks, &Workload::threads}) {
+        for (const uint32_t count : {4, 8}) {
+            for (Workload workload :
+                 {stream(put, 4 * kib, 32), stream(tag, 64 * kib, 1), stream(tag, 4 * mib, 4)}) {
+                workload.*dimension = count;
+                cases.push_back(versus(Rival::best, no_slower, workload));
+            }
+        }
+    }
+    return cases;
+}
+
+Cases host()
+{
+    Cases cases;
+    for (const Workload& workload :
+         {pingpong(8, Memory::host), stream(tag, 8, 32, Memory::host),
+          stream(tag, 64 * kib, 32, Memory::host), stream(tag, 4 * mib, 4, Memory::host),
+          stream(put, 4 * kib, 32, Memory::host)}) {
+        cases.push_back(versus(Rival::builtin, 0.98, workload));
+    }
+    return cases;
+}
+
+Cases floors()
+{
+    Cases cases;
+    for (const Operation operation : all_operations) {
+        cases.push_back(
+            {stream(operation, 4 * kib, 32),
+             {{Rival::builtin, {}, stream(operation, 8, 32, Memory::shared_host), "UCP alone"}}});
+    }
+    for (const Workload& workload :
+         {stream(put, 4 * kib, 1), stream(put, 4 * kib, 32), stream(put, 64 * kib, 32),
+          stream(put, mib, 1), large_messages(put), scattered(put)}) {
+        Workload copy = workload;
+        copy.pattern = Pattern::copy;
+        cases.push_back({workload, {{Rival::builtin, {}, copy, "one driver copy"}}});
+    }
+    return cases;
+}
+
+constexpr std::array<Suite, 12> suites = {{
+    {"core", "windows, scattered blocks, lone transfers and a worker's memory", core},
+    {"memory", "VMM ranges and exportable pools", memory},
+    {"unshareable", "memory that UCX has to stage", unshareable},
+    {"containers", "in pid namespaces, and with pidfd_getfd denied", containers},
+    {"lifetime", "new allocations, frees, reclaim and a full cache", lifetime},
+    {"shared", "a shared or busy GPU: ping-pong, running kernels, halo exchange", shared},
+    {"peak", "the highest targets, scatter-gather put, working sets beyond L2", peak},
+    {"sweep", "1 B to 1 GiB, against the better of the built-in and host staging", sweep},
+    {"shapes", "odd sizes, alignments and windows, against the same", shapes},
+    {"scale", "up to 8 ranks and 8 threads, against the same", scale},
+    {"host", "host memory, with the plugin and without", host},
+    {"floors", "UCP's own cost, and one driver copy of the same bytes", floors},
+}};
+
+} // namespace
+
+std::span<const Suite> all_suites()
+{
+    return suites;
+}
+
+} // namespace ipcx::bench

@@ -1,0 +1,83 @@
+// A contender's processes. Starting one takes about a second, so they serve many cases, and sleep
+// in between.
+#pragma once
+
+#include "tools/bench/process.h"
+
+#include <deque>
+#include <list>
+#include <set>
+#include <tuple>
+
+namespace ipcx::bench {
+
+struct TeamSettings {
+    std::vector<uint32_t> devices = {0}; // By rank, repeated as needed.
+    std::chrono::seconds timeout{30};    // For each step.
+};
+
+// After any exception the processes are in an unknown state, and `reset` must follow.
+class Team {
+public:
+    Team(Contender contender, bool threaded, TeamSettings settings);
+
+    bool is_for(const Contender& contender, bool threaded) const;
+    bool has_run() const { return !addresses_.empty(); }
+    const std::string& device_description() const { return device_description_; }
+    bool is_simulated() const { return simulated_; }
+
+    // Two steps, so that all teams can start side by side.
+    void launch(uint32_t ranks);
+    void await_launch();
+
+    void open(uint32_t rank, uint32_t thread);
+    void connect(uint32_t ranks, uint32_t threads);
+    Footprint footprint(uint32_t rank);
+
+    void prepare(const Workload& workload);
+    double run(uint64_t lead_in, uint64_t rounds); // The slowest rank's seconds.
+    void clear() { ask_all({.command = Command::clear}); }
+    void check() { ask_all({.command = Command::check}); }
+    void release() { ask_all({.command = Command::release}); }
+
+    void reset();
+    void dismiss() const;
+    void await_exit(Clock::time_point deadline);
+
+private:
+    Message<Reply> ask(uint32_t rank, const Message<Request>& request);
+    std::vector<Message<Reply>> ask_all(const Request& request);
+    std::vector<Message<Reply>> collect(uint32_t first_rank, uint32_t end_rank);
+    Message<Reply> take_reply(uint32_t rank);
+
+    Contender contender_;
+    bool threaded_;
+    TeamSettings settings_;
+    std::string device_description_;
+    bool simulated_ = false;
+    std::exception_ptr launch_failure_; // Trying again for each case would only waste time.
+
+    std::deque<Process> processes_;
+    uint64_t seed_ = 0; // Each case has other data, so that what an earlier one left cannot pass.
+    uint32_t started_ = 0;
+    uint32_t working_ = 0;                            // Ranks in the prepared workload.
+    std::vector<std::vector<std::string>> addresses_; // By rank and thread.
+    std::set<std::tuple<uint32_t, uint32_t, uint32_t>> endpoints_; // Rank, peer, thread.
+};
+
+class Teams {
+public:
+    explicit Teams(TeamSettings settings) : settings_(std::move(settings)) {}
+    Teams(const Teams&) = delete;
+    Teams& operator=(const Teams&) = delete;
+    ~Teams(); // Gives the processes a moment to exit in good order.
+
+    // UCP's locks for threads cost time, so cases with one thread run in processes without them.
+    Team& find(const Contender& contender, bool threaded);
+
+private:
+    TeamSettings settings_;
+    std::list<Team> teams_;
+};
+
+} // namespace ipcx::bench

@@ -1,0 +1,99 @@
+#include "tools/bench/trial.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace ipcx::bench {
+namespace {
+
+// A round that takes this many times a sample's time evens out noise by itself, so three do.
+constexpr double slow_round_factor = 5;
+constexpr uint32_t slow_round_repeats = 3;
+
+// An estimate from few rounds can be far too low.
+constexpr double max_rounds = 1e6;
+
+} // namespace
+
+void Trial::attempt(const std::function<void(Team&)>& step)
+{
+    if (mishap_) {
+        return;
+    }
+    try {
+        step(*team_);
+        return;
+    } catch (const Unsupported& error) {
+        mishap_ = Verdict::skipped;
+        note_ = error.what();
+    } catch (const std::exception& error) {
+        mishap_ = Verdict::error;
+        note_ = label_ + ": " + error.what();
+    }
+    team_->reset();
+}
+
+void Trial::calibrate()
+{
+    attempt([this](Team& team) {
+        team.prepare(workload_);
+        team.run(0, 1);
+        round_seconds_ = team.run(0, 1);
+        for (const double share : {0.1, 0.5}) {
+            if (round_seconds_ < share * effort_.seconds) {
+                measure(share * effort_.seconds);
+            }
+        }
+    });
+}
+
+double Trial::estimated_seconds() const
+{
+    return mishap_ ? std::numeric_limits<double>::infinity() : round_seconds_;
+}
+
+void Trial::sample(uint32_t repeat)
+{
+    const bool is_last = repeat + 1 == effort_.repeats;
+    const bool is_slow = round_seconds_ > slow_round_factor * effort_.seconds;
+    if (is_slow && !is_last && samples_.size() + 1 >= slow_round_repeats) {
+        return;
+    }
+    attempt([&](Team& team) {
+        if (is_last) {
+            team.clear();
+        }
+        measure(effort_.seconds);
+        samples_.push_back(round_seconds_ / static_cast<double>(workload_.operations_per_round()));
+        if (is_last) {
+            team.check();
+        }
+    });
+}
+
+void Trial::release()
+{
+    attempt([](Team& team) { team.release(); });
+}
+
+std::optional<Figure> Trial::figure() const
+{
+    if (mishap_ || samples_.empty()) {
+        return std::nullopt;
+    }
+    return summarize(samples_);
+}
+
+void Trial::measure(double seconds)
+{
+    // Its peer stops taking part halfway through a round, so there is only one.
+    const bool is_single = workload_.pattern == Pattern::reclaim;
+    const double fitting = is_single ? 0 : seconds / std::max(round_seconds_, 1e-9);
+    const auto rounds = static_cast<uint64_t>(std::clamp(fitting, 1.0, max_rounds));
+
+    // Another contender has just had the GPU and the caches.
+    const uint64_t lead_in = fitting < 2 ? 0 : 1 + rounds / 10;
+    round_seconds_ = team_->run(lead_in, rounds) / static_cast<double>(rounds);
+}
+
+} // namespace ipcx::bench

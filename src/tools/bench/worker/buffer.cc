@@ -1,0 +1,185 @@
+#include "tools/bench/worker/buffer.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace ipcx::bench {
+namespace {
+
+// As in PyTorch's expandable segments.
+constexpr uint64_t usual_chunk_size = 20 * mib;
+
+// The default stream does not wait for the transports' streams, nor they for it.
+void finish_default_stream()
+{
+    driver().cuStreamSynchronize(nullptr);
+}
+
+} // namespace
+
+Buffer::Buffer(ucp_context_h context, Memory kind, uint64_t size)
+    : context_(context), kind_(kind), size_(size)
+{
+    switch (kind) {
+    case Memory::device:
+        driver().cuMemAlloc(&address_, size);
+        cleanup_.add([this] { driver().cuMemFree.attempt(address_); });
+        break;
+    case Memory::managed:
+        driver().cuMemAllocManaged(&address_, size, CU_MEM_ATTACH_GLOBAL);
+        cleanup_.add([this] { driver().cuMemFree.attempt(address_); });
+        break;
+    case Memory::vmm:
+        allocate_virtual(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, size);
+        break;
+    case Memory::chunked_vmm:
+        allocate_virtual(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                         std::min(usual_chunk_size, size / 4 + 1));
+        break;
+    case Memory::private_vmm:
+        allocate_virtual(CU_MEM_HANDLE_TYPE_NONE, size);
+        break;
+    case Memory::pool:
+    case Memory::default_pool:
+        allocate_from_pool(kind == Memory::pool);
+        break;
+    case Memory::host:
+        address_ =
+            reinterpret_cast<CUdeviceptr>(std::aligned_alloc(4 * kib, round_up(size, 4 * kib)));
+        if (address_ == 0) {
+            throw std::runtime_error("out of host memory");
+        }
+        cleanup_.add([this] { std::free(pointer()); });
+        break;
+    case Memory::shared_host:
+        map(UCP_MEM_MAP_ALLOCATE);
+        break;
+    }
+}
+
+void Buffer::allocate_virtual(CUmemAllocationHandleType handle_type, uint64_t chunk_size)
+{
+    if (device_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
+        throw Unsupported("this GPU has no virtual memory management");
+    }
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = handle_type;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
+    size_t granularity = 0;
+    driver().cuMemGetAllocationGranularity(&granularity, &properties,
+                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    chunk_size = round_up(chunk_size, granularity);
+    const uint64_t reserved = round_up(size_, chunk_size);
+
+    driver().cuMemAddressReserve(&address_, reserved, 0, 0, 0);
+    cleanup_.add([this, reserved] { driver().cuMemAddressFree.attempt(address_, reserved); });
+    for (CUdeviceptr start = address_; start < address_ + reserved; start += chunk_size) {
+        CUmemGenericAllocationHandle chunk = 0;
+        driver().cuMemCreate(&chunk, chunk_size, &properties, 0);
+        cleanup_.add([chunk] { driver().cuMemRelease.attempt(chunk); });
+        driver().cuMemMap(start, chunk_size, 0, chunk, 0);
+        cleanup_.add([start, chunk_size] { driver().cuMemUnmap.attempt(start, chunk_size); });
+    }
+    const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    driver().cuMemSetAccess(address_, reserved, &access, 1);
+}
+
+void Buffer::allocate_from_pool(bool exportable)
+{
+    if (device_attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == 0) {
+        throw Unsupported("this GPU has no memory pools");
+    }
+    if (exportable) {
+        CUmemPoolProps properties{};
+        properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
+        CUmemoryPool pool = nullptr;
+        driver().cuMemPoolCreate(&pool, &properties);
+        cleanup_.add([pool] { driver().cuMemPoolDestroy.attempt(pool); });
+        driver().cuMemAllocFromPoolAsync(&address_, size_, pool, nullptr);
+    } else {
+        driver().cuMemAllocAsync(&address_, size_, nullptr);
+    }
+    cleanup_.add([this] {
+        driver().cuMemFreeAsync.attempt(address_, nullptr);
+        driver().cuStreamSynchronize.attempt(nullptr);
+    });
+    finish_default_stream();
+}
+
+void Buffer::map(unsigned flags)
+{
+    ucp_mem_map_params_t parameters{};
+    parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                            UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+    parameters.address = pointer();
+    parameters.length = size_;
+    parameters.flags = flags;
+    check_ucx(ucp_mem_map(context_, &parameters, &registration_), "ucp_mem_map");
+    cleanup_.add([this] { ucp_mem_unmap(context_, registration_); });
+
+    if (address_ == 0) {
+        ucp_mem_attr_t attributes{};
+        attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
+        check_ucx(ucp_mem_query(registration_, &attributes), "ucp_mem_query");
+        address_ = reinterpret_cast<CUdeviceptr>(attributes.address);
+    }
+}
+
+ucp_mem_h Buffer::registration()
+{
+    if (registration_ == nullptr) {
+        map(0);
+    }
+    return registration_;
+}
+
+std::string Buffer::pack()
+{
+    void* key = nullptr;
+    size_t key_size = 0;
+    check_ucx(ucp_rkey_pack(context_, registration(), &key, &key_size), "ucp_rkey_pack");
+    std::string packed(reinterpret_cast<const char*>(&address_), sizeof(address_));
+    packed.append(static_cast<const char*>(key), key_size);
+    ucp_rkey_buffer_release(key);
+    return packed;
+}
+
+void Buffer::fill(uint8_t value) const
+{
+    if (is_on_host()) {
+        std::memset(pointer(), value, size_);
+        return;
+    }
+    driver().cuMemsetD8(address_, value, size_);
+    finish_default_stream();
+}
+
+void Buffer::repeat(std::span<const uint8_t> tile) const
+{
+    if (is_on_host()) {
+        for (uint64_t done = 0; done < size_; done += tile.size()) {
+            std::memcpy(pointer(done), tile.data(), std::min(tile.size(), size_ - done));
+        }
+        return;
+    }
+    driver().cuMemcpyHtoD(address_, tile.data(), std::min(tile.size(), size_));
+    for (uint64_t done = tile.size(); done < size_; done *= 2) {
+        driver().cuMemcpyDtoDAsync(address(done), address_, std::min(done, size_ - done), nullptr);
+    }
+    finish_default_stream();
+}
+
+void Buffer::read(uint64_t offset, std::span<uint8_t> bytes) const
+{
+    if (is_on_host()) {
+        std::memcpy(bytes.data(), pointer(offset), bytes.size());
+    } else {
+        driver().cuMemcpyDtoH(bytes.data(), address(offset), bytes.size());
+    }
+}
+
+} // namespace ipcx::bench

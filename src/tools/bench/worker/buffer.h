@@ -1,0 +1,43 @@
+// Memory of any kind that the benchmark knows.
+#pragma once
+
+#include "tools/bench/worker/cleanup.h"
+#include "tools/bench/worker/device.h"
+#include "tools/bench/worker/link.h"
+
+#include <span>
+
+namespace ipcx::bench {
+
+class Buffer {
+public:
+    Buffer(ucp_context_h context, Memory kind, uint64_t size);
+
+    uint64_t size() const { return size_; }
+    CUdeviceptr address(uint64_t offset = 0) const { return address_ + offset; }
+    void* pointer(uint64_t offset = 0) const { return reinterpret_cast<void*>(address(offset)); }
+
+    // These register the buffer with UCP on first use.
+    ucp_mem_h registration();
+    std::string pack();
+
+    // These return when the bytes have landed.
+    void fill(uint8_t value) const;
+    void repeat(std::span<const uint8_t> tile) const;
+    void read(uint64_t offset, std::span<uint8_t> bytes) const;
+
+private:
+    bool is_on_host() const { return kind_ == Memory::host || kind_ == Memory::shared_host; }
+    void allocate_virtual(CUmemAllocationHandleType handle_type, uint64_t chunk_size);
+    void allocate_from_pool(bool exportable);
+    void map(unsigned flags);
+
+    ucp_context_h context_;
+    Memory kind_;
+    uint64_t size_;
+    CUdeviceptr address_ = 0;
+    ucp_mem_h registration_ = nullptr;
+    Cleanup cleanup_;
+};
+
+} // namespace ipcx::bench

@@ -1,0 +1,102 @@
+#include "tools/bench/worker/device.h"
+
+#include <fstream>
+#include <link.h>
+#include <sstream>
+#include <unistd.h>
+
+namespace ipcx::bench {
+namespace {
+
+bool is_pinned(uint64_t address)
+{
+    unsigned type = 0;
+    return driver().cuPointerGetAttribute.attempt(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                                  address) == CUDA_SUCCESS &&
+           type == CU_MEMORYTYPE_HOST;
+}
+
+} // namespace
+
+Device::Device(uint32_t ordinal)
+{
+    driver().cuInit(0);
+    int count = 0;
+    driver().cuDeviceGetCount(&count);
+    if (static_cast<int>(ordinal) >= count) {
+        throw std::runtime_error("there is no GPU " + std::to_string(ordinal) +
+                                 "; this process sees " + std::to_string(count));
+    }
+    driver().cuDeviceGet(&device_, static_cast<int>(ordinal));
+    driver().cuDevicePrimaryCtxRetain(&context_, device_);
+}
+
+Device::~Device()
+{
+    driver().cuDevicePrimaryCtxRelease.attempt(device_);
+}
+
+std::string Device::description() const
+{
+    std::array<char, 256> name{};
+    driver().cuDeviceGetName(name.data(), name.size(), device_);
+    int version = 0;
+    driver().cuDriverGetVersion(&version);
+    return std::string(name.data()) + ", CUDA driver " + std::to_string(version / 1000) + "." +
+           std::to_string(version % 1000 / 10);
+}
+
+bool has_loaded_library(std::string_view part_of_path)
+{
+    const auto matches = [](dl_phdr_info* library, size_t, void* wanted) {
+        const std::string_view path = library->dlpi_name;
+        return path.find(*static_cast<std::string_view*>(wanted)) != std::string_view::npos ? 1 : 0;
+    };
+    return dl_iterate_phdr(matches, &part_of_path) != 0;
+}
+
+CUdevice current_device()
+{
+    CUdevice device = 0;
+    driver().cuCtxGetDevice(&device);
+    return device;
+}
+
+int device_attribute(CUdevice_attribute attribute)
+{
+    int value = 0;
+    driver().cuDeviceGetAttribute(&value, attribute, current_device());
+    return value;
+}
+
+int64_t device_bytes_in_use()
+{
+    size_t free = 0;
+    size_t total = 0;
+    driver().cuMemGetInfo(&free, &total);
+    return static_cast<int64_t>(total - free);
+}
+
+// Neither the driver nor Linux keeps this sum, so ask the driver about each writable page.
+int64_t pinned_host_bytes()
+{
+    constexpr uint64_t largest_plausible = 4 * gib; // Passes over a sanitizer's shadow memory.
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    int64_t total = 0;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+        uint64_t start = 0;
+        uint64_t end = 0;
+        char dash = 0;
+        std::string permissions;
+        std::istringstream(line) >> std::hex >> start >> dash >> end >> permissions;
+        if (permissions.starts_with("rw") && end - start <= largest_plausible) {
+            for (uint64_t address = start; address < end; address += page) {
+                total += is_pinned(address) ? page : 0;
+            }
+        }
+    }
+    return total;
+}
+
+} // namespace ipcx::bench

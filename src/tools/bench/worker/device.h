@@ -1,0 +1,47 @@
+// The GPU that a worker process uses.
+#pragma once
+
+#include "tools/bench/channel.h"
+#include "tools/bench/worker/driver.h"
+
+namespace ipcx::bench {
+
+// Holds the primary context, as the CUDA runtime does.
+class Device {
+public:
+    explicit Device(uint32_t ordinal);
+    Device(const Device&) = delete;
+    Device& operator=(const Device&) = delete;
+    ~Device();
+
+    void make_current() const { driver().cuCtxSetCurrent(context_); }
+    std::string description() const;
+
+private:
+    CUdevice device_ = 0;
+    CUcontext context_ = nullptr;
+};
+
+class Stream {
+public:
+    Stream() { driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING); }
+    Stream(const Stream&) = delete;
+    Stream& operator=(const Stream&) = delete;
+    ~Stream() { driver().cuStreamDestroy.attempt(stream_); }
+
+    CUstream handle() const { return stream_; }
+    void synchronize() const { driver().cuStreamSynchronize(stream_); }
+
+private:
+    CUstream stream_ = nullptr;
+};
+
+bool has_loaded_library(std::string_view part_of_path);
+
+// These concern the calling thread's context.
+CUdevice current_device();
+int device_attribute(CUdevice_attribute attribute);
+int64_t device_bytes_in_use();
+int64_t pinned_host_bytes();
+
+} // namespace ipcx::bench

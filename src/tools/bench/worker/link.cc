@@ -1,0 +1,169 @@
+#include "tools/bench/worker/link.h"
+
+#include <cstring>
+#include <sched.h>
+#include <stdexcept>
+#include <vector>
+
+namespace ipcx::bench {
+namespace {
+
+constexpr ucp_tag_t whole_tag = ~ucp_tag_t{0};
+
+ucp_tag_t tag_of(uint32_t sender, Topic topic)
+{
+    return ucp_tag_t{sender} << 8U | static_cast<ucp_tag_t>(topic);
+}
+
+} // namespace
+
+void check_ucx(ucs_status_t status, const char* call)
+{
+    if (status != UCS_OK) {
+        throw std::runtime_error(std::string(call) + " failed: " + ucs_status_string(status));
+    }
+}
+
+UcpContext::UcpContext(bool threaded)
+{
+    ucp_params_t parameters{};
+    parameters.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
+    parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA;
+    parameters.mt_workers_shared = threaded ? 1 : 0;
+    check_ucx(ucp_init(&parameters, nullptr, &context_), "ucp_init");
+}
+
+Link::Link(ucp_context_h context, uint32_t rank) : context_(context), rank_(rank)
+{
+    ucp_worker_params_t parameters{};
+    parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    check_ucx(ucp_worker_create(context, &parameters, &worker_), "ucp_worker_create");
+}
+
+std::string Link::address() const
+{
+    ucp_worker_attr_t attributes{};
+    attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS;
+    check_ucx(ucp_worker_query(worker_, &attributes), "ucp_worker_query");
+    std::string address(reinterpret_cast<const char*>(attributes.address),
+                        attributes.address_length);
+    ucp_worker_release_address(worker_, attributes.address);
+    return address;
+}
+
+void Link::connect(uint32_t peer, const std::string& address)
+{
+    ucp_ep_params_t parameters{};
+    parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    parameters.address = reinterpret_cast<const ucp_address_t*>(address.data());
+    check_ucx(ucp_ep_create(worker_, &parameters, &endpoints_.at(peer)), "ucp_ep_create");
+}
+
+std::string Link::transports_to(uint32_t peer) const
+{
+    std::vector<ucp_transport_entry_t> lanes(64);
+    ucp_ep_attr_t attributes{};
+    attributes.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS;
+    attributes.transports = {lanes.data(), static_cast<unsigned>(lanes.size()), sizeof(lanes[0])};
+    check_ucx(ucp_ep_query(endpoint(peer), &attributes), "ucp_ep_query");
+    lanes.resize(attributes.transports.num_entries);
+
+    std::string names;
+    for (const ucp_transport_entry_t& lane : lanes) {
+        names.append(names.empty() ? "" : ",").append(lane.transport_name);
+    }
+    return names;
+}
+
+void Link::progress() const
+{
+    if (ucp_worker_progress(worker_) == 0 && yielding_) {
+        sched_yield();
+    }
+}
+
+void Link::wait(ucs_status_ptr_t request, const char* call) const
+{
+    if (!UCS_PTR_IS_PTR(request)) {
+        check_ucx(UCS_PTR_STATUS(request), call);
+        return;
+    }
+    ucs_status_t status = UCS_OK;
+    while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
+        progress();
+    }
+    ucp_request_free(request);
+    check_ucx(status, call);
+}
+
+void Link::flush(uint32_t peer) const
+{
+    wait(ucp_ep_flush_nbx(endpoint(peer), &plain), "a flush");
+}
+
+ucs_status_ptr_t Link::send(uint32_t peer, Topic topic, const void* data, size_t size,
+                            const ucp_request_param_t& parameters) const
+{
+    return ucp_tag_send_nbx(endpoint(peer), data, size, tag_of(rank_, topic), &parameters);
+}
+
+ucs_status_ptr_t Link::send_acknowledged(uint32_t peer, Topic topic, const void* data, size_t size,
+                                         const ucp_request_param_t& parameters) const
+{
+    return ucp_tag_send_sync_nbx(endpoint(peer), data, size, tag_of(rank_, topic), &parameters);
+}
+
+ucs_status_ptr_t Link::receive(uint32_t peer, Topic topic, void* data, size_t size,
+                               const ucp_request_param_t& parameters) const
+{
+    return ucp_tag_recv_nbx(worker_, data, size, tag_of(peer, topic), whole_tag, &parameters);
+}
+
+void Link::signal(uint32_t peer) const
+{
+    wait(send(peer, Topic::signal, nullptr, 0), "sending a signal");
+}
+
+void Link::await_signal(uint32_t peer) const
+{
+    wait(receive(peer, Topic::signal, nullptr, 0), "receiving a signal");
+}
+
+void Link::barrier(uint32_t ranks) const
+{
+    if (rank_ != 0) {
+        signal(0);
+        await_signal(0);
+        return;
+    }
+    for (uint32_t peer = 1; peer < ranks; ++peer) {
+        await_signal(peer);
+    }
+    for (uint32_t peer = 1; peer < ranks; ++peer) {
+        signal(peer);
+    }
+}
+
+std::string Link::trade(const std::string& text, uint32_t to, uint32_t from) const
+{
+    ucs_status_ptr_t sending = send(to, Topic::text, text.data(), text.size());
+    ucp_tag_recv_info_t arrived{};
+    while (ucp_tag_probe_nb(worker_, tag_of(from, Topic::text), whole_tag, 0, &arrived) ==
+           nullptr) {
+        progress();
+    }
+    std::string received(arrived.length, '\0');
+    wait(receive(from, Topic::text, received.data(), received.size()), "receiving a text");
+    wait(sending, "sending a text");
+    return received;
+}
+
+RemoteBuffer::RemoteBuffer(ucp_ep_h endpoint, const std::string& packed)
+{
+    std::memcpy(&address_, packed.data(), sizeof(address_));
+    check_ucx(ucp_ep_rkey_unpack(endpoint, packed.data() + sizeof(address_), &key_),
+              "ucp_ep_rkey_unpack");
+}
+
+} // namespace ipcx::bench

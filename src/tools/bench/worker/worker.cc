@@ -1,0 +1,183 @@
+#include "tools/bench/worker/worker.h"
+
+#include "tools/bench/scenario/scenario.h"
+#include "tools/bench/worker/kernels.h"
+
+#include <algorithm>
+#include <deque>
+#include <sched.h>
+#include <unistd.h>
+
+namespace ipcx::bench {
+namespace {
+
+uint32_t usable_cores()
+{
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+// The other ranks and threads may wait for this one for ever, so there is no way back.
+template <typename Step>
+void run_or_give_up(const Channel& channel, Step step)
+{
+    try {
+        step();
+        return;
+    } catch (const Unsupported& error) {
+        channel.send<Reply>({{.outcome = Reply::Outcome::unsupported}, error.what()});
+    } catch (const std::exception& error) {
+        channel.send<Reply>({{.outcome = Reply::Outcome::failed}, error.what()});
+    }
+    channel.receive<Request>();
+    _exit(1);
+}
+
+class Worker {
+public:
+    Worker(const Channel& channel, const Request& start);
+
+    Message<Reply> greeting() const;
+    Message<Reply> carry_out(const Message<Request>& request);
+
+private:
+    Message<Reply> prepare(const Workload& workload, uint64_t seed);
+    double run(const Request& request);
+    void release();
+    void in_each_thread(const std::function<void(uint32_t)>& step);
+
+    const Channel& channel_;
+    uint32_t rank_;
+    Device device_;
+    bool simulated_;
+    std::optional<UcpContext> context_;
+    std::deque<Link> links_; // By thread, as are the scenarios.
+    std::vector<std::unique_ptr<Scenario>> scenarios_;
+    std::optional<Kernels> kernels_; // Only while this rank is the busy one.
+    Workload workload_;
+};
+
+Worker::Worker(const Channel& channel, const Request& start)
+    : channel_(channel), rank_(start.rank), device_(start.device),
+      simulated_(device_.description().find("simcuda") != std::string::npos)
+{
+    device_.make_current();
+    context_.emplace(start.threaded);
+}
+
+Message<Reply> Worker::greeting() const
+{
+    return {{.simulated = simulated_}, device_.description() + ", UCX " + ucp_get_version_string()};
+}
+
+Message<Reply> Worker::carry_out(const Message<Request>& request)
+{
+    const Request& header = request.header;
+    switch (header.command) {
+    case Command::open:
+        return {{}, links_.emplace_back(context_->handle(), rank_).address()};
+    case Command::connect:
+        links_.at(header.thread).connect(header.rank, request.text);
+        break;
+    case Command::prepare:
+        return prepare(header.workload, header.seed);
+    case Command::clear:
+        in_each_thread([this](uint32_t thread) { scenarios_[thread]->clear(); });
+        break;
+    case Command::run:
+        return {{.seconds = run(header)}};
+    case Command::check:
+        in_each_thread([this](uint32_t thread) { scenarios_[thread]->check(); });
+        break;
+    case Command::release:
+        release();
+        break;
+    case Command::footprint:
+        return {{.footprint = {pinned_host_bytes(), device_bytes_in_use()}}};
+    case Command::start:
+        throw std::logic_error("a worker starts only once");
+    }
+    return {};
+}
+
+Message<Reply> Worker::prepare(const Workload& workload, uint64_t seed)
+{
+    workload_ = workload;
+    scenarios_.resize(workload.threads);
+    in_each_thread([&](uint32_t thread) {
+        Link& link = links_.at(thread);
+        link.set_yielding(simulated_ || workload.ranks * workload.threads > usable_cores());
+        scenarios_[thread] = make_scenario({link, workload, seed * max_threads + thread});
+        link.barrier(workload.ranks);
+    });
+    if ((workload.busy == Busy::sender && rank_ == 0) ||
+        (workload.busy == Busy::peer && rank_ == 1)) {
+        kernels_.emplace();
+    }
+    return {{.plugin_loaded = has_loaded_library("libuct_ipcx")},
+            links_.front().transports_to((rank_ + 1) % workload.ranks)};
+}
+
+double Worker::run(const Request& request)
+{
+    std::optional<Load> load;
+    if (kernels_) {
+        load.emplace(device_, *kernels_);
+    }
+    std::vector<double> seconds(workload_.threads);
+    in_each_thread([&](uint32_t thread) {
+        if (request.lead_in > 0) {
+            scenarios_[thread]->run(request.lead_in);
+        }
+        seconds[thread] = scenarios_[thread]->run(request.rounds);
+    });
+    if (load) {
+        load->stop();
+    }
+    return std::ranges::max(seconds);
+}
+
+// No rank frees its buffers while another still has keys to them.
+void Worker::release()
+{
+    in_each_thread([this](uint32_t thread) {
+        scenarios_[thread]->drop_keys();
+        links_[thread].barrier(workload_.ranks);
+        scenarios_[thread].reset();
+    });
+    kernels_.reset();
+}
+
+void Worker::in_each_thread(const std::function<void(uint32_t)>& step)
+{
+    const auto body = [&](uint32_t thread) {
+        run_or_give_up(channel_, [&] {
+            device_.make_current();
+            step(thread);
+        });
+    };
+    std::vector<std::jthread> threads;
+    for (uint32_t thread = 1; thread < workload_.threads; ++thread) {
+        threads.emplace_back(body, thread);
+    }
+    body(0);
+}
+
+} // namespace
+
+void serve(const Channel& channel)
+{
+    const auto start = channel.receive<Request>();
+    if (!start) {
+        throw std::runtime_error("--worker is for the benchmark's own use");
+    }
+    std::optional<Worker> worker;
+    run_or_give_up(channel, [&] {
+        channel.send(worker.emplace(channel, start->header).greeting());
+        while (const auto request = channel.receive<Request>()) {
+            channel.send(worker->carry_out(*request));
+        }
+    });
+}
+
+} // namespace ipcx::bench

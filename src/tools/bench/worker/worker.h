@@ -1,0 +1,11 @@
+// A worker process: one rank of one contender.
+#pragma once
+
+#include "tools/bench/channel.h"
+
+namespace ipcx::bench {
+
+// Carries out the coordinator's requests until it hangs up.
+void serve(const Channel& channel);
+
+} // namespace ipcx::bench

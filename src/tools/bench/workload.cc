@@ -1,0 +1,137 @@
+#include "tools/bench/workload.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace ipcx::bench {
+namespace {
+
+std::string describe_pattern(const Workload& workload)
+{
+    const std::string operation = name_of(workload.operation, operation_names);
+    const std::string size = format_size(workload.size);
+    const std::string window = std::to_string(workload.window);
+    switch (workload.pattern) {
+    case Pattern::stream:
+        return operation + " " + size + (workload.window == 1 ? ", lone" : ", window " + window);
+    case Pattern::pingpong:
+        return "ping-pong " + size;
+    case Pattern::scatter:
+        return operation + " " + size + ", " + window + " scattered";
+    case Pattern::sgl:
+        return "scatter-gather put, " + window + " of " + size;
+    case Pattern::fresh:
+        return "allocate, send and free " + size;
+    case Pattern::halo:
+        return "halo step, rows of " + size;
+    case Pattern::free:
+        return "free of unshared " + size;
+    case Pattern::reclaim:
+        return "return of freed " + size;
+    case Pattern::copy:
+        return "driver copy, " + window + " of " + size;
+    }
+    return {};
+}
+
+void require(bool condition, const std::string& message)
+{
+    if (!condition) {
+        throw std::invalid_argument(message);
+    }
+}
+
+} // namespace
+
+uint64_t Workload::slot_count() const
+{
+    return std::max<uint64_t>(window, working_set / size);
+}
+
+uint64_t Workload::operations_per_round() const
+{
+    return uint64_t{threads} * (pattern == Pattern::pingpong ? 2 : window);
+}
+
+std::string describe(const Workload& workload)
+{
+    std::string text = describe_pattern(workload);
+    const auto add_if = [&text](bool condition, const std::string& detail) {
+        text += condition ? ", " + detail : "";
+    };
+    add_if(workload.memory != Memory::device, name_of(workload.memory, memory_names));
+    add_if(workload.source_offset != 0 || workload.target_offset != 0,
+           "offsets " + std::to_string(workload.source_offset) + "/" +
+               std::to_string(workload.target_offset));
+    add_if(workload.ranks != 2, std::to_string(workload.ranks) + " ranks");
+    add_if(workload.threads != 1, std::to_string(workload.threads) + " threads");
+    add_if(workload.working_set != 0, "over " + format_size(workload.working_set));
+    add_if(workload.compute_us != 0, std::to_string(workload.compute_us) + " us of CPU");
+    add_if(workload.regions != 0, std::to_string(workload.regions) + " regions");
+    add_if(workload.busy != Busy::none, name_of(workload.busy, busy_names) + " busy");
+    return text;
+}
+
+void validate(const Workload& workload)
+{
+    constexpr uint64_t max_bytes = 64 * gib;
+    // Running out of managed memory can hang a GPU, where other kinds give an error.
+    constexpr uint64_t max_managed_bytes = 64 * mib;
+
+    const Pattern pattern = workload.pattern;
+    const std::string subject = "the pattern '" + name_of(pattern, pattern_names) + "' ";
+    const bool is_stream = pattern == Pattern::stream;
+    const bool is_scatter = pattern == Pattern::scatter || pattern == Pattern::sgl;
+    const bool has_offsets = workload.source_offset != 0 || workload.target_offset != 0;
+
+    require(workload.size > 0, "the size must be at least 1 byte");
+    require(workload.slot_count() <=
+                    max_bytes / round_up(std::min(workload.size, max_bytes), 512) &&
+                workload.size <= max_bytes,
+            "a buffer (size times window, or the working set) may take " + format_size(max_bytes));
+    require(workload.memory != Memory::managed ||
+                (workload.size * workload.slot_count() <= max_managed_bytes &&
+                 pattern != Pattern::halo),
+            "a managed buffer (size times window) may take " + format_size(max_managed_bytes) +
+                ", and a halo exchange none");
+
+    require(pattern != Pattern::scatter || workload.operation != Operation::tag,
+            subject + "needs put or get");
+    require((pattern != Pattern::sgl && pattern != Pattern::free) ||
+                workload.operation == Operation::put,
+            subject + "needs put");
+    require(
+        workload.operation == Operation::tag ||
+            (pattern != Pattern::pingpong && pattern != Pattern::fresh && pattern != Pattern::halo),
+        subject + "needs tag");
+    require(workload.window == 1 || is_stream || is_scatter || pattern == Pattern::copy,
+            subject + "has no window");
+    require(workload.ranks == 2 || is_stream || is_scatter || pattern == Pattern::halo,
+            subject + "needs 2 ranks");
+    require(!has_offsets || (workload.moves_data() && pattern != Pattern::halo),
+            subject + "has no offsets");
+    require(is_stream || (workload.working_set == 0 && workload.regions == 0),
+            subject + "has no working set and no regions");
+    require(workload.compute_us == 0 || (is_stream && workload.window == 1),
+            "computing between post and wait needs a stream with a window of 1");
+    require(pattern != Pattern::halo || workload.size % sizeof(uint32_t) == 0,
+            subject + "needs a size that is a multiple of 4");
+    require(pattern != Pattern::reclaim || (workload.threads == 1 && workload.size >= 4 * mib),
+            subject + "needs one thread and at least 4 MiB");
+    require(
+        (workload.memory != Memory::host && workload.memory != Memory::shared_host) ||
+            (pattern != Pattern::halo && pattern != Pattern::reclaim && pattern != Pattern::copy),
+        subject + "needs GPU memory");
+}
+
+Workload shrink(Workload workload)
+{
+    constexpr uint64_t max_size = 8 * mib;
+    workload.size = std::min(workload.size, max_size);
+    workload.working_set = std::min(workload.working_set, max_size);
+    workload.window = std::min(workload.window, 256U);
+    workload.regions = std::min(workload.regions, 100U);
+    return workload;
+}
+
+} // namespace ipcx::bench
