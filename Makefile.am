@@ -12,7 +12,7 @@ AM_CPPFLAGS = -I$(top_srcdir)/src -I$(top_srcdir)/test -I$(top_builddir)/src \
     $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) -DIPCX_KERNEL_FATBIN='"$(kernel_fatbin)"'
 AM_CXXFLAGS = -std=c++20 -pthread -fno-semantic-interposition $(OPTIMIZE) $(WARNING_FLAGS) \
     $(SANITIZER_FLAGS)
-AM_CFLAGS = -std=c11 $(WARNING_FLAGS) $(SANITIZER_FLAGS)
+AM_CFLAGS = -std=c11 $(OPTIMIZE) $(WARNING_FLAGS) $(SANITIZER_FLAGS)
 
 noinst_LTLIBRARIES =
 noinst_PROGRAMS =
@@ -20,7 +20,7 @@ bin_PROGRAMS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .clang-format LICENSE autogen.sh contrib docs
+EXTRA_DIST = .clang-format .clang-tidy LICENSE autogen.sh contrib docs
 
 include buildlib/kernel.am
 include buildlib/module.am

@@ -25,16 +25,18 @@ choose_driver() {
 # Without Mellanox hardware Open MPI uses UCX only when asked to. What a user has set stays.
 ask_open_mpi_for_ucx() {
     export OMPI_MCA_pml=${OMPI_MCA_pml:-ucx}
-    export OMPI_MCA_osc=${OMPI_MCA_osc:-ucx}
     export OMPI_MCA_pml_ucx_tls=${OMPI_MCA_pml_ucx_tls:-any}
     export OMPI_MCA_pml_ucx_devices=${OMPI_MCA_pml_ucx_devices:-any}
-    export OMPI_MCA_opal_cuda_support=${OMPI_MCA_opal_cuda_support:-1}
     export OMPI_CC=${OMPI_CC:-${CC:-cc}} OMPI_CXX=${OMPI_CXX:-${CXX:-c++}}
+    # Conda's build turns its CUDA support off. A build without any refuses to start with it on.
+    if grep -qs '^opal_cuda_support *= *0' "${mpi_bindir%/bin}/etc/openmpi-mca-params.conf"; then
+        export OMPI_MCA_opal_cuda_support=${OMPI_MCA_opal_cuda_support:-1}
+    fi
 }
 
 # enter_environment FOLDER: a build folder or a bundle; its paths.sh says where the parts are.
 enter_environment() {
-    local ucx_bindir ucx_libdir mpi_bindir cuda_libdir sanitizer runtime
+    local ucx_bindir ucx_libdir mpi_bindir mpi_libdir='' cuda_libdir sanitizer runtime
     # shellcheck source=buildlib/paths.sh.in
     source "$1/paths.sh"
     export IPCX_SOURCE_DIR IPCX_BUILD_DIR IPCX_TEST_SANITIZER=$sanitizer
@@ -51,6 +53,7 @@ enter_environment() {
     prepend PKG_CONFIG_PATH "$ucx_libdir/pkgconfig"
     ask_open_mpi_for_ucx
 
+    prepend LD_LIBRARY_PATH "$mpi_libdir"
     choose_driver
     if [[ $IPCX_DRIVER == gpu ]]; then
         prepend LD_LIBRARY_PATH "$cuda_libdir"
@@ -71,5 +74,5 @@ enter_environment() {
 enter_test_environment() {
     enter_environment "$1"
     export UCX_NET_DEVICES=lo OMPI_MCA_btl=self OMPI_MCA_oob_tcp_if_include=lo
-    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export PRTE_MCA_prte_if_include=lo OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 }

@@ -63,12 +63,15 @@ src_tools_ipcx_bench_SOURCES = \
     src/tools/bench/workload.h
 src_tools_ipcx_bench_LDADD = $(UCX_LDFLAGS) -lucp -lucs -ldl
 
-bench_options_object = src/tools/bench/options.o
-$(bench_options_object): AM_CPPFLAGS += $(CLI11_CFLAGS)
-$(bench_options_object): OPTIMIZE = -O0 -g1
+bench_cppflags = $(CLI11_CFLAGS) -DIPCX_BENCH_FATBIN='"$(bench_fatbin)"'
+src/tools/bench/%.o: AM_CPPFLAGS += $(bench_cppflags)
+
+# Only the worker processes' code is timed.
+bench_coordinator_objects = $(foreach object,$(src_tools_ipcx_bench_OBJECTS), \
+    $(if $(filter src/tools/bench/,$(dir $(object))),$(object)))
+$(bench_coordinator_objects): OPTIMIZE = -O0 -g1
 
 bench_kernels_object = src/tools/bench/worker/kernels.o
-$(bench_kernels_object): AM_CPPFLAGS += -DIPCX_BENCH_FATBIN='"$(bench_fatbin)"'
 $(bench_kernels_object): $(bench_fatbin)
 
 CLEANFILES += $(bench_fatbin)

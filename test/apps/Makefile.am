@@ -1,0 +1,21 @@
+if HAVE_MPI
+noinst_PROGRAMS += test/apps/mpi_exchange
+endif
+
+test_apps_mpi_exchange_SOURCES = test/apps/mpi_exchange.c
+test_apps_mpi_exchange_CPPFLAGS = $(CUDA_CPPFLAGS) $(MPI_CPPFLAGS)
+test_apps_mpi_exchange_LDADD = $(MPI_LIBS) $(CUDA_DRIVER_LIBS)
+
+app_tests = \
+    test/apps/bench_custom.sh \
+    test/apps/bench_options.sh \
+    test/apps/bench_suites.sh \
+    test/apps/mpi.sh \
+    test/apps/perftest_ucp.sh \
+    test/apps/perftest_uct.sh \
+    test/apps/python_cuda_core.sh \
+    test/apps/python_cupy.sh \
+    test/apps/python_torch.sh
+
+TESTS += $(app_tests)
+EXTRA_DIST += $(app_tests) test/apps/mpi4py_exchange.py test/apps/support

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# ipcx_bench's custom cases, and what it says when a contender cannot run.
+# shellcheck source=test/apps/support/script-test.sh
+source "$(dirname "$0")/support/script-test.sh"
+
+[[ -x $IPCX_BUILD_DIR/src/tools/ipcx_bench ]] || skip "built without CLI11"
+skip_if_sanitized ipcx_bench
+bench() { ipcx_bench --repeats 1 --sample-ms 1 "$@"; }
+
+expect_status 0 bench --op put,get,tag --size 300001 --window 1,3 --ranks 3 --threads 2 \
+    --source-offset 1 --target-offset 6 --against none --env UCX_CUDA_IPCX_STATS=y
+expect_text '6 ok'
+expect_direct_path $((3 * 2 * 3 * 4 * 300001)) legacy
+
+# A contender that is not what it claims to be fails its own row and no other.
+expect_status 1 bench --size 4k --against none --csv --variant '-"A,B"=1' --variant UCX_MODULES=^ipcx
+expect_text "\"'-\"\"A,B\"\"=1\""
+expect_text 'UCX did not load libuct_ipcx.so.0'
+expect_text '2 ok, 1 error'
+
+# A worker that dies gives an error row, and new workers take the next case.
+ipcx_bench --size 1,2 --compute-us 300000 --repeats 1 --against none >"$output" 2>&1 &
+coordinator=$!
+while kill -0 "$coordinator" && ! grep -q UCX "$output"; do sleep 0.05; done
+read -r first_worker _ <"/proc/$coordinator/task/$coordinator/children" || true
+kill -KILL "$first_worker"
+status=0
+wait "$coordinator" || status=$?
+((status == 1)) || fail "exit status $status after a worker's death"
+expect_text 'rank 0 died: Killed'
+expect_text '1 ok, 1 error'
+
+expect_status 2 bench --devices 0,999
+expect_text 'there is no GPU 999'

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# ipcx_bench runs every pattern on both transports, and times nothing on simcuda.
+# shellcheck source=test/apps/support/script-test.sh
+source "$(dirname "$0")/support/script-test.sh"
+
+[[ -x $IPCX_BUILD_DIR/src/tools/ipcx_bench ]] || skip "built without CLI11"
+skip_if_sanitized ipcx_bench
+
+expect_status 0 ipcx_bench core,memory,lifetime,shared,peak,floors --repeats 1 --sample-ms 1 \
+    --filter "worker's" --filter 'tag 4 KiB' --filter 'get 8 KiB' --filter scatter-gather \
+    --filter 'put 256 MiB, window 2, chunked' --filter 'tag 256 MiB, window 2, pool' \
+    --filter 'free 64 KiB' --filter unshared --filter 'freed 256 MiB, vmm' \
+    --filter 'ping-pong 8 B' --filter 'put 1 MiB, lone' --filter 'rows of 16 KiB' \
+    --filter 'put 64 KiB, lone, peer' --csv-file "$scratch/results.csv"
+expect_text 'device memory after transfers'
+expect_text 'one driver copy'
+expect_no_ucx_complaint
+
+cp "$scratch/results.csv" "$output"
+timed=',s,[0-9]'
+if [[ $IPCX_DRIVER == simcuda ]]; then
+    ! grep -qE "$timed" "$output" || fail "simcuda's timings are reported"
+    expect_no_text ',met,'
+    expect_text "simcuda cannot run the benchmark's kernels"
+else
+    grep -qE "$timed" "$output" || fail "nothing was timed"
+fi
