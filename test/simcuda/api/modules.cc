@@ -1,0 +1,126 @@
+// Modules and kernel launches.
+#include "simcuda/api/entry.h"
+#include "simcuda/core/kernel.h"
+
+#include <algorithm>
+
+using namespace simcuda;
+
+namespace {
+
+const Kernel* kernel_named(std::string_view name)
+{
+    static const auto* const tables = new std::array{ipcx_kernel_table(), test_kernel_table()};
+    for (const std::vector<Kernel>& table : *tables) {
+        if (const auto found = std::ranges::find(table, name, &Kernel::name);
+            found != table.end()) {
+            return &*found;
+        }
+    }
+    return nullptr;
+}
+
+// The image's text if it is PTX, and nothing if it is a fat binary or a cubin.
+std::string ptx_of(const void* image)
+{
+    require(image != nullptr);
+    const auto* text = static_cast<const char*>(image);
+    if (std::strncmp(text, "\x50\xed\x55\xba", 4) == 0 || std::strncmp(text, "\177ELF", 4) == 0) {
+        return {};
+    }
+    require(std::strstr(text, ".version") != nullptr, CUDA_ERROR_INVALID_IMAGE);
+    return text;
+}
+
+Module& module_at(CUmodule handle)
+{
+    return find_handle(driver().modules, handle, "module");
+}
+
+const Function& function_at(CUfunction handle)
+{
+    return find_handle(driver().functions, handle, "function");
+}
+
+std::vector<std::vector<std::byte>> copy_parameters(const Kernel& kernel, void** parameters)
+{
+    require(parameters != nullptr);
+    std::vector<std::vector<std::byte>> copies;
+    for (const size_t size : kernel.parameter_sizes) {
+        const auto* bytes = static_cast<const std::byte*>(parameters[copies.size()]);
+        copies.emplace_back(bytes, bytes + size);
+    }
+    return copies;
+}
+
+} // namespace
+
+CUresult cuModuleLoadData(CUmodule* handle, const void* image)
+{
+    return driver_call(__func__, [&] {
+        Module module{&current_context(), ptx_of(image)};
+        stall_until_idle();
+        module.context->require_usable();
+        out(handle) = new_handle<CUmodule>();
+        driver().modules.emplace(*handle, std::move(module));
+    });
+}
+
+CUresult cuModuleUnload(CUmodule handle)
+{
+    return driver_call(__func__, [&] {
+        current_context();
+        stall_until_idle();
+        module_at(handle).context->require_usable();
+        std::erase_if(driver().functions,
+                      [&](const auto& entry) { return entry.second.module == handle; });
+        driver().modules.erase(handle);
+    });
+}
+
+CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module_handle, const char* name)
+{
+    return driver_call(__func__, [&] {
+        require(name != nullptr);
+        const Module& module = module_at(module_handle);
+        const Kernel* kernel = kernel_named(name);
+        require(kernel != nullptr &&
+                    (module.ptx.empty() || module.ptx.find(name) != std::string::npos),
+                CUDA_ERROR_NOT_FOUND);
+        out(handle) = new_handle<CUfunction>();
+        driver().functions.emplace(*handle, Function{module.context, module_handle, kernel});
+    });
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction handle)
+{
+    return driver_call(__func__, [&] {
+        const auto limit = static_cast<int>(function_at(handle).kernel->max_threads_per_block);
+        require(attribute < CU_FUNC_ATTRIBUTE_MAX);
+        out(value) = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? limit : 0;
+    });
+}
+
+CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z,
+                        unsigned /*shared_bytes*/, CUstream stream_handle, void** parameters,
+                        void** extra)
+{
+    return driver_call(__func__, [&] {
+        const auto stream = Stream::for_work(stream_handle);
+        const Function function = function_at(handle);
+        require(function.context == &stream->context(), CUDA_ERROR_INVALID_HANDLE);
+        require(grid_x != 0 && grid_x <= INT32_MAX && block_x != 0 &&
+                block_x <= function.kernel->max_threads_per_block);
+        require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && extra == nullptr,
+                CUDA_ERROR_NOT_SUPPORTED);
+
+        Launch launch{grid_x, block_x, copy_parameters(*function.kernel, parameters)};
+        const bool fills_device = uint64_t{grid_x} * block_x >= uint64_t{sm_count} * threads_per_sm;
+        stream->submit({fills_device ? Engine::every_sm : Engine::sm,
+                        [function, launch = std::move(launch)](CUresult) {
+                            DeviceMemory memory(function.context);
+                            function.kernel->run(launch, memory);
+                        }});
+    });
+}
