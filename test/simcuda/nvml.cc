@@ -7,7 +7,6 @@ enum NvmlResult { success = 0, not_supported = 3 };
 
 } // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
 int nvmlInit_v2()
@@ -38,4 +37,3 @@ NOT_SIMULATED(nvmlDeviceGetFieldValues)
 NOT_SIMULATED(nvmlDeviceGetNvLinkRemotePciInfo)
 NOT_SIMULATED(nvmlDeviceGetGpuFabricInfoV)
 }
-// NOLINTEND(readability-identifier-naming)

@@ -67,7 +67,6 @@ CUdeviceptr* place_for_address(void** pointer)
 
 } // namespace
 
-// NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier)
 extern "C" {
 
 CUresult cudaGetLastError()
@@ -175,4 +174,3 @@ NOT_SIMULATED(__cudaLaunchKernel)
 NOT_SIMULATED(__cudaPushCallConfiguration)
 NOT_SIMULATED(__cudaPopCallConfiguration)
 }
-// NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)

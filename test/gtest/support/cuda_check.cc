@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-void PrintTo(CUresult result, std::ostream* stream) // NOLINT(readability-identifier-naming)
+void PrintTo(CUresult result, std::ostream* stream)
 {
     const char* name = nullptr;
     if (cuGetErrorName(result, &name) == CUDA_SUCCESS) {

@@ -6,7 +6,7 @@
 
 #include <iosfwd>
 
-void PrintTo(CUresult result, std::ostream* stream); // NOLINT(readability-identifier-naming)
+void PrintTo(CUresult result, std::ostream* stream);
 
 #define EXPECT_CU_OK(call) EXPECT_EQ(call, CUDA_SUCCESS)
 #define ASSERT_CU_OK(call) ASSERT_EQ(call, CUDA_SUCCESS)

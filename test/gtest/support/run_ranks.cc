@@ -11,7 +11,6 @@
 #include <cstring>
 #include <random>
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" [[gnu::weak]] void __lsan_do_leak_check();
 
 namespace ipcx::test {
@@ -37,7 +36,7 @@ std::string fresh_machine_name()
     return "test-" + std::to_string(random()) + "-" + std::to_string(random());
 }
 
-// NOLINTBEGIN(concurrency-mt-unsafe): a rank begins with one thread, and ends like any program.
+// A rank begins with one thread, so changing the environment is safe.
 void set_environment(const Environment& environment)
 {
     for (const auto& [name, value] : environment) {
@@ -59,7 +58,6 @@ void set_environment(const Environment& environment)
     }
     _exit(0);
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 void run_body(const RankBody& body, Rank& rank, const RankLog& log) noexcept
 {

@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <string>
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define CONTROL(name) (*find<decltype(name)>(#name))
 
 namespace simcuda {

@@ -5,12 +5,10 @@
 #include <atomic>
 
 // Present only under ThreadSanitizer.
-// NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
 [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);
 }
-// NOLINTEND(readability-identifier-naming)
 
 namespace simcuda {
 

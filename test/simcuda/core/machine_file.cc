@@ -178,7 +178,7 @@ void MachineFile::remove_idle()
         return;
     }
     const std::string prefix = name_prefix();
-    while (const dirent* entry = readdir(entries.get())) { // NOLINT(concurrency-mt-unsafe)
+    while (const dirent* entry = readdir(entries.get())) {
         const std::string name = entry->d_name;
         if (name.starts_with(prefix)) {
             remove_if_idle(OpenFile(folder + name).get(), folder + name);

@@ -20,7 +20,7 @@ void expect(bool condition, const char* expected)
 template <typename Parse>
 void read_variable(const char* name, Parse parse)
 {
-    const char* text = std::getenv(name); // NOLINT(concurrency-mt-unsafe)
+    const char* text = std::getenv(name);
     try {
         if (text != nullptr) {
             parse(std::string_view(text));

@@ -1,0 +1,174 @@
+// What waits for a running kernel, and what does not.
+#include "gtest/contract/contract.h"
+
+#include <future>
+#include <thread>
+
+#define EXPECT_WAITS(call) EXPECT_TRUE(outlasts(kernel, 100ms, [&] { EXPECT_CU_OK(call); }))
+#define EXPECT_DOES_NOT_WAIT(call) EXPECT_FALSE(outlasts(kernel, 2s, [&] { EXPECT_CU_OK(call); }))
+
+namespace ipcx::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int owner = 0;
+constexpr int importer = 1;
+
+bool outlasts(WaitingKernel& kernel, std::chrono::milliseconds time_limit,
+              const std::function<void()>& action)
+{
+    kernel.start({.time_limit = time_limit});
+    action();
+    const bool outlasted = kernel.status() == WaitingKernel::Status::timed_out;
+    kernel.finish();
+    return outlasted;
+}
+
+// Whether a launch has to wait while another thread is in `call`.
+bool stalls_launches(WaitingKernel& kernel, const std::function<CUresult()>& call)
+{
+    const TestModule module;
+    const LegacyBuffer word(4);
+    const Stream stream;
+    const auto launch = [&] {
+        EXPECT_CU_OK(module.move_word(word.address(), word.address(), stream.get()));
+    };
+    launch();
+    std::promise<void> about_to_call;
+    std::jthread caller;
+    return outlasts(kernel, 500ms, [&] {
+        caller = std::jthread([&, context = current_context()] {
+            EXPECT_CU_OK(cuCtxSetCurrent(context));
+            about_to_call.set_value();
+            EXPECT_CU_OK(call());
+        });
+        about_to_call.get_future().wait();
+        std::this_thread::sleep_for(100ms);
+        launch();
+    });
+}
+
+void freeing_and_loading_wait(WaitingKernel& kernel)
+{
+    CUdeviceptr address = 0;
+    void* host = nullptr;
+    CUmodule module = nullptr;
+    Bytes memory(mib);
+    EXPECT_DOES_NOT_WAIT(cuMemAlloc(&address, 4 * mib));
+    EXPECT_WAITS(cuMemFree(address));
+    EXPECT_DOES_NOT_WAIT(cuMemHostAlloc(&host, 4 * mib, 0));
+    EXPECT_WAITS(cuMemFreeHost(host));
+    EXPECT_DOES_NOT_WAIT(cuMemHostRegister(memory.data(), memory.size(), 0));
+    EXPECT_WAITS(cuMemHostUnregister(memory.data()));
+    EXPECT_WAITS(cuModuleLoadData(&module, TestModule::ptx()));
+    EXPECT_WAITS(cuModuleUnload(module));
+
+    REQUIRE_CU_OK(cuMemAlloc(&address, 4 * mib));
+    REQUIRE_CU_OK(cuMemHostAlloc(&host, 4 * mib, 0));
+    EXPECT_TRUE(stalls_launches(kernel, [&] { return cuMemFree(address); }));
+    EXPECT_TRUE(stalls_launches(kernel, [&] { return cuMemFreeHost(host); }));
+    EXPECT_FALSE(stalls_launches(kernel, cuCtxSynchronize));
+}
+
+void streams_come_and_go_at_once(WaitingKernel& kernel)
+{
+    CUstream stream = nullptr;
+    EXPECT_DOES_NOT_WAIT(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    EXPECT_DOES_NOT_WAIT(cuStreamDestroy(stream));
+}
+
+void closing_a_legacy_handle_waits(WaitingKernel& kernel, const CUipcMemHandle& handle)
+{
+    CUdeviceptr address = 0;
+    EXPECT_DOES_NOT_WAIT(open_legacy(&address, handle));
+    EXPECT_WAITS(cuIpcCloseMemHandle(address));
+    address = open_legacy(handle);
+    EXPECT_TRUE(stalls_launches(kernel, [&] { return cuIpcCloseMemHandle(address); }));
+}
+
+void vmm_never_waits(WaitingKernel& kernel, const Descriptor& chunk)
+{
+    CUmemGenericAllocationHandle handle = 0;
+    CUdeviceptr address = 0;
+    EXPECT_FALSE(outlasts(kernel, 2s, [&] {
+        handle = import_chunk(chunk);
+        address = map_chunk(handle, 2 * mib);
+    }));
+    EXPECT_DOES_NOT_WAIT(cuMemUnmap(address, 2 * mib));
+    EXPECT_DOES_NOT_WAIT(cuMemRelease(handle));
+    EXPECT_DOES_NOT_WAIT(cuMemAddressFree(address, 2 * mib));
+}
+
+void imported_pools_never_wait(WaitingKernel& kernel, const Descriptor& descriptor,
+                               CUmemPoolPtrExportData data)
+{
+    CUmemoryPool pool = nullptr;
+    CUdeviceptr address = 0;
+    EXPECT_DOES_NOT_WAIT(
+        cuMemPoolImportFromShareableHandle(&pool, as_shareable(descriptor), by_descriptor, 0));
+    EXPECT_DOES_NOT_WAIT(cuMemPoolImportPointer(&address, pool, &data));
+    EXPECT_DOES_NOT_WAIT(cuMemFree(address));
+    EXPECT_DOES_NOT_WAIT(cuMemPoolDestroy(pool));
+}
+
+void only_copy_engines_pass_a_kernel_that_holds_every_sm(WaitingKernel& kernel)
+{
+    constexpr size_t size = 64 * kib;
+    const TestModule module;
+    const LegacyBuffer source(size);
+    const LegacyBuffer target(size);
+    const PinnedBuffer bounce(size);
+    const Stream copies;
+    const Stream launches;
+    const Stream bounces;
+    const auto submit_all = [&] {
+        EXPECT_CU_OK(cuMemcpyDtoHAsync(bounce.pointer(), source.address(), size, bounces.get()));
+        EXPECT_CU_OK(cuMemcpyHtoDAsync(target.address(), bounce.pointer(), size, bounces.get()));
+        EXPECT_CU_OK(cuStreamWriteValue32(bounces.get(), bounce.address(), 1, 0));
+        EXPECT_CU_OK(cuMemcpyDtoDAsync(target.address(), source.address(), size, copies.get()));
+        EXPECT_CU_OK(module.move_word(target.address(), source.address(), launches.get()));
+    };
+    submit_all(); // The driver loads what it needs on first use, which would wait.
+    EXPECT_CU_OK(cuCtxSynchronize());
+
+    kernel.start({.time_limit = 2s, .hold_every_sm = true});
+    submit_all();
+    EXPECT_CU_OK(cuStreamSynchronize(bounces.get()));
+    std::this_thread::sleep_for(50ms);
+    EXPECT_EQ(cuStreamQuery(copies.get()), CUDA_ERROR_NOT_READY);
+    EXPECT_EQ(cuStreamQuery(launches.get()), CUDA_ERROR_NOT_READY);
+    EXPECT_TRUE(kernel.finish());
+    EXPECT_CU_OK(cuCtxSynchronize());
+
+    kernel.start({.time_limit = 2s});
+    submit_all();
+    EXPECT_CU_OK(cuStreamSynchronize(copies.get()));
+    EXPECT_CU_OK(cuStreamSynchronize(launches.get()));
+    EXPECT_TRUE(kernel.finish()) << "a kernel of one block delays neither";
+    EXPECT_CU_OK(cuCtxSynchronize());
+}
+
+TEST(WaitingAlone, SomeCallsWaitForEveryKernel)
+{
+    run_ranks(2, [](Rank& rank) {
+        const PrimaryContext context;
+        if (rank.index() == owner) {
+            const Exports exports(rank, importer);
+            rank.barrier();
+            return;
+        }
+        const Offer offer(rank, owner);
+        WaitingKernel kernel;
+        CHECK_FACT(only_copy_engines_pass_a_kernel_that_holds_every_sm(kernel));
+        CHECK_FACT(freeing_and_loading_wait(kernel));
+        CHECK_FACT(streams_come_and_go_at_once(kernel));
+        CHECK_FACT(closing_a_legacy_handle_waits(kernel, offer.legacy));
+        CHECK_FACT(vmm_never_waits(kernel, offer.chunk));
+        CHECK_FACT(imported_pools_never_wait(kernel, offer.pool, offer.pointer));
+        rank.barrier();
+    });
+}
+
+} // namespace
+} // namespace ipcx::test
