@@ -73,6 +73,6 @@ enter_environment() {
 # Tests and the demo stay on the loopback interface, and may run as root or on few cores.
 enter_test_environment() {
     enter_environment "$1"
-    export UCX_NET_DEVICES=lo OMPI_MCA_btl=self OMPI_MCA_oob_tcp_if_include=lo
-    export PRTE_MCA_prte_if_include=lo OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export UCX_NET_DEVICES=lo OMPI_MCA_btl=self
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 }
