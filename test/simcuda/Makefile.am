@@ -2,7 +2,7 @@
 # compiler links them directly, and Automake knows them as programs.
 noinst_PROGRAMS += test/simcuda/lib/libcuda.so.1 test/simcuda/lib/libcudart.so.13 \
     test/simcuda/lib/libnvidia-ml.so.1
-EXTRA_DIST += test/simcuda/driver.map test/simcuda/runtime.map
+EXTRA_DIST += test/simcuda/api/.clang-tidy test/simcuda/driver.map test/simcuda/runtime.map
 
 simcuda_cxxflags = $(AM_CXXFLAGS) -fPIC
 simcuda_link = $(CXX) $(AM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -shared \

@@ -21,7 +21,7 @@ public:
 
     void write(const void* data, size_t size) const;
     void read(void* data, size_t size) const;
-    void write_descriptor(int fd) const;
+    void write_descriptor(int passed) const;
     Descriptor read_descriptor() const;
 
     template <typename Value>
