@@ -9,7 +9,7 @@ endif
 test/gtest/%.o: OPTIMIZE = -O0 -g1
 
 AM_CPPFLAGS = -I$(top_srcdir)/src -I$(top_srcdir)/test -I$(top_builddir)/src \
-    $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) -DIPCX_KERNEL_FATBIN='"$(kernel_fatbin)"'
+    $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) $(PRECOMPILED) -DIPCX_KERNEL_FATBIN='"$(kernel_fatbin)"'
 AM_CXXFLAGS = -std=c++20 -pthread -fno-semantic-interposition $(OPTIMIZE) $(WARNING_FLAGS) \
     $(SANITIZER_FLAGS)
 AM_CFLAGS = -std=c11 $(OPTIMIZE) $(WARNING_FLAGS) $(SANITIZER_FLAGS)
@@ -24,6 +24,7 @@ EXTRA_DIST = .clang-format .clang-tidy LICENSE autogen.sh contrib docs
 
 include buildlib/kernel.am
 include buildlib/module.am
+include buildlib/precompiled.am
 include buildlib/tests.am
 include src/Makefile.am
 include src/tools/Makefile.am

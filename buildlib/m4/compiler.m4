@@ -1,4 +1,4 @@
-# IPCX_COMPILER: checks for C++20 and sets WARNING_FLAGS.
+# IPCX_COMPILER: checks for C++20 and sets WARNING_FLAGS and the conditional COMPILER_IS_GCC.
 AC_DEFUN([IPCX_COMPILER], [
     AC_MSG_CHECKING([whether $CXX supports C++20])
     saved_CXXFLAGS=$CXXFLAGS
@@ -10,6 +10,9 @@ AC_DEFUN([IPCX_COMPILER], [
         [AC_MSG_RESULT([no])
          AC_MSG_ERROR([a C++20 compiler is required, such as g++ 12; name one with CXX=])])
     CXXFLAGS=$saved_CXXFLAGS
+
+    AC_CHECK_DECL([__clang__], [is_gcc=no], [is_gcc=$GXX], [ ])
+    AM_CONDITIONAL([COMPILER_IS_GCC], [test "$is_gcc" = yes])
 
     AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
     WARNING_FLAGS="-Wall -Wextra"

@@ -41,7 +41,8 @@ template <typename Value>
 CLI::Option* add_list(CLI::App& app, const std::string& name, std::vector<Value>& values,
                       const std::string& help)
 {
-    return app.add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
+    CLI::Option* const option = app.add_option(name, values, help);
+    return option->delimiter(',')->allow_extra_args(false)->option_text("LIST");
 }
 
 void add_custom_options(CLI::App& app, CustomCases& custom)
@@ -49,11 +50,14 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
     app.option_defaults()->group(custom_group);
     app.add_option("--pattern", custom.pattern, list_names(pattern_names));
     add_list(app, "--op", custom.operations, list_names(operation_names));
-    add_list(app, "--size", custom.sizes, "bytes in each operation, such as 100,4k,2MiB");
-    add_list(app, "--window", custom.windows, "operations outstanding")->check(between(1, 1 << 20));
+    add_list(app, "--size", custom.sizes,
+             "bytes in each operation, such as 100,2MiB (default: 4k)");
+    add_list(app, "--window", custom.windows, "operations outstanding (default: 1)")
+        ->check(between(1, 1 << 20));
     add_list(app, "--memory", custom.memories, list_names(memory_names));
-    add_list(app, "--ranks", custom.ranks, "processes")->check(between(2, max_ranks));
-    add_list(app, "--threads", custom.threads, "threads in each")->check(between(1, max_threads));
+    add_list(app, "--ranks", custom.ranks, "processes (default: 2)")->check(between(2, max_ranks));
+    add_list(app, "--threads", custom.threads, "threads in each (default: 1)")
+        ->check(between(1, max_threads));
     app.add_option("--source-offset", custom.source_offset, "bytes past an aligned address");
     app.add_option("--target-offset", custom.target_offset, "likewise");
     app.add_option("--working-set", custom.working_set, "bytes to cycle through");
@@ -87,7 +91,8 @@ void add_options(CLI::App& app, Words& words, Options& options)
                  "make pidfd_getfd fail in each process");
 
     app.option_defaults()->always_capture_default();
-    add_list(app, "--devices", runner.teams.devices, "the GPU of each rank, such as 0,1")
+    add_list(app, "--devices", runner.teams.devices,
+             "the GPU of each rank, such as 0,1 (default: 0)")
         ->check(between(0, 1023));
     app.add_option("--repeats", runner.effort.repeats, "samples of each")->check(between(1, 1000));
     app.add_option("--sample-ms", words.sample_ms, "a sample's length")->check(between(1, 60000));

@@ -131,8 +131,13 @@ Runner::Field Runner::line_up(const Case& benchmark)
     for (const Comparison& comparison : benchmark.comparisons) {
         std::vector<Trial>& trials = field.rivals.emplace_back();
         for (const Contender& rival : contenders_for(comparison.rival)) {
-            trials.push_back(enter(rival, comparison.label.empty() ? rival.name : comparison.label,
-                                   comparison.workload.value_or(benchmark.workload)));
+            Workload workload = comparison.workload.value_or(benchmark.workload);
+            // The others have no scatter-gather put, and post the blocks one by one.
+            if (workload.pattern == Pattern::sgl && rival.transport != Transport::ipcx) {
+                workload.pattern = Pattern::scatter;
+            }
+            const std::string& label = comparison.label.empty() ? rival.name : comparison.label;
+            trials.push_back(enter(rival, label, workload));
         }
     }
     return field;

@@ -175,9 +175,7 @@ Cases peak()
         versus(Rival::builtin, 6, stream(tag, 4 * kib, 32)),
         versus(Rival::builtin, 25, scattered(put)),
         versus(Rival::builtin, 25, scattered(get)),
-        {scattered(put, Pattern::sgl),
-         {{Rival::builtin, at_least(100), scattered(put), "built-in, puts"}}},
-        versus(Rival::builtin, no_slower, scattered(put, Pattern::sgl)),
+        versus(Rival::builtin, 100, scattered(put, Pattern::sgl)),
     };
     // Several times the L2 cache of any GPU.
     for (const uint64_t size : {64 * kib, mib, 16 * mib}) {
@@ -253,7 +251,8 @@ Cases host()
 Cases floors()
 {
     Cases cases;
-    for (const Operation operation : all_operations) {
+    // UCP reads host memory with a system call, so get has no floor of its own.
+    for (const Operation operation : {put, tag}) {
         cases.push_back(
             {stream(operation, 4 * kib, 32),
              {{Rival::builtin, {}, stream(operation, 8, 32, Memory::shared_host), "UCP alone"}}});
