@@ -1,12 +1,13 @@
 ACLOCAL_AMFLAGS = -I buildlib/m4
 
-# Test bodies and option parsers are slow to optimise and gain nothing from it.
+# Test bodies are slow to optimise and gain nothing from it.
 if SANITIZED
 OPTIMIZE = -O1 -g1
 else
 OPTIMIZE = -O2 -g
 endif
-test/gtest/%.o: OPTIMIZE = -O0 -g1
+test_objects = test/gtest/%.o
+$(test_objects): OPTIMIZE = -O0 -g1
 
 AM_CPPFLAGS = -I$(top_srcdir)/src -I$(top_srcdir)/test -I$(top_builddir)/src \
     $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) $(PRECOMPILED) -DIPCX_KERNEL_FATBIN='"$(kernel_fatbin)"'
