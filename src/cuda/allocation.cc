@@ -1,0 +1,71 @@
+#include "cuda/allocation.h"
+
+#include "cuda/driver.h"
+#include "cuda/shareable.h"
+
+namespace ipcx::cuda {
+
+Allocation allocation_at(uint64_t address)
+{
+    Allocation found;
+    Span chunk;
+    // The driver writes some of these with fewer bytes than they have.
+    uint64_t memory_type = 0;
+    uint64_t managed = 0;
+    uint64_t handle_types = 0;
+
+    std::array attributes{
+        CU_POINTER_ATTRIBUTE_BUFFER_ID,           CU_POINTER_ATTRIBUTE_CONTEXT,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,      CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,    CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,   CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,         CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES};
+    std::array<void*, attributes.size()> values{&found.id,    &found.context,    &found.device,
+                                                &found.pool,  &found.span.start, &found.span.length,
+                                                &chunk.start, &chunk.length,     &memory_type,
+                                                &managed,     &handle_types};
+    IPCX_CU(cuPointerGetAttributes, attributes.size(), attributes.data(), values.data(), address)
+        .or_throw();
+
+    if (memory_type == 0) {
+        return {};
+    }
+    if (managed != 0) {
+        found.allocator = Allocator::managed;
+    } else if (found.pool != nullptr) {
+        found.allocator = Allocator::pool;
+    } else if (found.context == nullptr) {
+        found.allocator = Allocator::vmm;
+        found.span = chunk;
+    } else {
+        found.allocator =
+            memory_type == CU_MEMORYTYPE_DEVICE ? Allocator::legacy : Allocator::pinned_host;
+    }
+    if (!found.span.contains({address, 1})) {
+        return {};
+    }
+
+    found.has_descriptor_type = (handle_types & driver_type(HandleType::descriptor)) != 0;
+    if ((handle_types & driver_type(HandleType::fabric)) != 0) {
+        found.handle_type = HandleType::fabric;
+    } else if (found.has_descriptor_type) {
+        found.handle_type = HandleType::descriptor;
+    }
+    return found;
+}
+
+bool device_can_write(const Allocation& allocation, int device)
+{
+    CUmemLocation location = access_for(device, true).location;
+    if (allocation.allocator == Allocator::pool) {
+        CUmemAccess_flags flags{};
+        return IPCX_CU(cuMemPoolGetAccess, &flags, allocation.pool, &location) &&
+               flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    }
+    unsigned long long flags = 0;
+    return IPCX_CU(cuMemGetAccess, &flags, &location, allocation.span.start) &&
+           flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+}
+
+} // namespace ipcx::cuda

@@ -1,0 +1,28 @@
+// What the driver knows about an address in this process.
+#pragma once
+
+#include "cuda/types.h"
+#include "util/span.h"
+
+namespace ipcx::cuda {
+
+enum class Allocator : uint8_t { none, legacy, vmm, pool, managed, pinned_host };
+
+struct Allocation {
+    Allocator allocator = Allocator::none;
+    HandleType handle_type = HandleType::none; // How a VMM chunk or a pool can be exported.
+    bool has_descriptor_type = false;          // Also where `handle_type` is fabric.
+    int device = no_device;
+    uint64_t id = 0; // Never reused in this process.
+    Span span;       // For VMM, one chunk.
+    CUcontext context = nullptr;
+    CUmemoryPool pool = nullptr;
+};
+
+// One driver call, which needs no context. Throws only if the driver fails.
+Allocation allocation_at(uint64_t address);
+
+// Whether a kernel on `device` may read and write a VMM chunk or a pool's allocation.
+bool device_can_write(const Allocation& allocation, int device);
+
+} // namespace ipcx::cuda

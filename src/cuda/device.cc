@@ -1,0 +1,81 @@
+#include "cuda/device.h"
+
+#include "cuda/driver.h"
+#include "util/log.h"
+#include "util/status.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace ipcx::cuda {
+namespace {
+
+int attribute_or_zero(CUdevice_attribute attribute, int device)
+{
+    int value = 0;
+    return IPCX_CU(cuDeviceGetAttribute, &value, attribute, device) ? value : 0;
+}
+
+Device describe(int device)
+{
+    CUuuid uuid{};
+    IPCX_CU(cuDeviceGetUuid, &uuid, device).or_throw();
+    const double kilohertz = attribute_or_zero(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, device);
+    const double bits = attribute_or_zero(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, device);
+    // The memory moves data on both edges of its clock.
+    return {std::bit_cast<Uuid>(uuid), attribute_or_zero(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device),
+            attribute_or_zero(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device),
+            attribute_or_zero(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device),
+            2 * kilohertz * 1000 * bits / 8};
+}
+
+std::vector<Device> discover()
+{
+    try {
+        load_driver();
+        int count = 0;
+        IPCX_CU(cuDeviceGetCount, &count).or_throw();
+        if (count > max_devices) {
+            throw Error(Status::driver_error, "more than %d GPUs", max_devices);
+        }
+        std::vector<Device> found(static_cast<size_t>(count));
+        std::ranges::generate(found, [device = 0]() mutable { return describe(device++); });
+        return found;
+    } catch (...) {
+        IPCX_LOG(debug, "not available: %s", current_error().what());
+        return {};
+    }
+}
+
+} // namespace
+
+const std::vector<Device>& devices()
+{
+    // Never destroyed: other threads may still be running at exit.
+    static const auto* const found = new std::vector<Device>(discover());
+    return *found;
+}
+
+int find_device(const Uuid& uuid)
+{
+    const std::vector<Device>& all = devices();
+    const auto found = std::ranges::find(all, uuid, &Device::uuid);
+    return found == all.end() ? no_device : static_cast<int>(found - all.begin());
+}
+
+bool can_access_peer(int device, int peer)
+{
+    int can_access = 0;
+    IPCX_CU(cuDeviceCanAccessPeer, &can_access, device, peer).or_throw();
+    return can_access != 0;
+}
+
+uint64_t free_memory()
+{
+    size_t free = 0;
+    size_t total = 0;
+    IPCX_CU(cuMemGetInfo, &free, &total).or_throw();
+    return free;
+}
+
+} // namespace ipcx::cuda

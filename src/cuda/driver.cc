@@ -1,0 +1,68 @@
+#include "cuda/driver.h"
+
+#include "util/log.h"
+#include "util/status.h"
+
+#include <dlfcn.h>
+
+#define IPCX_QUOTE(text) #text
+
+namespace ipcx::cuda {
+namespace {
+
+template <typename Function>
+void resolve(void* library, const char* name, Function& function)
+{
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    if (function == nullptr) {
+        throw Error(Status::driver_error, "the CUDA driver is too old: it has no %s", name);
+    }
+}
+
+const char* name_of(CUresult result)
+{
+    const char* name = nullptr;
+    return driver.cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : "an unknown error";
+}
+
+} // namespace
+
+Driver driver;
+
+void load_driver()
+{
+    // Never closed: the driver does not survive being unloaded.
+    void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    if (library == nullptr) {
+        throw Error(Status::driver_error, "no CUDA driver: %s", dlerror());
+    }
+#define IPCX_RESOLVE(name) resolve(library, IPCX_QUOTE(name), driver.name);
+    IPCX_DRIVER_FUNCTIONS(IPCX_RESOLVE)
+#undef IPCX_RESOLVE
+    driver.set_context_flags =
+        reinterpret_cast<CUresult (*)(unsigned)>(dlsym(library, "cuCtxSetFlags"));
+    IPCX_CU(cuInit, 0).or_throw();
+}
+
+bool Outcome::is_gone() const
+{
+    return result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_NOT_INITIALIZED ||
+           result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+bool Outcome::or_warn(const char* leaked) const noexcept
+{
+    if (result == CUDA_SUCCESS || is_gone()) {
+        return true;
+    }
+    IPCX_LOG(warn, "%s failed with %s; leaked %s", call, name_of(result), leaked);
+    return false;
+}
+
+void Outcome::fail() const
+{
+    throw Error(is_gone() ? Status::no_context : Status::driver_error, "%s failed with %s", call,
+                name_of(result));
+}
+
+} // namespace ipcx::cuda

@@ -1,0 +1,107 @@
+// The driver's entry points, resolved at run time. Only src/cuda includes this file.
+#pragma once
+
+#include "cuda/types.h"
+
+#define IPCX_DRIVER_FUNCTIONS(X)                                                                   \
+    X(cuInit)                                                                                      \
+    X(cuGetErrorName)                                                                              \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetUuid)                                                                             \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceCanAccessPeer)                                                                       \
+    X(cuDevicePrimaryCtxGetState)                                                                  \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetId)                                                                                  \
+    X(cuCtxGetStreamPriorityRange)                                                                 \
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuPointerGetAttributes)                                                                      \
+    X(cuMemGetInfo)                                                                                \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemFree)                                                                                   \
+    X(cuMemHostRegister)                                                                           \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuMemHostGetDevicePointer)                                                                   \
+    X(cuIpcGetMemHandle)                                                                           \
+    X(cuIpcOpenMemHandle)                                                                          \
+    X(cuIpcCloseMemHandle)                                                                         \
+    X(cuMemRetainAllocationHandle)                                                                 \
+    X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemRelease)                                                                                \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemMap)                                                                                    \
+    X(cuMemUnmap)                                                                                  \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemGetAccess)                                                                              \
+    X(cuMemPoolExportToShareableHandle)                                                            \
+    X(cuMemPoolImportFromShareableHandle)                                                          \
+    X(cuMemPoolExportPointer)                                                                      \
+    X(cuMemPoolImportPointer)                                                                      \
+    X(cuMemPoolSetAccess)                                                                          \
+    X(cuMemPoolGetAccess)                                                                          \
+    X(cuMemPoolDestroy)                                                                            \
+    X(cuStreamCreateWithPriority)                                                                  \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamQuery)                                                                               \
+    X(cuStreamWriteValue32)                                                                        \
+    X(cuLaunchHostFunc)                                                                            \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuMemcpyDtoHAsync)                                                                           \
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemcpy2DAsync)                                                                             \
+    X(cuModuleLoadData)                                                                            \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleUnload)                                                                              \
+    X(cuLaunchKernel)
+
+namespace ipcx::cuda {
+
+// cuda.h renames most of these to their current version, here and where they are looked up.
+struct Driver {
+    // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
+#define IPCX_DRIVER_MEMBER(name) decltype(&::name) name = nullptr;
+    IPCX_DRIVER_FUNCTIONS(IPCX_DRIVER_MEMBER)
+#undef IPCX_DRIVER_MEMBER
+    CUresult (*set_context_flags)(unsigned flags) = nullptr; // Null before driver 12.1.
+};
+
+// Filled by `load_driver`.
+extern Driver driver;
+
+// Opens and initialises the driver, or throws the reason why not.
+void load_driver();
+
+// What a call answered, and its name for a message.
+struct Outcome {
+    CUresult result;
+    const char* call;
+
+    explicit operator bool() const { return result == CUDA_SUCCESS; }
+
+    // The driver or the context has gone, and has taken its resources along.
+    [[nodiscard]] bool is_gone() const;
+
+    void or_throw() const
+    {
+        if (result != CUDA_SUCCESS) {
+            fail();
+        }
+    }
+
+    // For a step of closing. Returns whether the resource is released.
+    bool or_warn(const char* leaked) const noexcept; // NOLINT(modernize-use-nodiscard)
+
+private:
+    [[noreturn]] void fail() const;
+};
+
+} // namespace ipcx::cuda
+
+#define IPCX_CU(name, ...) (::ipcx::cuda::Outcome{::ipcx::cuda::driver.name(__VA_ARGS__), #name})

@@ -1,0 +1,78 @@
+#include "cuda/stream.h"
+
+#include "cuda/release.h"
+
+namespace ipcx::cuda {
+
+Stream::Stream(const Context& context, Priority priority) : context_(context)
+{
+    // Lower numbers come first.
+    int lowest = 0;
+    int highest = 0;
+    IPCX_CU(cuCtxGetStreamPriorityRange, &lowest, &highest).or_throw();
+    const int number = priority == Priority::highest || highest == lowest ? highest : highest + 1;
+    IPCX_CU(cuStreamCreateWithPriority, &handle_, CU_STREAM_NON_BLOCKING, number).or_throw();
+}
+
+Stream::~Stream()
+{
+    release_in(context_, "a stream", [&] { return IPCX_CU(cuStreamDestroy, handle_); });
+}
+
+void Stream::copy(uint64_t to, uint64_t from, size_t length)
+{
+    IPCX_CU(cuMemcpyAsync, to, from, length, handle_).or_throw();
+}
+
+void Stream::copy_to_host(void* to, uint64_t from, size_t length)
+{
+    IPCX_CU(cuMemcpyDtoHAsync, to, from, length, handle_).or_throw();
+}
+
+void Stream::copy_to_device(uint64_t to, const void* from, size_t length)
+{
+    IPCX_CU(cuMemcpyHtoDAsync, to, from, length, handle_).or_throw();
+}
+
+void Stream::copy_two_rows_to_device(uint64_t to, size_t pitch, const void* from, size_t width)
+{
+    CUDA_MEMCPY2D rows{};
+    rows.srcMemoryType = CU_MEMORYTYPE_HOST;
+    rows.srcHost = from;
+    rows.srcPitch = width;
+    rows.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+    rows.dstDevice = to;
+    rows.dstPitch = pitch;
+    rows.WidthInBytes = width;
+    rows.Height = 2;
+    IPCX_CU(cuMemcpy2DAsync, &rows, handle_).or_throw();
+}
+
+void Stream::launch(CUfunction kernel, uint32_t blocks, uint32_t threads, void* parameter)
+{
+    IPCX_CU(cuLaunchKernel, kernel, blocks, 1, 1, threads, 1, 1, 0, handle_, &parameter, nullptr)
+        .or_throw();
+}
+
+void Stream::store(uint64_t address, uint32_t value)
+{
+    IPCX_CU(cuStreamWriteValue32, handle_, address, value, CU_STREAM_WRITE_VALUE_DEFAULT)
+        .or_throw();
+}
+
+void Stream::call(void (*function)(void*), void* argument)
+{
+    IPCX_CU(cuLaunchHostFunc, handle_, function, argument).or_throw();
+}
+
+bool Stream::is_idle()
+{
+    const Outcome outcome = IPCX_CU(cuStreamQuery, handle_);
+    if (outcome.result == CUDA_ERROR_NOT_READY) {
+        return false;
+    }
+    outcome.or_throw();
+    return true;
+}
+
+} // namespace ipcx::cuda

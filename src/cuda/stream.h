@@ -1,0 +1,41 @@
+#pragma once
+
+#include "cuda/context.h"
+
+#include <cstddef>
+
+namespace ipcx::cuda {
+
+// Does not synchronise with the program's streams. Every call but the destructor needs the context
+// to be current, and throws if the driver refuses it.
+class Stream {
+public:
+    enum class Priority { highest, high };
+
+    Stream(const Context& context, Priority priority);
+    Stream(const Stream&) = delete;
+    Stream& operator=(const Stream&) = delete;
+    ~Stream();
+
+    void copy(uint64_t to, uint64_t from, size_t length);
+    void copy_to_host(void* to, uint64_t from, size_t length);
+    void copy_to_device(uint64_t to, const void* from, size_t length);
+
+    // Two rows of `width` bytes: adjacent at the source, `pitch` apart at the destination.
+    void copy_two_rows_to_device(uint64_t to, size_t pitch, const void* from, size_t width);
+
+    void launch(CUfunction kernel, uint32_t blocks, uint32_t threads, void* parameter);
+
+    // Once all earlier work has ended.
+    void store(uint64_t address, uint32_t value);
+    void call(void (*function)(void*), void* argument);
+
+    // Throws if earlier work has failed.
+    bool is_idle();
+
+private:
+    Context context_;
+    CUstream handle_ = nullptr;
+};
+
+} // namespace ipcx::cuda

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <chrono>
+
+namespace ipcx {
+
+using Clock = std::chrono::steady_clock;
+using Time = Clock::time_point;
+using Duration = Clock::duration;
+
+inline double seconds(Duration duration)
+{
+    return std::chrono::duration<double>(duration).count();
+}
+
+} // namespace ipcx

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace ipcx {
+
+// A queue whose elements keep their index for life. It allocates only to pass its largest size.
+template <typename T>
+class Ring {
+public:
+    [[nodiscard]] uint64_t head() const { return head_; }
+    [[nodiscard]] uint64_t tail() const { return tail_; }
+    [[nodiscard]] uint64_t size() const { return tail_ - head_; }
+    [[nodiscard]] bool empty() const { return head_ == tail_; }
+
+    T& operator[](uint64_t index) { return slots_[index & mask_]; }
+    const T& operator[](uint64_t index) const { return slots_[index & mask_]; }
+    T& front() { return (*this)[head_]; }
+    T& back() { return (*this)[tail_ - 1]; }
+
+    // After this, that many pushes cannot fail.
+    void make_room(uint64_t more)
+    {
+        while (size() + more > capacity_) {
+            grow();
+        }
+    }
+
+    T& push(const T& value)
+    {
+        make_room(1);
+        return (*this)[tail_++] = value;
+    }
+
+    T pop() { return (*this)[head_++]; }
+
+private:
+    void grow()
+    {
+        std::vector<T> larger(std::max<uint64_t>(4, 2 * capacity_));
+        for (uint64_t index = head_; index != tail_; ++index) {
+            larger[index & (larger.size() - 1)] = (*this)[index];
+        }
+        slots_.swap(larger);
+        capacity_ = slots_.size();
+        mask_ = capacity_ - 1;
+    }
+
+    std::vector<T> slots_;
+    uint64_t capacity_ = 0;
+    uint64_t mask_ = 0;
+    uint64_t head_ = 0;
+    uint64_t tail_ = 0;
+};
+
+} // namespace ipcx

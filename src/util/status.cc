@@ -1,0 +1,40 @@
+#include "util/status.h"
+
+#include <cerrno>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+#include <new>
+
+namespace ipcx {
+
+Error::Error(Status status, const char* format, ...) : status_(status)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    (void)std::vsnprintf(text_.data(), text_.size(), format, arguments);
+    va_end(arguments);
+}
+
+Error current_error() noexcept
+{
+    try {
+        throw;
+    } catch (const Error& error) {
+        return error;
+    } catch (const std::bad_alloc&) {
+        return {Status::no_memory, "out of host memory"};
+    } catch (const std::exception& error) {
+        return {Status::no_memory, "%s", error.what()};
+    } catch (...) {
+        return {Status::driver_error, "unknown exception"};
+    }
+}
+
+Error system_error(Status status, const char* what)
+{
+    std::array<char, 128> buffer{};
+    return {status, "%s: %s", what, strerror_r(errno, buffer.data(), buffer.size())};
+}
+
+} // namespace ipcx
