@@ -1,0 +1,292 @@
+#include "peer/channel.h"
+
+#include "util/log.h"
+#include "util/status.h"
+#include "util/thread.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace ipcx::peer {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t max_strangers = 256;
+constexpr Duration accept_pause = 100ms;
+
+} // namespace
+
+Channel::Channel(const Identity& self, ChannelSettings settings, ChannelHandler& handler)
+    : self_(self), settings_(std::move(settings)), handler_(handler)
+{
+}
+
+Channel::~Channel()
+{
+    stop();
+}
+
+void Channel::listen() noexcept
+{
+    std::call_once(listening_, [&] {
+        listen_in({});
+        if (!settings_.directory.empty()) {
+            listen_in(settings_.directory);
+        }
+    });
+}
+
+void Channel::listen_in(const std::string& directory)
+{
+    try {
+        const std::lock_guard lock(mutex_);
+        start();
+        listeners_.push_back(listen_as(self_, directory));
+        watch(listeners_.back().get(), EPOLL_CTL_ADD, EPOLLIN);
+    } catch (...) {
+        if (directory.empty()) {
+            IPCX_LOG(warn, "cannot open the control channel: %s", current_error().what());
+        } else {
+            IPCX_LOG(warn, "cannot open the control channel in UCX_CUDA_IPCX_DIR='%s': %s",
+                     directory.c_str(), current_error().what());
+        }
+    }
+}
+
+std::shared_ptr<Connection> Channel::connect(const Identity& owner)
+{
+    const std::lock_guard lock(mutex_);
+    if (const auto known = by_owner_.find(owner); known != by_owner_.end()) {
+        return known->second;
+    }
+    Descriptor socket;
+    try {
+        socket = connect_to(owner, settings_.directory);
+    } catch (const Error&) {
+        if (settings_.directory.empty()) {
+            throw;
+        }
+        socket = connect_to(owner, {});
+    }
+    start();
+    return adopt(std::move(socket), owner);
+}
+
+void Channel::prepare_exit(bool say_goodbye) noexcept
+{
+    const std::lock_guard lock(mutex_);
+    if (say_goodbye) {
+        for (const auto& [socket, connection] : by_socket_) {
+            connection->say_goodbye();
+        }
+    }
+    remove_socket_file(self_, settings_.directory);
+}
+
+void Channel::stop() noexcept
+{
+    std::unique_lock lock(mutex_);
+    if (std::exchange(stopped_, true) || !thread_.joinable()) {
+        return;
+    }
+    lock.unlock();
+    eventfd_write(stop_signal_.get(), 1);
+    thread_.join();
+
+    lock.lock();
+    for (const auto& [socket, connection] : by_socket_) {
+        connection->say_goodbye();
+        connection->close();
+    }
+    by_socket_.clear();
+    by_owner_.clear();
+    listeners_.clear();
+    remove_socket_file(self_, settings_.directory);
+}
+
+void Channel::after_fork_in_child() noexcept
+{
+    // No other thread exists here, and the connections' locks may be held for ever.
+    for (const auto& [socket, connection] : by_socket_) {
+        connection->socket_.reset();
+    }
+    listeners_.clear();
+    stop_signal_.reset();
+    epoll_.reset();
+    stopped_ = true;
+    mutex_.unlock();
+}
+
+void Channel::start()
+{
+    if (stopped_) {
+        throw Error(Status::no_channel, "this process is closing");
+    }
+    if (thread_.joinable()) {
+        return;
+    }
+    epoll_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
+    stop_signal_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (!epoll_ || !stop_signal_) {
+        throw system_error(Status::no_channel, "epoll_create1");
+    }
+    watch(stop_signal_.get(), EPOLL_CTL_ADD, EPOLLIN);
+    thread_ = start_background_thread("ipcx-channel", [this] { serve(); });
+}
+
+void Channel::watch(int descriptor, int operation, uint32_t events)
+{
+    epoll_event event{};
+    event.events = events;
+    event.data.fd = descriptor;
+    if (epoll_ctl(epoll_.get(), operation, descriptor, &event) != 0) {
+        throw system_error(Status::no_channel, "epoll_ctl");
+    }
+}
+
+std::shared_ptr<Connection> Channel::adopt(Descriptor socket, const std::optional<Identity>& owner)
+{
+    const int number = socket.get();
+    auto connection = std::make_shared<Connection>(std::move(socket), epoll_.get(), self_, owner);
+    by_socket_.emplace(number, connection);
+    try {
+        if (owner) {
+            by_owner_.emplace(*owner, connection);
+        }
+        watch(number, EPOLL_CTL_ADD, EPOLLIN);
+    } catch (...) {
+        by_socket_.erase(number);
+        std::erase_if(by_owner_, [&](const auto& entry) { return entry.second == connection; });
+        throw;
+    }
+    return connection;
+}
+
+void Channel::serve() noexcept
+{
+    std::array<std::byte, max_message_size> buffer{};
+    std::array<epoll_event, 64> events{};
+    for (;;) {
+        try {
+            const int ready =
+                epoll_wait(epoll_.get(), events.data(), events.size(), attend_to_timers());
+            if (ready < 0 && errno != EINTR) {
+                IPCX_LOG(warn, "the control channel has stopped: %s",
+                         system_error(Status::no_channel, "epoll_wait").what());
+                return;
+            }
+            // One message of each peer in turn, so that none can starve the others.
+            for (const epoll_event& event : std::span(events).first(std::max(ready, 0))) {
+                const int descriptor = event.data.fd;
+                if (descriptor == stop_signal_.get()) {
+                    return;
+                }
+                std::unique_lock lock(mutex_);
+                if (const auto found = by_socket_.find(descriptor); found != by_socket_.end()) {
+                    const std::shared_ptr<Connection> connection = found->second;
+                    lock.unlock();
+                    attend_to(connection, event.events, buffer);
+                } else if (std::ranges::count(listeners_, descriptor, &Descriptor::get) != 0) {
+                    accept_from(descriptor);
+                }
+            }
+        } catch (...) {
+            IPCX_LOG(diag, "control channel: %s", current_error().what());
+        }
+    }
+}
+
+// Returns the milliseconds until the next timer, or -1: with no timer the thread sleeps.
+int Channel::attend_to_timers()
+{
+    const Time now = Clock::now();
+    while (!strangers_.empty()) {
+        const std::shared_ptr<Connection> connection = strangers_.front().connection.lock();
+        if (connection && !connection->peer()) {
+            if (now < strangers_.front().deadline && strangers_.size() <= max_strangers) {
+                break;
+            }
+            connection->refuse(Refusal::overloaded);
+        }
+        strangers_.pop_front();
+    }
+    if (resume_accepting_ && now >= *resume_accepting_) {
+        resume_accepting_.reset();
+        const std::lock_guard lock(mutex_);
+        for (const Descriptor& listener : listeners_) {
+            watch(listener.get(), EPOLL_CTL_MOD, EPOLLIN);
+        }
+    }
+
+    const Time next = std::min(resume_accepting_.value_or(Time::max()),
+                               strangers_.empty() ? Time::max() : strangers_.front().deadline);
+    if (next == Time::max()) {
+        return -1;
+    }
+    return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(next - now).count());
+}
+
+void Channel::accept_from(int listener)
+{
+    Descriptor socket(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket) {
+        if (errno != EAGAIN && errno != ECONNABORTED) {
+            // Out of descriptors: the listener would stay ready, and the thread would spin.
+            watch(listener, EPOLL_CTL_MOD, 0);
+            resume_accepting_ = Clock::now() + accept_pause;
+        }
+        return;
+    }
+    const bool same_user = is_same_user(socket);
+    const std::shared_ptr<Connection> connection = adopt(std::move(socket), std::nullopt);
+    if (same_user) {
+        strangers_.push_back({connection, Clock::now() + settings_.timeout});
+    } else {
+        connection->refuse(Refusal::other_user);
+    }
+}
+
+void Channel::attend_to(const std::shared_ptr<Connection>& connection, uint32_t events,
+                        std::span<std::byte> buffer)
+{
+    try {
+        if (connection->ending() == Ending::none && (events & EPOLLOUT) != 0) {
+            connection->send_queued();
+        }
+        if (connection->ending() == Ending::none && (events & ~EPOLLOUT) != 0) {
+            if (std::optional<Message> message = connection->receive(buffer)) {
+                handler_.on_message(connection, *message);
+            }
+        }
+    } catch (...) {
+        IPCX_LOG(diag, "closing a control connection: %s", current_error().what());
+        connection->refuse(Refusal::overloaded);
+    }
+    if (connection->ending() != Ending::none) {
+        forget(connection);
+    }
+}
+
+void Channel::forget(const std::shared_ptr<Connection>& connection)
+{
+    const std::optional<Identity> peer = connection->peer();
+    {
+        const std::lock_guard lock(mutex_);
+        by_socket_.erase(connection->socket_.get());
+        if (peer && connection->is_outgoing()) {
+            by_owner_.erase(*peer);
+        }
+        connection->close();
+    }
+    if (peer && connection->is_outgoing() && connection->ending() == Ending::died) {
+        remove_socket_file(*peer, settings_.directory);
+    }
+    handler_.on_end(*connection, connection->ending());
+}
+
+} // namespace ipcx::peer

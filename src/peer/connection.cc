@@ -1,0 +1,257 @@
+#include "peer/connection.h"
+
+#include "util/status.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+namespace ipcx::peer {
+namespace {
+
+// A stopped peer is owed at most one message for each allocation that it has mapped.
+constexpr size_t max_queued = size_t{1} << 20;
+
+} // namespace
+
+Reply::Reply(std::shared_ptr<Connection> connection, uint64_t sequence) noexcept
+    : connection_(std::move(connection)), sequence_(sequence)
+{
+}
+
+Reply::~Reply()
+{
+    if (connection_) {
+        const std::lock_guard lock(connection_->mutex_);
+        connection_->replies_.erase(sequence_);
+    }
+}
+
+Message Reply::wait(Time deadline)
+{
+    Connection& connection = *connection_;
+    std::unique_lock lock(connection.mutex_);
+    std::optional<Message>& reply = connection.replies_.at(sequence_);
+    connection.changed_.wait_until(lock, deadline, [&] {
+        return reply || connection.stalled_ || connection.ending_ != Ending::none;
+    });
+    if (reply) {
+        return std::move(*reply);
+    }
+    if (connection.ending_ == Ending::refused) {
+        throw Error(Status::no_channel, "%s", describe(connection.refusal_));
+    }
+    if (connection.ending_ != Ending::none) {
+        throw Error(Status::peer_gone, "the peer has ended");
+    }
+    connection.stalled_ = true;
+    connection.changed_.notify_all();
+    throw Error(Status::timed_out, "the peer does not answer on its control channel");
+}
+
+Connection::Connection(Descriptor socket, int epoll, const Identity& self,
+                       const std::optional<Identity>& owner)
+    : epoll_(epoll), self_(self), outgoing_(owner.has_value()), socket_(std::move(socket)),
+      peer_(owner)
+{
+}
+
+std::optional<Identity> Connection::peer() const
+{
+    const std::lock_guard lock(mutex_);
+    return peer_;
+}
+
+void Connection::tell(Message message) noexcept
+{
+    try {
+        const std::lock_guard lock(mutex_);
+        send(std::move(message));
+    } catch (...) {
+        // The peer must not go on as if it had missed nothing.
+        refuse(Refusal::overloaded);
+    }
+}
+
+Reply Connection::ask(Message message)
+{
+    std::unique_lock lock(mutex_);
+    const uint64_t sequence = ++last_sequence_;
+    replies_[sequence];
+    lock.unlock();
+
+    Reply reply(shared_from_this(), sequence);
+    message.header.sequence = sequence;
+    const std::lock_guard again(mutex_);
+    send(std::move(message));
+    return reply;
+}
+
+void Connection::answer(uint64_t sequence, Message reply) noexcept
+{
+    if (sequence != 0) {
+        reply.header.sequence = sequence;
+        tell(std::move(reply));
+    }
+}
+
+void Connection::refuse(Refusal refusal) noexcept
+{
+    const std::lock_guard lock(mutex_);
+    send_last_word(Type::refused, static_cast<uint64_t>(refusal));
+    end(Ending::refused, refusal);
+}
+
+bool Connection::trust(const Identity& caller)
+{
+    const std::lock_guard lock(mutex_);
+    const bool first = !peer_;
+    if (first) {
+        peer_ = caller;
+    }
+    return first;
+}
+
+std::optional<Message> Connection::receive(std::span<std::byte> buffer)
+{
+    std::vector<Descriptor> descriptors;
+    const Io io = receive_datagram(socket_, buffer, descriptors);
+    if (io == Io::would_block) {
+        return std::nullopt;
+    }
+    Refusal refusal = Refusal::garbled;
+    std::optional<Message> message = io == Io::done ? decode(buffer, refusal) : std::nullopt;
+    if (!message && io != Io::closed) {
+        refuse(refusal);
+        return std::nullopt;
+    }
+
+    const std::lock_guard lock(mutex_);
+    if (!message) {
+        // A listener that closes drops its waiting callers without a word.
+        const Ending silent = heard_from_ ? Ending::died : Ending::refused;
+        end(heard_goodbye_ ? Ending::goodbye : silent, Refusal::overloaded);
+        return std::nullopt;
+    }
+    heard_from_ = true;
+    stalled_ = false;
+    message->descriptors = std::move(descriptors);
+    switch (message->header.type) {
+    case Type::goodbye:
+        heard_goodbye_ = true;
+        return std::nullopt;
+    case Type::refused:
+        end(Ending::refused, static_cast<Refusal>(message->header.value));
+        return std::nullopt;
+    case Type::reply:
+        if (const auto asked = replies_.find(message->header.sequence); asked != replies_.end()) {
+            asked->second = std::move(message);
+            changed_.notify_all();
+        }
+        return std::nullopt;
+    default:
+        return message;
+    }
+}
+
+void Connection::send_queued()
+{
+    const std::lock_guard lock(mutex_);
+    while (!queued_.empty()) {
+        Datagram& next = queued_.front();
+        const Io io = send_datagram(socket_, next.bytes, next.descriptors);
+        if (io == Io::would_block) {
+            break;
+        }
+        if (io == Io::failed && !next.descriptors.empty()) {
+            // Too many are in flight. The peer sees that they are missing, and gives up the import.
+            next.descriptors.clear();
+            continue;
+        }
+        if (io == Io::failed) {
+            throw system_error(Status::no_memory, "sendmsg");
+        }
+        queued_.pop_front();
+    }
+    update_interest();
+}
+
+void Connection::say_goodbye() noexcept
+{
+    const std::lock_guard lock(mutex_);
+    send_last_word(Type::goodbye, 0);
+}
+
+Ending Connection::ending() const
+{
+    const std::lock_guard lock(mutex_);
+    return ending_;
+}
+
+void Connection::close()
+{
+    const std::lock_guard lock(mutex_);
+    end(Ending::goodbye);
+    epoll_ctl(epoll_, EPOLL_CTL_DEL, socket_.get(), nullptr);
+    socket_.reset();
+    queued_.clear();
+}
+
+void Connection::send(Message message)
+{
+    if (ending_ != Ending::none) {
+        return;
+    }
+    message.header.sender = self_;
+    Datagram datagram{encode(message), std::move(message.descriptors)};
+    if (queued_.empty() &&
+        send_datagram(socket_, datagram.bytes, datagram.descriptors) == Io::done) {
+        return;
+    }
+    if (queued_.size() >= max_queued) {
+        throw Error(Status::no_channel, "the peer does not read its control channel");
+    }
+    queued_.push_back(std::move(datagram));
+    if (queued_.size() == 1) {
+        update_interest();
+    }
+}
+
+void Connection::send_last_word(Type type, uint64_t value) noexcept
+{
+    if (ending_ != Ending::none) {
+        return;
+    }
+    Header header;
+    header.type = type;
+    header.value = value;
+    header.sender = self_;
+    // A full socket would lose it, and the peer would take us for dead.
+    int room = 0;
+    socklen_t size = sizeof(room);
+    getsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &room, &size);
+    setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &room, size); // The kernel doubles it.
+    send_datagram(socket_, std::as_bytes(std::span(&header, 1)), {});
+}
+
+void Connection::end(Ending ending, Refusal refusal) noexcept
+{
+    if (ending_ == Ending::none) {
+        ending_ = ending;
+        refusal_ = refusal;
+        changed_.notify_all();
+        // Wakes the channel's thread, which closes the socket.
+        shutdown(socket_.get(), SHUT_RDWR);
+    }
+}
+
+void Connection::update_interest() noexcept
+{
+    // An importer that does not read its answers gets no more work done for it.
+    const bool reads = outgoing_ || queued_.empty();
+    epoll_event event{};
+    event.events = (reads ? EPOLLIN : 0U) | (queued_.empty() ? 0U : EPOLLOUT);
+    event.data.fd = socket_.get();
+    epoll_ctl(epoll_, EPOLL_CTL_MOD, socket_.get(), &event);
+}
+
+} // namespace ipcx::peer

@@ -1,0 +1,106 @@
+// One socket of the control channel, from an importer to an owner. Any thread may send on it; the
+// channel's thread reads it.
+#pragma once
+
+#include "peer/message.h"
+#include "peer/socket.h"
+#include "util/clock.h"
+
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+
+namespace ipcx::peer {
+
+enum class Ending : uint8_t {
+    none,
+    goodbye, // The peer closed UCX, or exited with status 0.
+    died,
+    refused, // One side would not go on; the peer may well be alive.
+};
+
+class Connection;
+
+// The answer to a question, once it arrives. If dropped, the answer is dropped too.
+class Reply {
+public:
+    Reply(std::shared_ptr<Connection> connection, uint64_t sequence) noexcept;
+    Reply(Reply&&) noexcept = default;
+    Reply& operator=(Reply&&) = delete;
+    ~Reply();
+
+    // Throws if the connection ends or the time runs out. A peer that has let the time run out is
+    // not waited for again until it is heard from.
+    Message wait(Time deadline);
+
+private:
+    std::shared_ptr<Connection> connection_;
+    uint64_t sequence_;
+};
+
+class Connection : public std::enable_shared_from_this<Connection> {
+public:
+    // `owner` is the process connected to, or nothing if we accepted the connection.
+    Connection(Descriptor socket, int epoll, const Identity& self,
+               const std::optional<Identity>& owner);
+
+    [[nodiscard]] bool is_outgoing() const { return outgoing_; }
+
+    // On an accepted connection, known once the caller is trusted.
+    [[nodiscard]] std::optional<Identity> peer() const;
+
+    // Neither waits: what the socket has no room for is queued.
+    void tell(Message message) noexcept;
+    Reply ask(Message message);
+
+    void answer(uint64_t sequence, Message reply = Message()) noexcept;
+
+    // Tells the peer why, and ends the connection.
+    void refuse(Refusal refusal) noexcept;
+
+    // Once a caller has shown a valid secret. Returns whether it is the first time.
+    bool trust(const Identity& caller);
+
+private:
+    friend class Channel;
+    friend class Reply;
+
+    struct Datagram {
+        std::vector<std::byte> bytes;
+        std::vector<Descriptor> descriptors;
+    };
+
+    // For the channel's thread. Gives a message unless it is a reply or there is none.
+    std::optional<Message> receive(std::span<std::byte> buffer);
+    void send_queued();
+    void say_goodbye() noexcept;
+    [[nodiscard]] Ending ending() const;
+    void close();
+
+    // These need `mutex_`.
+    void send(Message message);
+    void send_last_word(Type type, uint64_t value) noexcept;
+    void end(Ending ending, Refusal refusal = Refusal::garbled) noexcept;
+    void update_interest() noexcept;
+
+    const int epoll_;
+    const Identity self_;
+    const bool outgoing_;
+
+    mutable std::mutex mutex_;
+    std::condition_variable changed_;
+    Descriptor socket_;
+    std::optional<Identity> peer_;
+    std::deque<Datagram> queued_;
+    std::map<uint64_t, std::optional<Message>> replies_;
+    uint64_t last_sequence_ = 0;
+    bool heard_from_ = false;
+    bool heard_goodbye_ = false;
+    bool stalled_ = false;
+    Ending ending_ = Ending::none;
+    Refusal refusal_ = Refusal::garbled;
+};
+
+} // namespace ipcx::peer
