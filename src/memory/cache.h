@@ -1,0 +1,55 @@
+// The importer's side: turns keys into leases on mapped memory, and acts on the owners' notices.
+// One for the process, shared by all workers.
+#pragma once
+
+#include "memory/dead_legacy.h"
+
+namespace ipcx::memory {
+
+class Cache : public std::enable_shared_from_this<Cache> {
+public:
+    explicit Cache(const Settings& settings);
+
+    // Maps the key's memory for `context`, unless it is mapped. Throws if it cannot be shared; if
+    // the memory or its owner is gone, gives a lease whose every use fails.
+    LeaseHandle acquire(const Key& key, const cuda::Context& context, peer::Channel& channel);
+    LeaseHandle failed_lease(const Key& key, Status reason);
+
+    Timelines& timelines() { return timelines_; }
+
+    void on_notice(const std::shared_ptr<peer::Connection>& owner, const peer::Message& notice);
+    void on_owner_ended(const peer::Identity& owner);
+
+    // Whether `before_own_free` has anything to do.
+    [[nodiscard]] bool has_dead_legacy() const { return !dead_legacy_.is_empty(); }
+
+    // The program is about to wait for the kernels of `context`, so closing costs it nothing more.
+    void before_own_free(const cuda::Context& context) { dead_legacy_.close_all_in(context); }
+
+    void prepare_exit();
+
+    // Closes everything. Leases may live on, but fail.
+    void shut_down() noexcept;
+
+private:
+    friend class Lease;
+
+    void import(const Key& key, const cuda::Context& context, peer::Channel& channel,
+                RegionTable::Claim& claim, Lease& lease);
+    void displace_stale(const Key& key, const std::vector<RegionTable::Entry>& stale, Watch& watch,
+                        const cuda::Context& context);
+    void make_room(std::vector<Revoked> evicted, const cuda::Context& context);
+    void dispose(std::vector<Revoked> revoked, uint64_t free_memory = unlimited,
+                 const Ack& ack = nullptr);
+    void give_back(Lease& lease) noexcept;
+
+    const Duration timeout_;
+    const bool has_own_limits_;
+    Timelines timelines_;
+    Pools pools_;
+    RegionTable table_;
+    Reclaimer reclaimer_;
+    DeadLegacy dead_legacy_;
+};
+
+} // namespace ipcx::memory

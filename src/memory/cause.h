@@ -1,0 +1,46 @@
+// Why a buffer is left to UCX's staging, and how the user gets to know.
+#pragma once
+
+#include "util/status.h"
+
+#include <atomic>
+#include <cstdint>
+
+namespace ipcx::memory {
+
+// Keys carry these values. They are in the order of the `fallbacks_` counters.
+enum class Cause : uint8_t {
+    managed,
+    pool_not_exportable,
+    vmm_not_exportable,
+    not_one_allocation,
+    too_many_chunks,
+    export_failed,
+    import_failed,
+    no_context,
+    no_peer_access,
+    no_channel,
+    timed_out,
+    no_resources,
+    corrupt_key,
+    other_version,
+};
+
+Cause cause_of(Status failed_import);
+
+class Fallbacks {
+public:
+    static constexpr uint64_t unknown_size = UINT64_MAX;
+
+    explicit Fallbacks(bool strict) : strict_(strict) {}
+
+    // Counts every fallback, and logs the first of each cause; in strict mode, all of them.
+    void report(Cause cause, uint64_t bytes, const char* detail = "") noexcept;
+
+private:
+    bool strict_;
+    std::atomic<uint32_t> warned_{0}; // A bit for each cause.
+    std::atomic<uint32_t> noted_{0};
+};
+
+} // namespace ipcx::memory

@@ -1,0 +1,50 @@
+#include "memory/lease.h"
+
+#include "cuda/device.h"
+#include "memory/cache.h"
+
+namespace ipcx::memory {
+
+Lease::Lease(std::shared_ptr<Cache> cache, const Key& key)
+    : kind_(key.kind), owning_device_(cuda::find_device(key.gpu)), bounds_(key.bounds),
+      gpu_(key.gpu), registration_(key.registration), cache_(std::move(cache))
+{
+}
+
+void Lease::release() noexcept
+{
+    if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+        cache_->give_back(*this);
+        delete this;
+    }
+}
+
+Error Lease::explain(Status status, Span remote) const
+{
+    const char* reason = "the key's owner has freed the memory or withdrawn the key";
+    if (status == Status::bad_range) {
+        reason = "the range lies outside the key";
+    } else if (status == Status::peer_gone) {
+        reason = "the key's owner has ended";
+    } else if (status == Status::canceled) {
+        reason = "UCX has been closed";
+    }
+    return {status, "%s (" IPCX_SPAN_FORMAT ", with a key for " IPCX_SPAN_FORMAT ")", reason,
+            IPCX_SPAN_ARGUMENTS(remote), IPCX_SPAN_ARGUMENTS(bounds_)};
+}
+
+uint64_t Lease::lend_pointer(uint64_t remote, const cuda::Context& context)
+{
+    const Span byte{remote, 1};
+    Status status = check(byte);
+    if (status == Status::ok && !has_lent_pointer_.exchange(true)) {
+        region_->lend_pointer();
+        status = check(byte); // Whoever revokes from now on sees the loan.
+    }
+    if (status != Status::ok) {
+        throw explain(status, byte);
+    }
+    return region_->view_for(context).address + (remote - region_->span().start);
+}
+
+} // namespace ipcx::memory

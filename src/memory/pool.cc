@@ -1,0 +1,98 @@
+#include "memory/pool.h"
+
+#include "cuda/device.h"
+
+#include <algorithm>
+
+namespace ipcx::memory {
+namespace {
+
+class PoolAllocation final : public Mapping {
+public:
+    PoolAllocation(std::shared_ptr<cuda::ImportedPool> pool, const cuda::Blob& export_data)
+        : pool_(std::move(pool)), pointer_(*pool_, export_data)
+    {
+    }
+
+    View open(const cuda::Context& context) override
+    {
+        pool_->grant_access(context.device);
+        return {pointer_.address(), std::nullopt};
+    }
+
+private:
+    std::shared_ptr<cuda::ImportedPool> pool_;
+    cuda::ImportedPointer pointer_;
+};
+
+} // namespace
+
+std::unique_ptr<Mapping> Pools::map(OwnerLink& owner, const Key& key)
+{
+    const std::shared_ptr<Slot> slot = slot_for(key);
+    std::unique_lock lock(slot->mutex);
+    slot->unused_since.reset();
+    if (std::shared_ptr<cuda::ImportedPool> known = slot->pool) {
+        lock.unlock();
+        try {
+            return std::make_unique<PoolAllocation>(std::move(known), key.handle);
+        } catch (const Error&) {
+            // The owner may have a new pool under an old one's handle; the driver then refuses.
+            lock.lock();
+        }
+    }
+
+    auto fresh =
+        std::make_shared<cuda::ImportedPool>(owner.export_pool(), cuda::find_device(key.gpu));
+    if (!slot->pool || !slot->pool->absorb(*fresh)) {
+        slot->pool.swap(fresh);
+    }
+    std::shared_ptr<cuda::ImportedPool> pool = slot->pool;
+    lock.unlock();
+    return std::make_unique<PoolAllocation>(std::move(pool), key.handle);
+}
+
+std::optional<Time> Pools::sweep(Duration idle) noexcept
+{
+    const Time now = Clock::now();
+    std::optional<Time> again;
+    const auto come_back = [&](Time when) { again = std::min(again.value_or(when), when); };
+
+    std::unique_lock table(mutex_);
+    for (auto entry = slots_.begin(); entry != slots_.end();) {
+        std::shared_ptr<Slot> slot = entry->second;
+        table.unlock();
+        bool empty = false;
+        if (const std::unique_lock lock(slot->mutex, std::try_to_lock); !lock) {
+            come_back(now + linger);
+        } else if (slot->pool.use_count() <= 1) {
+            const Time due = slot->unused_since.emplace(slot->unused_since.value_or(now)) + idle;
+            empty = due <= now || !slot->pool;
+            if (empty) {
+                slot->pool.reset();
+            } else {
+                come_back(due);
+            }
+        }
+        table.lock();
+        // Whoever else holds the slot keeps the entry, and with it our place in the table.
+        const bool ours_alone = slot.use_count() == 2;
+        if (empty && ours_alone) {
+            const std::lock_guard lock(slot->mutex);
+            empty = !slot->pool;
+        }
+        entry = empty && ours_alone ? slots_.erase(entry) : std::next(entry);
+    }
+    return again;
+}
+
+std::shared_ptr<Pools::Slot> Pools::slot_for(const Key& key)
+{
+    const std::lock_guard lock(mutex_);
+    const Name name{key.owner, key.pool};
+    const auto known = slots_.find(name);
+    return known != slots_.end() ? known->second
+                                 : slots_.emplace(name, std::make_shared<Slot>()).first->second;
+}
+
+} // namespace ipcx::memory

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "peer/channel.h"
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+namespace ipcx::memory {
+
+inline constexpr uint64_t unlimited = std::numeric_limits<uint64_t>::max();
+inline constexpr uint64_t default_max_regions = 16384;
+
+// An empty value is "auto".
+struct Settings {
+    peer::ChannelSettings channel;
+    bool strict = false;
+    std::optional<uint64_t> max_regions;
+    std::optional<uint64_t> max_bytes;
+    std::optional<uint64_t> reclaim_threshold;
+};
+
+} // namespace ipcx::memory
