@@ -2,6 +2,10 @@
 #include "copy/kernel/copy_share.h"
 #include "simcuda/core/kernel.h"
 
+#include <array>
+#include <atomic>
+#include <bit>
+
 namespace simcuda {
 namespace {
 
@@ -13,23 +17,63 @@ struct CheckedMemory {
     kernel::Word load_word(uint64_t address) const { return memory.load<kernel::Word>(address); }
     void store_word(uint64_t address, kernel::Word value) const { memory.store(address, value); }
 
+    uint64_t load_gate(uint64_t address) const { return gate(address).load(); }
+    uint64_t swap_gate_if(uint64_t address, uint64_t expected, uint64_t value) const
+    {
+        gate(address).compare_exchange_strong(expected, value);
+        return expected;
+    }
+
+    std::atomic_ref<uint64_t> gate(uint64_t address) const
+    {
+        const std::span<std::byte> bytes = memory.writable(address);
+        require(address % 8 == 0 && bytes.size() >= sizeof(kernel::Gate),
+                CUDA_ERROR_ILLEGAL_ADDRESS);
+        return std::atomic_ref(*reinterpret_cast<uint64_t*>(bytes.data()));
+    }
+
     DeviceMemory& memory;
 };
+
+template <typename CopyOfBlock>
+void run_blocks(const Launch& launch, DeviceMemory& memory, const kernel::BatchHeader& header,
+                CopyOfBlock copy_of_block)
+{
+    CheckedMemory checked{memory};
+    // A GPU keeps no order among blocks. Running them backwards exposes code that relies on one.
+    for (uint32_t block = launch.blocks; block-- > 0;) {
+        if (!kernel::is_admitted(checked, header)) {
+            continue;
+        }
+        const kernel::Copy copy = copy_of_block(block);
+        for (uint32_t thread = 0; thread < launch.threads_per_block; ++thread) {
+            kernel::copy_share(checked, copy, block, thread);
+        }
+    }
+    if (header.done_address != 0) {
+        memory.publish(header.done_address, header.done_value);
+    }
+}
 
 template <uint32_t Capacity>
 void run_batch(const Launch& launch, DeviceMemory& memory)
 {
     const auto batch = launch.parameter<kernel::Batch<Capacity>>(0);
-    require(batch.header.count <= Capacity && batch.header.counter < kernel::counter_count,
-            CUDA_ERROR_ILLEGAL_ADDRESS);
-    CheckedMemory checked{memory};
-    // A GPU keeps no order among blocks. Running them backwards exposes code that relies on one.
-    for (uint32_t block = launch.blocks; block-- > 0;) {
-        for (uint32_t thread = 0; thread < launch.threads_per_block; ++thread) {
-            kernel::copy_share(checked, batch.copies, batch.header.count, block, thread);
-        }
-    }
-    memory.publish(batch.header.done_address, batch.header.done_value);
+    require(batch.header.count <= Capacity, CUDA_ERROR_ILLEGAL_ADDRESS);
+    run_blocks(launch, memory, batch.header, [&](uint32_t block) {
+        return batch.copies[kernel::find_copy(batch.copies, batch.header.count, block)];
+    });
+}
+
+void run_listed_batch(const Launch& launch, DeviceMemory& memory)
+{
+    const auto batch = launch.parameter<kernel::ListedBatch>(0);
+    run_blocks(launch, memory, batch.header, [&](uint32_t block) {
+        const uint64_t entry = batch.list_address + block * sizeof(kernel::Copy);
+        return std::bit_cast<kernel::Copy>(std::array{memory.load<uint64_t>(entry),
+                                                      memory.load<uint64_t>(entry + 8),
+                                                      memory.load<uint64_t>(entry + 16)});
+    });
 }
 
 template <uint32_t Capacity>
@@ -44,7 +88,11 @@ Kernel batch_kernel(const char* name)
 std::vector<Kernel> ipcx_kernel_table()
 {
     return {batch_kernel<kernel::short_capacity>(kernel::short_name),
-            batch_kernel<kernel::long_capacity>(kernel::long_name)};
+            batch_kernel<kernel::long_capacity>(kernel::long_name),
+            {kernel::listed_name,
+             {sizeof(kernel::ListedBatch)},
+             kernel::threads_per_block,
+             run_listed_batch}};
 }
 
 } // namespace simcuda

@@ -10,8 +10,14 @@ inline constexpr uint32_t word_bytes = 16;
 inline constexpr uint32_t words_per_thread = 4;
 inline constexpr uint32_t bytes_per_block = threads_per_block * words_per_thread * word_bytes;
 
-// The module holds this many counters of finished blocks; each stream uses one of its own.
-inline constexpr uint32_t counter_count = 4096;
+// In device memory, one for each stream. The first block of a batch to run admits the whole batch,
+// unless the host has withdrawn it by then; so a batch is copied entirely or not touched at all.
+struct Gate {
+    uint32_t admitted;  // The ticket of the last batch that was let in.
+    uint32_t withdrawn; // No batch up to this ticket is let in any more.
+    uint32_t finished_blocks;
+    uint32_t unused; // Takes the second row of the copy that writes `withdrawn`.
+};
 
 struct Copy {
     uint64_t to;
@@ -21,10 +27,11 @@ struct Copy {
 };
 
 struct BatchHeader {
-    uint64_t done_address; // The last block to finish stores `done_value` in this 32-bit word.
+    uint64_t gate_address;
+    uint64_t done_address; // If not zero, the last block to finish stores `done_value` there.
     uint32_t done_value;
-    uint16_t counter;
-    uint16_t count;
+    uint32_t ticket;
+    uint32_t count;
 };
 
 template <uint32_t Capacity>
@@ -33,11 +40,19 @@ struct Batch {
     Copy copies[Capacity]; // NOLINT(modernize-avoid-c-arrays): std::array is not device code.
 };
 
+// For more copies than the parameters hold. The list, in pinned host memory, has an entry for each
+// block, because a search would cross the bus at every step.
+struct ListedBatch {
+    BatchHeader header;
+    uint64_t list_address;
+};
+
 // A launch costs more the larger its parameters are, so there are two sizes.
 inline constexpr uint32_t short_capacity = 8;
 inline constexpr uint32_t long_capacity = 160;
 inline constexpr const char* short_name = "ipcx_copy_short";
 inline constexpr const char* long_name = "ipcx_copy_long";
+inline constexpr const char* listed_name = "ipcx_copy_listed";
 
 static_assert(sizeof(Batch<long_capacity>) <= 4096, "the parameter limit of every architecture");
 

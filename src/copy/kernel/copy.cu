@@ -4,8 +4,6 @@
 namespace ipcx::copy::kernel {
 namespace {
 
-__device__ uint32_t finished_blocks[counter_count];
-
 // Each byte is touched once, so L1 would only be in the way.
 struct GlobalMemory {
     __device__ uint8_t load_byte(uint64_t address) const
@@ -28,26 +26,50 @@ struct GlobalMemory {
     {
         __stcg(reinterpret_cast<ulonglong2*>(address), make_ulonglong2(value.low, value.high));
     }
+
+    // Every block reads this one, so here L1 helps.
+    __device__ uint64_t load_gate(uint64_t address) const
+    {
+        return __ldca(reinterpret_cast<const unsigned long long*>(address));
+    }
+
+    __device__ uint64_t swap_gate_if(uint64_t address, uint64_t expected, uint64_t value) const
+    {
+        return atomicCAS(reinterpret_cast<unsigned long long*>(address), expected, value);
+    }
 };
+
+__device__ __forceinline__ void signal(const BatchHeader& header, bool admitted)
+{
+    if (header.done_address == 0) {
+        return;
+    }
+    __syncthreads();
+    if (threadIdx.x != 0 || (!admitted && blockIdx.x != 0)) {
+        return;
+    }
+    if (admitted && gridDim.x > 1) {
+        __threadfence();
+        // Wraps to zero with the last block, ready for the stream's next batch.
+        Gate* gate = reinterpret_cast<Gate*>(header.gate_address);
+        if (atomicInc(&gate->finished_blocks, gridDim.x - 1) != gridDim.x - 1) {
+            return;
+        }
+    }
+    __threadfence_system();
+    *reinterpret_cast<volatile uint32_t*>(header.done_address) = header.done_value;
+}
 
 template <uint32_t Capacity>
 __device__ __forceinline__ void run(const Batch<Capacity>& batch)
 {
     GlobalMemory memory;
-    copy_share(memory, batch.copies, batch.header.count, blockIdx.x, threadIdx.x);
-    __syncthreads();
-    if (threadIdx.x != 0) {
-        return;
+    const Copy copy = batch.copies[find_copy(batch.copies, batch.header.count, blockIdx.x)];
+    const bool admitted = __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header));
+    if (admitted) {
+        copy_share(memory, copy, blockIdx.x, threadIdx.x);
     }
-    if (gridDim.x > 1) {
-        __threadfence();
-        // Wraps to zero with the last block, ready for the stream's next batch.
-        if (atomicInc(&finished_blocks[batch.header.counter], gridDim.x - 1) != gridDim.x - 1) {
-            return;
-        }
-    }
-    __threadfence_system();
-    *reinterpret_cast<volatile uint32_t*>(batch.header.done_address) = batch.header.done_value;
+    signal(batch.header, admitted);
 }
 
 } // namespace
@@ -62,6 +84,26 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
     ipcx_copy_long(const __grid_constant__ Batch<long_capacity> batch)
 {
     run(batch);
+}
+
+extern "C" __global__ void __launch_bounds__(threads_per_block)
+    ipcx_copy_listed(const __grid_constant__ ListedBatch batch)
+{
+    constexpr uint32_t entry_words = sizeof(Copy) / sizeof(uint64_t);
+    __shared__ uint64_t entry[entry_words];
+    GlobalMemory memory;
+    // One read over the bus for the whole block, while its first warp is at the gate.
+    if (const uint32_t word = threadIdx.x - warpSize; word < entry_words) {
+        entry[word] = __ldcv(reinterpret_cast<const unsigned long long*>(batch.list_address) +
+                             blockIdx.x * entry_words + word);
+    }
+    const bool admitted = __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header));
+    if (admitted) {
+        Copy copy;
+        memcpy(&copy, entry, sizeof(copy));
+        copy_share(memory, copy, blockIdx.x, threadIdx.x);
+    }
+    signal(batch.header, admitted);
 }
 
 } // namespace ipcx::copy::kernel

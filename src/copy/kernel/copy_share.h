@@ -71,12 +71,27 @@ IPCX_KERNEL_CODE uint32_t find_copy(const Copy* copies, uint32_t count, uint32_t
     return low;
 }
 
-// `Memory` has load_byte, store_byte, load_word and store_word, which take device addresses.
+// For one thread of each block, before the block touches any buffer. Both answers are final, so
+// `load_gate` may give an old value.
 template <typename Memory>
-IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy* copies, uint32_t count, uint32_t block,
-                                 uint32_t thread)
+IPCX_KERNEL_CODE bool is_admitted(Memory& memory, const BatchHeader& header)
 {
-    const Copy copy = copies[find_copy(copies, count, block)];
+    // `withdrawn` moves along, so that it never falls far enough behind to wrap.
+    const uint64_t open = header.ticket | (uint64_t{header.ticket - 1} << 32);
+    uint64_t gate = memory.load_gate(header.gate_address);
+    while (static_cast<uint32_t>(gate) != header.ticket) {
+        if (static_cast<int32_t>(static_cast<uint32_t>(gate >> 32) - header.ticket) >= 0) {
+            return false;
+        }
+        const uint64_t found = memory.swap_gate_if(header.gate_address, gate, open);
+        gate = found == gate ? open : found;
+    }
+    return true;
+}
+
+template <typename Memory>
+IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block, uint32_t thread)
+{
     const Split parts = split(copy);
     const uint32_t tile = block - copy.first_block;
     const uint32_t first_word = tile * threads_per_block * words_per_thread + thread;

@@ -1,0 +1,45 @@
+#include "copy/bounce_engine.h"
+
+#include <algorithm>
+
+namespace ipcx::copy {
+namespace {
+
+// The driver was seen to make a shorter copy to the device wait for a time slice, but not the same
+// bytes as two rows. That is not documented, and only speed depends on it.
+constexpr size_t shortest_plain_copy = 4096;
+
+} // namespace
+
+BounceEngine::BounceEngine(const cuda::Context& context, cuda::Stream& stream)
+    : stream_(stream), buffer_(context, buffer_size)
+{
+}
+
+void BounceEngine::copy(const Move& move)
+{
+    for (size_t done = 0; done < move.length;) {
+        size_t length = std::min(buffer_size, move.length - done);
+        if (move.length - done - length == 1) {
+            --length; // A last byte on its own could not be sent as two rows.
+        }
+        stream_.copy_to_host(buffer_.data(), move.from + done, length);
+        copy_out(move.to + done, length);
+        done += length;
+    }
+}
+
+void BounceEngine::copy_out(uint64_t to, size_t length)
+{
+    const auto* const bytes = static_cast<const std::byte*>(buffer_.data());
+    if (length >= shortest_plain_copy || length == 1) {
+        stream_.copy_to_device(to, bytes, length);
+        return;
+    }
+    stream_.copy_two_rows_to_device(to, length / 2, bytes, length / 2);
+    if (length % 2 != 0) {
+        stream_.copy_two_rows_to_device(to + length - 2, 1, bytes + length - 2, 1);
+    }
+}
+
+} // namespace ipcx::copy

@@ -1,0 +1,56 @@
+// The local side of a transfer. A fault in the kernel would kill the program's context, so nothing
+// reaches it that the driver has not vouched for.
+#pragma once
+
+#include "cuda/context.h"
+#include "util/span.h"
+
+#include <array>
+#include <atomic>
+
+namespace ipcx::copy {
+
+// Counts the frees and unmaps that the program has announced.
+inline std::atomic<uint32_t> free_count{0};
+
+struct LocalRange {
+    Span span; // The whole allocation, or whole chunks.
+    cuda::Context context;
+    bool kernel_can_use = false;
+};
+
+// Throws unless all of `span` is one allocation, or VMM chunks without a gap.
+LocalRange inspect_local(Span span);
+
+// Spares a batch the driver call for each transfer. An answer holds only while a transfer keeps its
+// buffer in use, so the owner clears this whenever one ends.
+class LocalRanges {
+public:
+    const LocalRange& find(Span span)
+    {
+        if (const uint32_t frees = free_count.load(std::memory_order_relaxed); frees != frees_) {
+            frees_ = frees;
+            clear();
+        }
+        return last_->generation == generation_ && last_->range.span.contains(span)
+                   ? last_->range
+                   : find_other(span);
+    }
+
+    void clear() { ++generation_; }
+
+private:
+    struct Entry {
+        LocalRange range;
+        uint64_t generation = 0;
+    };
+
+    const LocalRange& find_other(Span span);
+
+    std::array<Entry, 128> entries_;
+    Entry* last_ = entries_.data();
+    uint64_t generation_ = 1;
+    uint32_t frees_ = 0;
+};
+
+} // namespace ipcx::copy
