@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# The module needs nothing but the C library, exports one symbol and is never unloaded.
+# The module needs nothing but the C library, exports only its two ways in and is never unloaded.
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/../apps/support/script-test.sh"
 
 module=$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0
 
 expect_status 0 nm --dynamic --defined-only "$module"
-[[ $(awk '{ print $NF }' "$output") == ucs_module_global_init ]] || fail "other exports"
+[[ $(awk '{ print $NF }' "$output" | xargs) == "ucs_module_global_init uct_query_components" ]] ||
+    fail "other exports"
 
 expect_status 0 readelf --dynamic "$module"
 expect_text NODELETE

@@ -1,0 +1,58 @@
+#include "uct/address.h"
+
+#include "memory/key.h"
+
+#include <cstring>
+
+namespace ipcx::uct {
+namespace {
+
+// Not UCX's own id of the host: where ipcx goes by the name cuda_ipc, a peer's built-in transport
+// reads this address, and must take it for another host's.
+uint64_t host_mark()
+{
+    static const uint64_t mark = mix(ucx.ucs_get_system_id() ^ 0x69706378);
+    return mark;
+}
+
+} // namespace
+
+void write_device_address(void* address)
+{
+    const uint64_t mark = host_mark();
+    std::memcpy(address, &mark, sizeof(mark));
+}
+
+void write_iface_address(const peer::Identity& self, void* address)
+{
+    auto* const bytes = static_cast<uint8_t*>(address);
+    bytes[0] = memory::key_version;
+    std::memcpy(bytes + 1, self.data(), sizeof(self));
+}
+
+const char* why_unreachable(const peer::Identity& self, const layout::AddressParams& peer)
+{
+    using Params = layout::AddressParams;
+    if ((peer.field_mask & Params::has_device_addr) == 0 || peer.device_addr == nullptr ||
+        (peer.field_mask & Params::has_iface_addr) == 0 || peer.iface_addr == nullptr) {
+        return "the address is incomplete";
+    }
+    // In this order: another transport's or version's address may be shorter than ours.
+    const uint64_t mark = host_mark();
+    if (std::memcmp(peer.device_addr, &mark, sizeof(mark)) != 0) {
+        return "another host, or a peer without ipcx";
+    }
+    if (*reinterpret_cast<const uint8_t*>(peer.iface_addr) != memory::key_version) {
+        return "another version of ipcx";
+    }
+    return identity_in(peer.iface_addr) == self ? "the same process" : nullptr;
+}
+
+peer::Identity identity_in(const void* iface_address)
+{
+    peer::Identity identity{};
+    std::memcpy(identity.data(), static_cast<const uint8_t*>(iface_address) + 1, sizeof(identity));
+    return identity;
+}
+
+} // namespace ipcx::uct

@@ -1,0 +1,119 @@
+#include "uct/component.h"
+
+#include "cuda/device.h"
+#include "uct/builtin.h"
+#include "uct/md.h"
+#include "uct/transport.h"
+#include "util/log.h"
+
+namespace ipcx::uct {
+namespace {
+
+layout::Component component;
+layout::Transport transport;
+layout::Transport transport_as_builtin;
+
+// Not at registration, which may come before the built-in's.
+void replace_builtin()
+{
+    static std::once_flag once;
+    std::call_once(once, [] {
+        silence_builtin();
+        transport_as_builtin = make_transport("cuda_ipc");
+        ucs_list_add_tail(&component.tl_list, &transport_as_builtin.list);
+    });
+}
+
+ucs_status_t query_md_resources(layout::Component* self, uct_md_resource_desc_t** resources,
+                                unsigned* count)
+{
+    *resources = nullptr;
+    *count = 0;
+    // A failure here would fail ucp_init.
+    guarded("cannot start", [&] {
+        const Settings settings = read_settings();
+        if (!settings.enable || tls_excludes_builtin()) {
+            IPCX_LOG(debug, "turned off by UCX_CUDA_IPCX_ENABLE or UCX_TLS");
+            return UCS_OK;
+        }
+        if (cuda::devices().empty()) {
+            return UCS_OK;
+        }
+        if (settings.replace_builtin) {
+            replace_builtin();
+        }
+        return ucx.uct_md_query_single_md_resource(self, resources, count);
+    });
+    return UCS_OK;
+}
+
+ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
+                         const layout::RkeyUnpackParams* params, uct_rkey_t* key, void** handle)
+{
+    const bool has_hint = (params->field_mask & layout::RkeyUnpackParams::has_sys_device) != 0;
+    Runtime* runtime = Runtime::current();
+    memory::LeaseHandle lease =
+        runtime == nullptr
+            ? nullptr
+            : runtime->sharing.unpack(packed,
+                                      has_hint ? device_of(params->sys_device) : cuda::no_device);
+    if (!lease) {
+        // UCP then stages the data. After any other error its sender would wait for ever.
+        return UCS_ERR_UNREACHABLE;
+    }
+    *handle = nullptr;
+    *key = reinterpret_cast<uct_rkey_t>(lease.release());
+    return UCS_OK;
+}
+
+ucs_status_t rkey_release(layout::Component* /*component*/, uct_rkey_t key, void* /*handle*/)
+{
+    reinterpret_cast<memory::Lease*>(key)->release();
+    return UCS_OK;
+}
+
+ucs_status_t rkey_ptr(layout::Component* /*component*/, uct_rkey_t key, void* /*handle*/,
+                      uint64_t remote, void** pointer)
+{
+    try {
+        auto& lease = *reinterpret_cast<memory::Lease*>(key);
+        const cuda::Context context =
+            memory::context_for_import(cuda::no_device, lease.owning_device());
+        *pointer = reinterpret_cast<void*>(lease.lend_pointer(remote, context));
+        return UCS_OK;
+    } catch (...) {
+        const Error error = current_error();
+        IPCX_LOG(diag, "no pointer to a peer's memory: %s", error.what());
+        return to_ucs(error.status());
+    }
+}
+
+} // namespace
+
+void register_component()
+{
+    std::string_view("cuda_ipcx").copy(component.name, sizeof(component.name) - 1);
+    component.query_md_resources = query_md_resources;
+    component.md_open = md_open;
+    component.cm_open = reinterpret_cast<layout::Slot>(unsupported);
+    component.rkey_unpack = rkey_unpack;
+    component.rkey_ptr = rkey_ptr;
+    component.rkey_release = rkey_release;
+    component.rkey_compare = ucx.uct_base_rkey_compare;
+    component.md_config = md_config_entry();
+    component.cm_config = {"", "", nullptr, 0, {}, 0};
+    component.md_vfs_init = [](uct_md_h) {};
+    // The flags stay clear. With RKEY_PTR among them, UCP would read GPU memory with the CPU.
+    ucs_list_head_init(&component.tl_list);
+    transport = make_transport("cuda_ipcx");
+
+    ucx.uct_component_register(&component);
+    ucx.uct_tl_register(&component, &transport);
+
+    // Ahead of UCX's CUDA components, wherever the module was found: the first to detect a buffer's
+    // type decides it.
+    ucs_list_del(&component.list);
+    ucs_list_add_head(ucx.uct_components_list, &component.list);
+}
+
+} // namespace ipcx::uct

@@ -1,0 +1,121 @@
+#include "uct/detector.h"
+
+#include "cuda/allocation.h"
+#include "cuda/context.h"
+#include "cuda/device.h"
+#include "util/log.h"
+
+namespace ipcx::uct {
+namespace {
+
+bool has_memory_domain(const char* component_name)
+{
+    uct_component_attr_t attributes{};
+    attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
+    auto* component = reinterpret_cast<uct_component_h>(find_component(component_name));
+    return component != nullptr && ucx.uct_component_query(component, &attributes) == UCS_OK &&
+           attributes.md_resource_count != 0;
+}
+
+void describe(const cuda::Allocation& allocation, layout::MemAttr& attributes)
+{
+    void* const base = reinterpret_cast<void*>(allocation.span.start);
+    const ucs_sys_device_t device = system_device_of(allocation.device);
+    // As UCX has it for pool memory: network adapters are not to register it.
+    constexpr uint8_t flags = 0;
+    ucx.ucs_memtype_cache_update(base, allocation.span.length, UCS_MEMORY_TYPE_CUDA, device, flags);
+
+    uct_md_mem_attr_t& answer = attributes.first_version;
+    const auto set = [&](uint64_t field, auto& member, auto value) {
+        if ((answer.field_mask & field) != 0) {
+            member = value;
+        }
+    };
+    set(UCT_MD_MEM_ATTR_FIELD_MEM_TYPE, answer.mem_type, UCS_MEMORY_TYPE_CUDA);
+    set(UCT_MD_MEM_ATTR_FIELD_SYS_DEV, answer.sys_dev, device);
+    set(UCT_MD_MEM_ATTR_FIELD_BASE_ADDRESS, answer.base_address, base);
+    set(UCT_MD_MEM_ATTR_FIELD_ALLOC_LENGTH, answer.alloc_length, allocation.span.length);
+    set(UCT_MD_MEM_ATTR_FIELD_DMABUF_FD, answer.dmabuf_fd, UCT_DMABUF_FD_INVALID);
+    set(UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET, answer.dmabuf_offset, size_t{0});
+    set(layout::MemAttr::wants_mem_flags, attributes.mem_flags, flags);
+}
+
+} // namespace
+
+ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
+{
+    try {
+        const cuda::Allocation allocation = cuda::allocation_at(buffer.start);
+        if (allocation.allocator == cuda::Allocator::managed) {
+            report(memory::Cause::managed, buffer.length);
+        }
+        if (allocation.allocator != cuda::Allocator::pool) {
+            return UCS_ERR_INVALID_ADDR;
+        }
+        if (allocation.handle_type == cuda::HandleType::none) {
+            report(memory::Cause::pool_not_exportable, allocation.span.length);
+            return UCS_ERR_INVALID_ADDR;
+        }
+        if (allocation.device < 0 || allocation.device >= std::ssize(cuda::devices()) ||
+            !allocation.span.contains(buffer) || !may_claim()) {
+            return UCS_ERR_INVALID_ADDR;
+        }
+        if (const auto context = cuda::Context::on_device(allocation.device)) {
+            const cuda::ContextScope scope(*context);
+            cuda::synchronize_memory_operations();
+        }
+        describe(allocation, attributes);
+        return UCS_OK;
+    } catch (...) {
+        IPCX_LOG(debug, "leaving a buffer to UCX: %s", current_error().what());
+        return UCS_ERR_INVALID_ADDR;
+    }
+}
+
+void Detector::note_peer()
+{
+    std::unique_lock lock(mutex_);
+    has_peer_ = true;
+    const auto unreported = std::exchange(unreported_, {});
+    lock.unlock();
+    for (const auto& [cause, bytes] : unreported) {
+        fallbacks_.report(cause, bytes);
+    }
+}
+
+void Detector::report(memory::Cause cause, uint64_t bytes)
+{
+    if (!has_peer_) {
+        const std::lock_guard lock(mutex_);
+        if (!has_peer_) {
+            unreported_[cause] = std::max(unreported_[cause], bytes);
+            return;
+        }
+    }
+    fallbacks_.report(cause, bytes);
+}
+
+// Another memory domain would try to pin the claimed memory, and its failure would be the
+// program's.
+bool Detector::may_claim()
+{
+    const char* obstacle = nullptr;
+    std::call_once(looked_at_others_, [&] {
+        if (has_memory_domain("gdr_copy")) {
+            obstacle = "gdrcopy";
+        } else if (ucx.release->minor < 22 && has_memory_domain("ib")) {
+            obstacle = "ib";
+        }
+        may_claim_ = obstacle == nullptr;
+    });
+    if (obstacle != nullptr) {
+        IPCX_LOG(warn,
+                 "pool memory takes UCX's slower staging, because UCX's %s module might fail to "
+                 "register it as GPU memory. Set UCX_MODULES=^%s, or try "
+                 "UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda",
+                 obstacle, obstacle);
+    }
+    return may_claim_;
+}
+
+} // namespace ipcx::uct

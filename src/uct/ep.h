@@ -1,0 +1,42 @@
+// An endpoint holds no mapping, so closing one cannot take memory from another.
+#pragma once
+
+#include "uct/iface.h"
+
+namespace ipcx::uct {
+
+class Ep : public uct_ep_t {
+public:
+    Ep(Iface& owner, const peer::Identity& peer);
+    Ep(const Ep&) = delete;
+    Ep& operator=(const Ep&) = delete;
+    ~Ep();
+
+    static Ep& of(uct_ep_h ep) { return *static_cast<Ep*>(ep); }
+
+    [[nodiscard]] const peer::Identity& peer() const { return peer_; }
+
+    ucs_status_t transfer(copy::Direction direction, std::span<const uct_iov_t> iov,
+                          uint64_t remote, uct_rkey_t key, uct_completion_t* completion) noexcept;
+    ucs_status_t put_scattered(void* const* buffers, const size_t* lengths, const uint64_t* remotes,
+                               const uct_rkey_t* keys, size_t count,
+                               uct_completion_t* completion) noexcept;
+    ucs_status_t flush(bool cancel, uct_completion_t* completion);
+    void fence() { owner_.queue().fence(flow_); }
+
+    // True once, after the peer has gone.
+    bool take_failure();
+
+private:
+    template <typename AddParts>
+    ucs_status_t post(copy::Direction direction, uct_completion_t* completion,
+                      AddParts add_parts) noexcept;
+
+    Iface& owner_;
+    const peer::Identity peer_;
+    copy::Flow flow_;
+    bool found_peer_gone_ = false;
+    bool failure_taken_ = false;
+};
+
+} // namespace ipcx::uct

@@ -1,0 +1,91 @@
+#include "uct/locate.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <string>
+#include <vector>
+
+namespace ipcx::uct {
+namespace {
+
+// Only libuct defines it, and nothing interposes it.
+constexpr const char* libuct_symbol = "uct_release_component_list";
+
+const void* base_of(const void* address)
+{
+    Dl_info info{};
+    return address != nullptr && dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
+}
+
+// Collected first: dlopen must not be called while the list is being walked.
+std::vector<std::string> loaded_libuct_candidates()
+{
+    std::vector<std::string> paths;
+    dl_iterate_phdr(
+        [](dl_phdr_info* object, size_t, void* found) {
+            try {
+                if (std::string_view(object->dlpi_name).find("libuct") != std::string_view::npos) {
+                    static_cast<std::vector<std::string>*>(found)->emplace_back(object->dlpi_name);
+                }
+                return 0;
+            } catch (const std::bad_alloc&) {
+                return 1;
+            }
+        },
+        &paths);
+    return paths;
+}
+
+} // namespace
+
+void CloseLibrary::operator()(void* handle) const
+{
+    dlclose(handle);
+}
+
+Library library_at(const void* address)
+{
+    Dl_info info{};
+    link_map* object = nullptr;
+    if (address == nullptr ||
+        dladdr1(address, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP) == 0) {
+        return nullptr;
+    }
+    const bool is_program = object->l_name[0] == '\0';
+    return Library(dlopen(is_program ? nullptr : object->l_name, RTLD_LAZY | RTLD_NOLOAD));
+}
+
+Library libuct_above(const void* address)
+{
+    for (const std::string& path : loaded_libuct_candidates()) {
+        const Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
+        if (candidate && base_of(dlsym(candidate.get(), "ucs_load_modules")) == base_of(address)) {
+            if (Library libuct = library_at(dlsym(candidate.get(), libuct_symbol))) {
+                return libuct;
+            }
+        }
+    }
+    return nullptr;
+}
+
+Library libuct_called_from(const void* address)
+{
+    const Library caller = library_at(address);
+    const void* symbol = caller ? dlsym(caller.get(), libuct_symbol) : nullptr;
+    symbol = symbol != nullptr ? symbol : dlsym(RTLD_DEFAULT, libuct_symbol);
+    if (symbol != nullptr) {
+        return library_at(symbol);
+    }
+    // A caller that found us with dlsym, as ctypes does.
+    for (const std::string& path : loaded_libuct_candidates()) {
+        const Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
+        if (Library libuct =
+                candidate ? library_at(dlsym(candidate.get(), libuct_symbol)) : nullptr) {
+            return libuct;
+        }
+    }
+    return nullptr;
+}
+
+} // namespace ipcx::uct

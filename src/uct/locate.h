@@ -1,0 +1,22 @@
+// Finding the libuct that is in use, whatever its file is called.
+#pragma once
+
+#include <memory>
+
+namespace ipcx::uct {
+
+struct CloseLibrary {
+    void operator()(void* handle) const;
+};
+using Library = std::unique_ptr<void, CloseLibrary>;
+
+// The loaded library or program that `address` lies in.
+Library library_at(const void* address);
+
+// The loaded libuct that uses the libucs in which `address` lies.
+Library libuct_above(const void* address);
+
+// The libuct that the code at `address` would have called, were this module not preloaded.
+Library libuct_called_from(const void* address);
+
+} // namespace ipcx::uct

@@ -1,0 +1,117 @@
+#include "uct/md.h"
+
+#include "uct/completion.h"
+
+#include <cstring>
+
+namespace ipcx::uct {
+namespace {
+
+using memory::Registration;
+
+Span span_of(const void* address, size_t length)
+{
+    return {reinterpret_cast<uintptr_t>(address), length};
+}
+
+void md_close(uct_md_h md)
+{
+    delete &Md::of(md);
+}
+
+ucs_status_t md_query(uct_md_h /*md*/, layout::MdAttr* attributes)
+{
+    constexpr uint64_t gpu_memory = UCS_BIT(UCS_MEMORY_TYPE_CUDA);
+    // Without the INVALIDATE flags, endpoints with error handling would skip the transport. Without
+    // RKEY_PTR, UCP would use it for its own copies between host and GPU.
+    attributes->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_RKEY_PTR |
+                        UCT_MD_FLAG_INVALIDATE | layout::MdAttr::invalidate_rma |
+                        layout::MdAttr::invalidate_amo | layout::MdAttr::memtype_copy;
+    attributes->reg_mem_types = gpu_memory;
+    attributes->cache_mem_types = gpu_memory;
+    attributes->access_mem_types = gpu_memory;
+    attributes->detect_mem_types = gpu_memory;
+    attributes->max_reg = SIZE_MAX;
+    attributes->reg_alignment = 1;
+    attributes->rkey_packed_size = sizeof(memory::Key);
+    std::memset(&attributes->local_cpus, 0xff, sizeof(attributes->local_cpus));
+    return UCS_OK;
+}
+
+ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const void* /*params*/,
+                     uct_mem_h* registered)
+{
+    return guarded("cannot register memory", [&] {
+        *registered =
+            new Registration(Md::of(md).runtime->sharing.credentials(), span_of(address, length));
+        return UCS_OK;
+    });
+}
+
+ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
+{
+    using Params = layout::DeregParams;
+    const auto has = [&](uint64_t field) { return (params->field_mask & field) != 0; };
+    const bool invalidates = has(Params::has_flags) && (params->flags & Params::invalidate) != 0;
+    if (!has(Params::has_memh) || params->memh == nullptr ||
+        (invalidates && (!has(Params::has_completion) || params->comp == nullptr))) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+    const std::unique_ptr<Registration> registration(static_cast<Registration*>(params->memh));
+    if (invalidates) {
+        if (Runtime& runtime = *Md::of(md).runtime; !runtime.is_inherited()) {
+            runtime.sharing.invalidate(*registration);
+        }
+        complete(params->comp, Status::ok); // UCP expects that before this call returns.
+    }
+    return UCS_OK;
+}
+
+ucs_status_t mkey_pack(uct_md_h md, uct_mem_h memh, void* address, size_t length,
+                       const void* /*params*/, void* packed)
+{
+    // A registration may cover more or less than the buffer. The first version of this call names
+    // no buffer.
+    auto& registration = *static_cast<Registration*>(memh);
+    Md::of(md).runtime->sharing.pack(
+        registration, address == nullptr ? registration.span() : span_of(address, length), packed);
+    return UCS_OK;
+}
+
+ucs_status_t mem_query(uct_md_h md, const void* address, size_t length, layout::MemAttr* attributes)
+{
+    return Md::of(md).runtime->detector.query(span_of(address, length), *attributes);
+}
+
+ucs_status_t detect_memory_type(uct_md_h md, const void* address, size_t length,
+                                ucs_memory_type_t* type)
+{
+    layout::MemAttr attributes{};
+    attributes.first_version.field_mask = UCT_MD_MEM_ATTR_FIELD_MEM_TYPE;
+    const ucs_status_t status = mem_query(md, address, length, &attributes);
+    if (status == UCS_OK) {
+        *type = attributes.first_version.mem_type;
+    }
+    return status;
+}
+
+} // namespace
+
+ucs_status_t md_open(layout::Component* component, const char* /*name*/, const void* config,
+                     uct_md_h* opened)
+{
+    static const OpsTable ops(ucx.release->md_ops, {{"close", md_close},
+                                                    {"query", md_query},
+                                                    {"mem_reg", mem_reg},
+                                                    {"mem_dereg", mem_dereg},
+                                                    {"mem_query", mem_query},
+                                                    {"mkey_pack", mkey_pack},
+                                                    {"detect_memory_type", detect_memory_type}});
+    return guarded("cannot start", [&] {
+        layout::Md* md = new Md{{ops.slots(), component}, Runtime::acquire(settings_from(config))};
+        *opened = reinterpret_cast<uct_md_h>(md);
+        return UCS_OK;
+    });
+}
+
+} // namespace ipcx::uct

@@ -1,0 +1,56 @@
+// The UCX releases that ipcx knows, and how to tell them apart. libuct has no version function.
+#pragma once
+
+#include "uct/layout.h"
+
+#include <array>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+
+namespace ipcx::uct {
+
+using Names = std::span<const char* const>;
+
+struct Release {
+    const char* name;
+    int minor;
+    Names has_symbols;
+    Names lacks_symbols;
+    Names iface_ops; // The members of uct_iface_internal_ops, in order.
+    Names md_ops;    // Those of uct_md_ops.
+};
+
+std::span<const Release> known_releases();
+
+// `library` is a handle of libuct. Gives null for a release that is not known, and says why.
+const Release* recognise(void* library, const char*& why_not);
+
+// Functions in one release's order. Any other slot, and some spare ones after the last, answer
+// "unsupported".
+class OpsTable {
+public:
+    struct Op {
+        template <typename Function>
+        Op(std::string_view slot_name, Function* slot_function)
+            : name(slot_name), function(reinterpret_cast<layout::Slot>(slot_function))
+        {
+        }
+
+        std::string_view name;
+        layout::Slot function;
+    };
+
+    OpsTable(Names order, std::initializer_list<Op> ops);
+
+    [[nodiscard]] const layout::Slot* slots() const { return slots_.data(); }
+
+    static constexpr size_t size = 24;
+
+private:
+    std::array<layout::Slot, size> slots_{};
+};
+
+ucs_status_t unsupported();
+
+} // namespace ipcx::uct

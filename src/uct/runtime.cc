@@ -1,0 +1,112 @@
+#include "uct/runtime.h"
+
+#include "uct/stats.h"
+#include "util/counters.h"
+
+#include <pthread.h>
+
+#include <cstdlib>
+
+namespace ipcx::uct {
+namespace {
+
+// None of this has a destructor, so exit runs no driver call, and threads may go on using it.
+std::mutex process_mutex;
+std::atomic<Runtime*> running{nullptr};
+std::atomic<bool> prints_stats{false};
+const memory::Credentials* credentials = nullptr;
+
+static_assert(std::is_trivially_destructible_v<std::mutex>);
+
+} // namespace
+
+Runtime::Runtime(const memory::Credentials& own, const Settings& settings)
+    : timeout(settings.memory.channel.timeout), sharing(own, settings.memory),
+      contexts(settings.engine, sharing.timelines()), detector(sharing.fallbacks()),
+      hooks_(sharing, contexts)
+{
+}
+
+Runtime::Handle Runtime::acquire(const Settings& settings)
+{
+    static std::once_flag first;
+    std::call_once(first, install_process_handlers);
+
+    const std::lock_guard lock(process_mutex);
+    if (credentials == nullptr) {
+        credentials = new memory::Credentials;
+    }
+    if (running == nullptr) {
+        running = new Runtime(*credentials, settings);
+    }
+    prints_stats = prints_stats || settings.stats;
+    ++running.load()->users_;
+    return Handle(running);
+}
+
+void Runtime::Release::operator()(Runtime* runtime) const
+{
+    const std::lock_guard lock(process_mutex);
+    if (!runtime->inherited_ && --runtime->users_ == 0) {
+        running = nullptr;
+        delete runtime;
+    }
+}
+
+Runtime* Runtime::current()
+{
+    return running.load(std::memory_order_acquire);
+}
+
+void Runtime::install_process_handlers()
+{
+    add_counters_to_vfs();
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    // Registered after the driver's own, so it runs before the driver shuts down.
+    on_exit(at_exit, nullptr);
+}
+
+void Runtime::before_fork()
+{
+    process_mutex.lock();
+    if (Runtime* runtime = running) {
+        runtime->sharing.channel().before_fork();
+    }
+}
+
+void Runtime::after_fork_in_parent()
+{
+    if (Runtime* runtime = running) {
+        runtime->sharing.channel().after_fork_in_parent();
+    }
+    process_mutex.unlock();
+}
+
+void Runtime::after_fork_in_child()
+{
+    if (Runtime* runtime = running.exchange(nullptr)) {
+        runtime->inherited_ = true;
+        runtime->hooks_.ignore();
+        runtime->sharing.channel().after_fork_in_child();
+    }
+    credentials = nullptr;
+    prints_stats = false;
+    for (std::atomic<uint64_t>& value : counter_values) {
+        value = 0;
+    }
+    process_mutex.unlock();
+}
+
+void Runtime::at_exit(int status, void* /*unused*/)
+{
+    // A thread that holds the lock is opening or closing, and may be waiting for the GPU.
+    if (const std::unique_lock lock(process_mutex, std::try_to_lock); lock && running != nullptr) {
+        running.load()->hooks_.ignore();
+        running.load()->sharing.prepare_exit(status == 0);
+    }
+    if (prints_stats) {
+        print_counters();
+    }
+}
+
+} // namespace ipcx::uct

@@ -1,0 +1,45 @@
+// What all of a process's memory domains and workers share. It lives from the first memory domain's
+// opening to the last one's closing, with the first one's settings.
+#pragma once
+
+#include "uct/detector.h"
+#include "uct/hooks.h"
+#include "uct/settings.h"
+
+namespace ipcx::uct {
+
+class Runtime {
+public:
+    struct Release {
+        void operator()(Runtime* runtime) const;
+    };
+    using Handle = std::unique_ptr<Runtime, Release>;
+
+    static Handle acquire(const Settings& settings);
+
+    // Null while no memory domain is open. Keys are unpacked with none at hand.
+    static Runtime* current();
+
+    // In a forked child, what the parent had is left alone.
+    [[nodiscard]] bool is_inherited() const { return inherited_; }
+
+    const Duration timeout;
+    memory::Sharing sharing;
+    copy::Contexts contexts;
+    Detector detector;
+
+private:
+    Runtime(const memory::Credentials& credentials, const Settings& settings);
+
+    static void install_process_handlers();
+    static void before_fork();
+    static void after_fork_in_parent();
+    static void after_fork_in_child();
+    static void at_exit(int status, void* unused);
+
+    MemoryHooks hooks_;
+    size_t users_ = 0;
+    bool inherited_ = false;
+};
+
+} // namespace ipcx::uct

@@ -1,0 +1,32 @@
+// The UCX_CUDA_IPCX_* settings, each declared once with its help text.
+#pragma once
+
+#include "copy/transfer.h"
+#include "memory/settings.h"
+#include "uct/ucx.h"
+
+namespace ipcx::uct {
+
+struct Settings {
+    bool enable = true;
+    bool replace_builtin = false;
+    bool stats = false;
+    std::optional<copy::Engine> engine; // Empty: chosen for each batch.
+    memory::Settings memory;
+};
+
+// For UCX's parser. It rejects a bad value with a message, and UCP then goes on without ipcx.
+ucs_config_global_list_entry_t md_config_entry();
+ucs_config_global_list_entry_t iface_config_entry();
+
+// From what UCX's parser has filled in for `md_config_entry`.
+Settings settings_from(const void* md_config);
+
+// From the environment and ucx.conf, for decisions that come before there is a memory domain. A bad
+// value counts as its default, silently.
+Settings read_settings();
+
+// Whether UCX_TLS turns UCX's own GPU IPC off by name, as in ^cuda_ipc or ^cuda.
+bool tls_excludes_builtin();
+
+} // namespace ipcx::uct

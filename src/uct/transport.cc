@@ -1,0 +1,216 @@
+#include "uct/transport.h"
+
+#include "uct/address.h"
+#include "uct/capabilities.h"
+#include "uct/ep.h"
+#include "uct/md.h"
+
+#include <cstdio>
+
+namespace ipcx::uct {
+namespace {
+
+// Under any other name than the built-in's, UCP would stripe each message over both transports.
+constexpr const char* device_name = "cuda";
+
+const peer::Identity& own_identity(uct_iface_h iface)
+{
+    return Iface::of(iface).runtime().sharing.credentials().identity;
+}
+
+template <copy::Direction Direction>
+ucs_status_t ep_zcopy(uct_ep_h ep, const uct_iov_t* iov, size_t count, uint64_t remote,
+                      uct_rkey_t key, uct_completion_t* completion)
+{
+    return Ep::of(ep).transfer(Direction, {iov, count}, remote, key, completion);
+}
+
+ucs_status_t ep_put_sgl_zcopy(uct_ep_h ep, void* const* buffers, const size_t* lengths,
+                              const uct_mem_h* /*memhs*/, const uint64_t* remotes,
+                              const uct_rkey_t* keys, const size_t* counts, const size_t* strides,
+                              size_t count, uct_completion_t* completion)
+{
+    if (counts != nullptr || strides != nullptr) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    return Ep::of(ep).put_scattered(buffers, lengths, remotes, keys, count, completion);
+}
+
+ucs_status_t ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t* completion)
+{
+    return guarded("cannot flush", [&] {
+        return Ep::of(ep).flush((flags & UCT_FLUSH_FLAG_CANCEL) != 0, completion);
+    });
+}
+
+ucs_status_t ep_fence(uct_ep_h ep, unsigned /*flags*/)
+{
+    return guarded("cannot fence", [&] {
+        Ep::of(ep).fence();
+        return UCS_OK;
+    });
+}
+
+ucs_status_t ep_create(const uct_ep_params_t* params, uct_ep_h* created)
+{
+    constexpr uint64_t addresses = UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
+    using Params = layout::AddressParams;
+    if ((params->field_mask & addresses) != addresses) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+    if (why_unreachable(own_identity(params->iface),
+                        {Params::has_device_addr | Params::has_iface_addr, params->dev_addr,
+                         params->iface_addr}) != nullptr) {
+        return UCS_ERR_UNREACHABLE;
+    }
+    return guarded("cannot create an endpoint", [&] {
+        *created = new Ep(Iface::of(params->iface), identity_in(params->iface_addr));
+        return UCS_OK;
+    });
+}
+
+void ep_destroy(uct_ep_h ep)
+{
+    if (!Iface::of(ep->iface).runtime().is_inherited()) {
+        delete &Ep::of(ep);
+    }
+}
+
+int ep_is_connected(uct_ep_h ep, const layout::AddressParams* params)
+{
+    return static_cast<int>(why_unreachable(own_identity(ep->iface), *params) == nullptr &&
+                            identity_in(params->iface_addr) == Ep::of(ep).peer());
+}
+
+int iface_is_reachable(uct_iface_h iface, const layout::ReachableParams* params)
+{
+    using Params = layout::ReachableParams;
+    constexpr uint64_t wants_reason = Params::has_info_string | Params::has_info_string_length;
+    const char* reason = why_unreachable(own_identity(iface), params->addresses);
+    if (reason != nullptr && (params->addresses.field_mask & wants_reason) == wants_reason &&
+        params->info_string != nullptr) {
+        (void)std::snprintf(params->info_string, params->info_string_length, "%s", reason);
+    }
+    return static_cast<int>(reason == nullptr);
+}
+
+ucs_status_t iface_flush(uct_iface_h iface, unsigned /*flags*/, uct_completion_t* completion)
+{
+    if (Iface::of(iface).queue().is_flushed()) {
+        return UCS_OK;
+    }
+    // As in UCX's own transports, this flush is only for polling.
+    return completion == nullptr ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;
+}
+
+ucs_status_t iface_fence(uct_iface_h iface, unsigned /*flags*/)
+{
+    return guarded("cannot fence", [&] {
+        Iface::of(iface).fence();
+        return UCS_OK;
+    });
+}
+
+ucs_status_t iface_event_fd_get(uct_iface_h iface, int* descriptor)
+{
+    return guarded("cannot make an event descriptor", [&] {
+        *descriptor = Iface::of(iface).event_descriptor();
+        return UCS_OK;
+    });
+}
+
+ucs_status_t iface_event_arm(uct_iface_h iface, unsigned /*events*/)
+{
+    return guarded("cannot arm", [&] { return Iface::of(iface).arm(); });
+}
+
+void iface_close(uct_iface_h iface)
+{
+    if (Iface::of(iface).runtime().is_inherited()) {
+        return;
+    }
+    ucx.uct_base_iface_progress_disable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+    ucx.ucs_class_call_cleanup_chain(ucx.uct_base_iface_t_class, iface, -1);
+    delete &Iface::of(iface);
+}
+
+uct_iface_ops_t public_ops()
+{
+    uct_iface_ops_t ops{};
+    ops.ep_put_zcopy = ep_zcopy<copy::Direction::put>;
+    ops.ep_get_zcopy = ep_zcopy<copy::Direction::get>;
+    // The queue takes whatever is posted, so nothing is ever pending.
+    ops.ep_pending_add = [](uct_ep_h, uct_pending_req_t*, unsigned) { return UCS_ERR_BUSY; };
+    ops.ep_pending_purge = [](uct_ep_h, uct_pending_purge_callback_t, void*) {};
+    ops.ep_check = [](uct_ep_h, unsigned, uct_completion_t*) { return UCS_ERR_UNSUPPORTED; };
+    ops.ep_flush = ep_flush;
+    ops.ep_fence = ep_fence;
+    ops.ep_create = ep_create;
+    ops.ep_destroy = ep_destroy;
+    ops.iface_flush = iface_flush;
+    ops.iface_fence = iface_fence;
+    ops.iface_progress_enable = ucx.uct_base_iface_progress_enable;
+    ops.iface_progress_disable = ucx.uct_base_iface_progress_disable;
+    ops.iface_progress = [](uct_iface_h iface) { return Iface::of(iface).progress(); };
+    ops.iface_event_fd_get = iface_event_fd_get;
+    ops.iface_event_arm = iface_event_arm;
+    ops.iface_close = iface_close;
+    ops.iface_query = iface_query;
+    ops.iface_get_device_address = [](uct_iface_h, uct_device_addr_t* address) {
+        write_device_address(address);
+        return UCS_OK;
+    };
+    ops.iface_get_address = [](uct_iface_h iface, uct_iface_addr_t* address) {
+        write_iface_address(own_identity(iface), address);
+        return UCS_OK;
+    };
+    ops.iface_is_reachable = ucx.uct_base_iface_is_reachable;
+    return ops;
+}
+
+ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t* params,
+                        const uct_iface_config_t* config, uct_iface_h* opened)
+{
+    static const OpsTable internal_ops(ucx.release->iface_ops,
+                                       {{"iface_query_v2", iface_query_v2},
+                                        {"iface_estimate_perf", iface_estimate_perf},
+                                        {"iface_is_reachable_v2", iface_is_reachable},
+                                        {"ep_is_connected", ep_is_connected},
+                                        {"ep_put_sgl_zcopy", ep_put_sgl_zcopy}});
+    return guarded("cannot open the transport", [&] {
+        auto iface = std::make_unique<Iface>(*Md::of(md).runtime, worker, *params);
+        const uct_iface_ops_t ops = public_ops();
+        const bool has_stats = (params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) != 0;
+        int initialised_classes = 1;
+        const ucs_status_t status = ucx.uct_base_iface_t_init(
+            iface->handle(), ucx.uct_base_iface_t_class, &initialised_classes, &ops,
+            internal_ops.slots(), md, worker, params, config,
+            has_stats ? params->stats_root : nullptr, "cuda_ipcx");
+        if (status == UCS_OK) {
+            *opened = iface.release()->handle();
+        }
+        return status;
+    });
+}
+
+ucs_status_t query_devices(uct_md_h md, layout::DeviceResource** devices, unsigned* count)
+{
+    // No system device: the transport serves every GPU alike, and UCP would hold its distance from
+    // the others against it.
+    return ucx.uct_single_device_resource(md, device_name, UCT_DEVICE_TYPE_SHM,
+                                          UCS_SYS_DEVICE_ID_UNKNOWN, devices, count);
+}
+
+} // namespace
+
+layout::Transport make_transport(std::string_view name)
+{
+    layout::Transport transport{};
+    name.copy(transport.name, sizeof(transport.name) - 1);
+    transport.query_devices = query_devices;
+    transport.iface_open = iface_open;
+    transport.config = iface_config_entry();
+    return transport;
+}
+
+} // namespace ipcx::uct

@@ -1,0 +1,142 @@
+#include "uct/ucx.h"
+
+#include "cuda/device.h"
+#include "util/log.h"
+
+#include <dlfcn.h>
+
+namespace ipcx::uct {
+namespace {
+
+template <typename Pointer>
+void resolve(void* library, const char* name, Pointer& pointer)
+{
+    pointer = reinterpret_cast<Pointer>(dlsym(library, name));
+    if (pointer == nullptr) {
+        throw Error(Status::driver_error, "it does not export %s", name);
+    }
+}
+
+void log_to_ucx(log::Level level, const char* file, unsigned line, const char* text)
+{
+    constexpr std::array levels{UCS_LOG_LEVEL_ERROR, UCS_LOG_LEVEL_WARN, UCS_LOG_LEVEL_DIAG,
+                                UCS_LOG_LEVEL_DEBUG};
+    const ucs_log_level_t ucs_level = levels[static_cast<size_t>(level)];
+    ucs_log_component_config_t& component = ucx.ucs_global_opts->log_component;
+    if (ucs_level <= component.log_level) {
+        ucx.ucs_log_dispatch(file, line, "", ucs_level, &component, "cuda_ipcx: %s", text);
+    }
+}
+
+} // namespace
+
+Ucx ucx;
+
+void bind_ucx(void* library)
+{
+    Ucx bound;
+    const char* why_not = nullptr;
+    bound.release = recognise(library, why_not);
+    if (bound.release == nullptr) {
+        throw Error(Status::driver_error, "%s", why_not);
+    }
+#define IPCX_RESOLVE(name) resolve(library, #name, bound.name);
+    IPCX_PUBLIC_UCX_SYMBOLS(IPCX_RESOLVE)
+    IPCX_RESOLVE(ucs_get_system_id)
+    IPCX_RESOLVE(uct_components_list)
+    IPCX_RESOLVE(uct_iface_config_table)
+    IPCX_RESOLVE(uct_base_iface_t_class)
+    IPCX_RESOLVE(uct_component_register)
+    IPCX_RESOLVE(uct_tl_register)
+    IPCX_RESOLVE(uct_md_query_single_md_resource)
+    IPCX_RESOLVE(uct_single_device_resource)
+    IPCX_RESOLVE(uct_base_iface_t_init)
+    IPCX_RESOLVE(uct_base_iface_query)
+    IPCX_RESOLVE(uct_base_iface_progress_enable)
+    IPCX_RESOLVE(uct_base_iface_progress_disable)
+    IPCX_RESOLVE(uct_base_iface_is_reachable)
+    IPCX_RESOLVE(uct_base_rkey_compare)
+    if (bound.release->minor == 20 || bound.release->minor >= 22) {
+        IPCX_RESOLVE(uct_iface_base_query_v2)
+    }
+#undef IPCX_RESOLVE
+    if (bound.release->minor >= 22) {
+        resolve(library, "ucs_topo_find_device_by_bus_id_and_user_value",
+                bound.find_device_with_value);
+    }
+    ucx = bound;
+    log::set_sink(log_to_ucx);
+}
+
+ucs_sys_device_t system_device_of(int device)
+{
+    const cuda::Device& gpu = cuda::devices()[device];
+    const ucs_sys_bus_id_t bus{static_cast<uint16_t>(gpu.pci_domain),
+                               static_cast<uint8_t>(gpu.pci_bus),
+                               static_cast<uint8_t>(gpu.pci_slot), 0};
+    ucs_sys_device_t found = UCS_SYS_DEVICE_ID_UNKNOWN;
+    const ucs_status_t status = ucx.find_device_with_value != nullptr
+                                    ? ucx.find_device_with_value(&bus, device, &found)
+                                    : ucx.ucs_topo_find_device_by_bus_id(&bus, &found);
+    return status == UCS_OK ? found : UCS_SYS_DEVICE_ID_UNKNOWN;
+}
+
+int device_of(ucs_sys_device_t system_device)
+{
+    if (cuda::devices().size() == 1) {
+        return 0;
+    }
+    if (system_device == UCS_SYS_DEVICE_ID_UNKNOWN) {
+        return cuda::no_device;
+    }
+    // UCX's CUDA module keeps the ordinal there.
+    const uintptr_t value = ucx.ucs_topo_sys_device_get_user_value(system_device);
+    return value < cuda::devices().size() ? static_cast<int>(value) : cuda::no_device;
+}
+
+ucs_status_t to_ucs(Status status)
+{
+    switch (status) {
+    case Status::ok:
+        return UCS_OK;
+    case Status::bad_range:
+    case Status::freed:
+        return UCS_ERR_INVALID_ADDR;
+    case Status::no_memory:
+        return UCS_ERR_NO_MEMORY;
+    case Status::no_peer_access:
+    case Status::no_channel:
+        return UCS_ERR_UNREACHABLE;
+    case Status::timed_out:
+        return UCS_ERR_TIMED_OUT;
+    case Status::peer_gone:
+        return UCS_ERR_CONNECTION_RESET;
+    case Status::canceled:
+        return UCS_ERR_CANCELED;
+    case Status::driver_error:
+    case Status::no_context:
+        break;
+    }
+    return UCS_ERR_IO_ERROR;
+}
+
+layout::Component* find_component(std::string_view name)
+{
+    for (ucs_list_link_t* link = ucx.uct_components_list->next; link != ucx.uct_components_list;
+         link = link->next) {
+        auto* component = ucs_container_of(link, layout::Component, list);
+        if (component->name == name) {
+            return component;
+        }
+    }
+    return nullptr;
+}
+
+ucs_status_t report_current_error(const char* failure) noexcept
+{
+    const Error error = current_error();
+    IPCX_LOG(error, "%s: %s", failure, error.what());
+    return to_ucs(error.status());
+}
+
+} // namespace ipcx::uct

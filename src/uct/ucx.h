@@ -1,0 +1,110 @@
+// UCX's entry points, taken at run time from the UCX that has loaded the module. Python wheels
+// carry UCX under other library names, so the module is not linked to any.
+#pragma once
+
+#include "uct/release.h"
+#include "util/status.h"
+
+#include <ucm/api/ucm.h>
+#include <ucs/config/global_opts.h>
+#include <ucs/datastruct/callbackq.h>
+#include <ucs/datastruct/string_buffer.h>
+#include <ucs/debug/log_def.h>
+#include <ucs/memory/memtype_cache.h>
+#include <ucs/type/class.h>
+#include <ucs/vfs/base/vfs_obj.h>
+
+#define IPCX_PUBLIC_UCX_SYMBOLS(X)                                                                 \
+    X(ucm_set_event_handler)                                                                       \
+    X(ucm_unset_event_handler)                                                                     \
+    X(ucs_callbackq_add_oneshot)                                                                   \
+    X(ucs_callbackq_remove_oneshot)                                                                \
+    X(ucs_class_call_cleanup_chain)                                                                \
+    X(ucs_config_clone_string)                                                                     \
+    X(ucs_config_clone_table)                                                                      \
+    X(ucs_config_doc_nop)                                                                          \
+    X(ucs_config_help_generic)                                                                     \
+    X(ucs_config_help_table)                                                                       \
+    X(ucs_config_parser_fill_opts)                                                                 \
+    X(ucs_config_parser_release_opts)                                                              \
+    X(ucs_config_release_string)                                                                   \
+    X(ucs_config_release_table)                                                                    \
+    X(ucs_config_sprintf_string)                                                                   \
+    X(ucs_config_sscanf_string)                                                                    \
+    X(ucs_config_sscanf_table)                                                                     \
+    X(ucs_global_opts)                                                                             \
+    X(ucs_log_dispatch)                                                                            \
+    X(ucs_memtype_cache_update)                                                                    \
+    X(ucs_string_buffer_appendf)                                                                   \
+    X(ucs_topo_find_device_by_bus_id)                                                              \
+    X(ucs_topo_sys_device_get_user_value)                                                          \
+    X(ucs_vfs_obj_add_dir)                                                                         \
+    X(ucs_vfs_obj_add_ro_file)                                                                     \
+    X(uct_component_query)
+
+namespace ipcx::uct {
+
+struct Ucx {
+    const Release* release = nullptr;
+
+    // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
+#define IPCX_UCX_MEMBER(name) decltype(&::name) name = nullptr;
+    IPCX_PUBLIC_UCX_SYMBOLS(IPCX_UCX_MEMBER)
+#undef IPCX_UCX_MEMBER
+
+    // Exported, but in no installed header.
+    uint64_t (*ucs_get_system_id)() = nullptr;
+    ucs_list_link_t* uct_components_list = nullptr;
+    ucs_config_field_t* uct_iface_config_table = nullptr;
+    ucs_class_t* uct_base_iface_t_class = nullptr;
+    void (*uct_component_register)(layout::Component*) = nullptr;
+    void (*uct_tl_register)(layout::Component*, layout::Transport*) = nullptr;
+    ucs_status_t (*uct_md_query_single_md_resource)(layout::Component*, uct_md_resource_desc_t**,
+                                                    unsigned*) = nullptr;
+    ucs_status_t (*uct_single_device_resource)(uct_md_h, const char*, uct_device_type_t,
+                                               ucs_sys_device_t, layout::DeviceResource**,
+                                               unsigned*) = nullptr;
+    // Only a build with statistics reads the last two arguments.
+    ucs_status_t (*uct_base_iface_t_init)(uct_iface_h, ucs_class_t*, int*, const uct_iface_ops_t*,
+                                          const layout::Slot*, uct_md_h, uct_worker_h,
+                                          const uct_iface_params_t*, const uct_iface_config_t*,
+                                          ucs_stats_node_t*, const char*) = nullptr;
+    void (*uct_base_iface_query)(uct_iface_h, uct_iface_attr_t*) = nullptr;
+    uct_iface_progress_enable_func_t uct_base_iface_progress_enable = nullptr;
+    uct_iface_progress_disable_func_t uct_base_iface_progress_disable = nullptr;
+    uct_iface_is_reachable_func_t uct_base_iface_is_reachable = nullptr;
+    layout::Slot uct_base_rkey_compare = nullptr;
+
+    // Null in the releases that lack them.
+    ucs_status_t (*uct_iface_base_query_v2)(uct_iface_h, layout::IfaceAttrV2*) = nullptr;
+    decltype(&::ucs_topo_find_device_by_bus_id_and_user_value) find_device_with_value = nullptr;
+};
+
+// Filled by `bind_ucx`.
+extern Ucx ucx;
+
+// `library` is a handle of libuct. Throws, and leaves `ucx` alone, unless it is a known release.
+void bind_ucx(void* library);
+
+// UCX's number for a CUDA device, and back.
+ucs_sys_device_t system_device_of(int device);
+int device_of(ucs_sys_device_t system_device);
+
+ucs_status_t to_ucs(Status status);
+
+// The component of that name, or null.
+layout::Component* find_component(std::string_view name);
+
+// Runs `action` at the boundary, which no exception may cross. `failure` names what has failed.
+ucs_status_t report_current_error(const char* failure) noexcept;
+template <typename Action>
+ucs_status_t guarded(const char* failure, Action action) noexcept
+{
+    try {
+        return action();
+    } catch (...) {
+        return report_current_error(failure);
+    }
+}
+
+} // namespace ipcx::uct
