@@ -13,6 +13,7 @@ test_gtest_contract_tests_SOURCES = \
     test/gtest/contract/contract.cc \
     test/gtest/contract/contract.h \
     test/gtest/contract/harness_test.cc \
+    test/gtest/contract/identity_test.cc \
     test/gtest/contract/legacy_ipc_test.cc \
     test/gtest/contract/main.cc \
     test/gtest/contract/pointer_test.cc \

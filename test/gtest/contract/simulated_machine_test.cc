@@ -247,9 +247,8 @@ TEST_F(SimulatedMachine, SpansNamespacesAndEqualPids)
         const PrimaryContext context;
         const Exports exports(rank, rank.other());
         const Offer offer(rank, rank.other());
-        for (const CUdeviceptr mapping :
-             {open_legacy(offer.legacy), map_chunk(import_chunk(offer.chunk), 2 * mib),
-              import_pointer(import_pool(offer.pool), offer.pointer)}) {
+        for (const CUdeviceptr mapping : {map_chunk(import_chunk(offer.chunk), 2 * mib),
+                                          import_pointer(import_pool(offer.pool), offer.pointer)}) {
             EXPECT_TRUE(same_bytes(read_device(mapping, kib), Offer::first_bytes()));
         }
         rank.barrier();

@@ -1,12 +1,14 @@
 #include "simcuda/api/entry.h"
 #include "simcuda/core/sharing.h"
 
+#include <unistd.h>
+
 using namespace simcuda;
 
 namespace {
 
 struct LegacyHandle {
-    uint64_t process;
+    int64_t pid;
     uint64_t buffer_id;
     BlockId block;
     size_t offset;
@@ -32,9 +34,9 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address)
         if (region == nullptr || region->kind != MemoryKind::legacy) {
             return CUDA_ERROR_INVALID_VALUE;
         }
-        out(handle) = to_opaque<CUipcMemHandle>(LegacyHandle{driver().machine->process_serial(),
-                                                             region->buffer_id, region->block->id(),
-                                                             region->block_offset(), region->size});
+        out(handle) =
+            to_opaque<CUipcMemHandle>(LegacyHandle{getpid(), region->buffer_id, region->block->id(),
+                                                   region->block_offset(), region->size});
         return CUDA_SUCCESS;
     });
 }
@@ -46,7 +48,8 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle opaque, unsigne
         Context& context = current_context();
         const auto handle = from_opaque<LegacyHandle>(opaque);
         require(address != nullptr && flags <= CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        require(handle.process != state.machine->process_serial(), CUDA_ERROR_INVALID_CONTEXT);
+        // The driver takes a handle from a process with its own pid for one of its own.
+        require(handle.pid != getpid(), CUDA_ERROR_INVALID_CONTEXT);
 
         // One context of each device may have a handle open.
         const ImportKey key{handle.block.serial, handle.buffer_id,

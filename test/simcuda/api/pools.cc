@@ -193,6 +193,7 @@ CUresult cuMemPoolExportToShareableHandle(void* shareable, CUmemoryPool handle,
         const std::shared_ptr<Pool> pool = driver().pools.at(handle);
         require(flags == 0 && !pool->is_imported());
         export_block(*pool->identity, type, shareable);
+        pool->was_exported = true;
     });
 }
 
@@ -203,7 +204,7 @@ CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool* handle, void* shareabl
     return driver_call(__func__, [&] {
         require(handle != nullptr && flags == 0);
         require(driver().settings.with_pools.any(), CUDA_ERROR_NOT_SUPPORTED);
-        *handle = driver().pools.add(import_block(shareable, type, BlockKind::pool)).handle;
+        *handle = driver().pools.import(import_block(shareable, type, BlockKind::pool)).handle;
     });
 }
 
@@ -211,8 +212,7 @@ CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData* data, CUdeviceptr addres
 {
     return driver_call(__func__, [&] {
         const Region* region = driver().memory.containing(address);
-        if (region == nullptr || region->kind != MemoryKind::pool ||
-            region->block->info().handle_types == 0) {
+        if (region == nullptr || region->kind != MemoryKind::pool || !region->pool->was_exported) {
             return CUDA_ERROR_INVALID_VALUE;
         }
         out(data) = to_opaque<CUmemPoolPtrExportData>(

@@ -73,10 +73,29 @@ Pool& PoolTable::add(std::shared_ptr<Block> identity)
     return *pool;
 }
 
+Pool& PoolTable::import(std::shared_ptr<Block> identity)
+{
+    for (const auto& [handle, pool] : pools_) {
+        if (pool->is_imported() && pool->identity->id().serial == identity->id().serial) {
+            ++pool->imports;
+            return *pool;
+        }
+    }
+    return add(std::move(identity));
+}
+
 void PoolTable::destroy(CUmemoryPool handle)
 {
     const std::shared_ptr<Pool> pool = at(handle);
     require(!pool->is_default);
+    if (pool->is_imported()) {
+        for (const auto& [address, region] : driver().memory.regions()) {
+            require(region.pool != pool);
+        }
+    }
+    if (--pool->imports != 0) {
+        return;
+    }
     retired_.push_back({handle, pool->access});
     retired_.back().access.set(pool->device(), CU_MEM_ACCESS_FLAGS_PROT_NONE);
     pools_.erase(handle);

@@ -18,6 +18,8 @@ struct Pool {
     CUmemoryPool handle = nullptr;
     std::shared_ptr<Block> identity;
     bool is_default = false;
+    bool was_exported = false;
+    unsigned imports = 1; // Each needs a destroy of its own.
     Access access;
     uint64_t release_threshold = 0;
     std::vector<std::shared_ptr<Slab>> slabs;
@@ -28,6 +30,8 @@ class PoolTable {
 public:
     // As in the driver, the new pool may get a destroyed one's handle, and its access with it.
     Pool& add(std::shared_ptr<Block> identity);
+    // A second import of a pool gives the first again.
+    Pool& import(std::shared_ptr<Block> identity);
     void destroy(CUmemoryPool handle);
     std::shared_ptr<Pool> at(CUmemoryPool handle) const;
     Pool& default_of(int device);
