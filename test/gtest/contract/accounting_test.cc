@@ -135,7 +135,7 @@ TEST(AccountingAlone, MappingsOutliveTheirKilledOwner)
         rank.kill(owner);
 
         CUdeviceptr address = 0;
-        EXPECT_EQ(open_legacy(&address, never_opened), CUDA_ERROR_INVALID_VALUE);
+        EXPECT_EQ(open_legacy(&address, never_opened), CUDA_ERROR_INVALID_HANDLE);
         for (const CUdeviceptr mapping : {imports.legacy, imports.vmm, imports.pooled}) {
             EXPECT_TRUE(same_bytes(read_device(mapping, kib), Offer::first_bytes()));
         }

@@ -2,6 +2,7 @@
 #include "gtest/contract/contract.h"
 
 #define EXPECT_UNSAFE(call) expect_unsafe(#call, [&] { return call; })
+#define EXPECT_UNSAFE_IN_GLOBAL_MODE(call) expect_unsafe_in_global_mode(#call, [&] { return call; })
 #define EXPECT_SAFE(call) expect_safe(#call, [&] { return call; })
 
 namespace ipcx::test {
@@ -61,6 +62,17 @@ void expect_unsafe(const char* name, const Call& call)
     }
 }
 
+// The same, for calls that were never tried on a GPU from a relaxed thread.
+void expect_unsafe_in_global_mode(const char* name, const Call& call)
+{
+    if (on_simcuda()) {
+        expect_unsafe(name, call);
+    } else {
+        EXPECT_EQ(from_another_thread(global, call), spoiled) << name;
+        EXPECT_CU_OK(call()) << name;
+    }
+}
+
 void expect_safe(const char* name, const Call& call)
 {
     EXPECT_EQ(from_another_thread(global, call), unharmed) << name;
@@ -104,7 +116,7 @@ void work_on_another_stream_is_safe()
     EXPECT_SAFE(cuStreamWriteValue32(stream, address, 1, 0));
     EXPECT_SAFE(cuStreamDestroy(stream));
     EXPECT_SAFE(cuModuleLoadData(&loaded, TestModule::ptx()));
-    EXPECT_SAFE(cuModuleUnload(loaded));
+    EXPECT_UNSAFE_IN_GLOBAL_MODE(cuModuleUnload(loaded));
 }
 
 void waiting_for_the_context_spoils_in_any_mode()
@@ -145,7 +157,7 @@ void captured_work_does_not_run()
     EXPECT_EQ(buffer.read(), Bytes(4, 1));
 }
 
-void sharing_is_safe_but_for_freeing_a_pool_pointer(const Rank& rank)
+void sharing_is_safe_but_for_pools(const Rank& rank)
 {
     Offer offer(rank, owner);
     CUdeviceptr address = 0;
@@ -163,11 +175,11 @@ void sharing_is_safe_but_for_freeing_a_pool_pointer(const Rank& rank)
     EXPECT_SAFE(cuMemAddressFree(address, 2 * mib));
 
     CUmemoryPool pool = nullptr;
-    EXPECT_SAFE(
+    EXPECT_UNSAFE_IN_GLOBAL_MODE(
         cuMemPoolImportFromShareableHandle(&pool, as_shareable(offer.pool), by_descriptor, 0));
-    EXPECT_SAFE(cuMemPoolImportPointer(&address, pool, &offer.pointer));
-    EXPECT_UNSAFE(cuMemFree(address));
-    EXPECT_SAFE(cuMemPoolDestroy(pool));
+    EXPECT_UNSAFE_IN_GLOBAL_MODE(cuMemPoolImportPointer(&address, pool, &offer.pointer));
+    EXPECT_UNSAFE_IN_GLOBAL_MODE(cuMemFree(address));
+    EXPECT_UNSAFE_IN_GLOBAL_MODE(cuMemPoolDestroy(pool));
 }
 
 TEST(Capture, IsSpoiledByUnsafeCalls)
@@ -175,7 +187,7 @@ TEST(Capture, IsSpoiledByUnsafeCalls)
     run_ranks(2, [](Rank& rank) {
         const PrimaryContext context;
         if (rank.index() == importer) {
-            CHECK_FACT(sharing_is_safe_but_for_freeing_a_pool_pointer(rank));
+            CHECK_FACT(sharing_is_safe_but_for_pools(rank));
             rank.barrier();
             return;
         }

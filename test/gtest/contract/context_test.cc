@@ -76,7 +76,10 @@ void a_forked_child_has_no_driver()
 void report_driver_state()
 {
     CUcontext context = nullptr;
-    std::cout << testing::PrintToString(cuCtxGetCurrent(&context)) << ' ';
+    const CUresult state = cuCtxGetCurrent(&context);
+    const char* name = nullptr;
+    std::cout << (cuGetErrorName(state, &name) == CUDA_SUCCESS ? name : "nameless") << ' '
+              << static_cast<int>(state) << ' ';
 }
 
 TEST(Driver, ExistsFromInitUntilExitAndNotInAForkedChild)
@@ -90,7 +93,8 @@ TEST(Driver, ExistsFromInitUntilExitAndNotInAForkedChild)
         CHECK_FACT(a_forked_child_has_no_driver());
     });
     // Static destructors take their turns in the same way.
-    EXPECT_EQ(run.output[0], "CUDA_SUCCESS CUDA_ERROR_DEINITIALIZED ");
+    EXPECT_EQ(run.output[0],
+              "CUDA_SUCCESS 0 nameless " + std::to_string(CUDA_ERROR_DEINITIALIZED) + " ");
 }
 
 TEST(Driver, HasNoDeviceWhenNoneIsVisible)

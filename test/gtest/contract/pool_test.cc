@@ -67,7 +67,7 @@ void play_owner(const Rank& rank)
         rank.barrier();
     }
     EXPECT_CU_OK(cuMemPoolTrimTo(pool.get(), 0));
-    EXPECT_EQ(reserved_bytes(pool.get()), 32 * mib) << "a shareable pool never shrinks";
+    EXPECT_EQ(reserved_bytes(pool.get()), 0) << "a shareable pool shrinks too";
 
     CHECK_FACT(the_owning_device_always_has_access(pool.get()));
     CHECK_FACT(a_pool_without_a_handle_type_cannot_be_exported(default_pool()));

@@ -266,7 +266,7 @@ TEST_F(SimulatedMachine, SharesNothingWithAnotherAndLeavesNoFile)
         EXPECT_NE(rank.receive<Uuid>(rank.other()), uuid_of(0));
         CUdeviceptr address = 0;
         CUmemGenericAllocationHandle chunk = 0;
-        EXPECT_EQ(open_legacy(&address, offer.legacy), CUDA_ERROR_INVALID_VALUE);
+        EXPECT_EQ(open_legacy(&address, offer.legacy), CUDA_ERROR_INVALID_HANDLE);
         EXPECT_EQ(cuMemImportFromShareableHandle(&chunk, as_shareable(offer.chunk), by_descriptor),
                   CUDA_ERROR_INVALID_VALUE);
         EXPECT_EQ(files_of(machine).size(), 1);

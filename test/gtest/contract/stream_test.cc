@@ -116,19 +116,17 @@ void priorities_are_clamped()
     EXPECT_CU_OK(cuStreamDestroy(stream));
 }
 
-void only_submitting_needs_a_current_context()
+void an_explicit_stream_needs_no_current_context()
 {
     const TestModule module;
     const LegacyBuffer buffer(kib);
     const CUdeviceptr address = buffer.address();
     CUstream stream = nullptr;
     REQUIRE_CU_OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    EXPECT_EQ(on_another_thread([&] { return cuMemcpyDtoDAsync(address, address + 8, 4, stream); }),
-              CUDA_ERROR_INVALID_CONTEXT);
-    EXPECT_EQ(on_another_thread([&] { return cuStreamWriteValue32(stream, address, 1, 0); }),
-              CUDA_ERROR_INVALID_CONTEXT);
-    EXPECT_EQ(on_another_thread([&] { return module.move_word(address, address + 8, stream); }),
-              CUDA_ERROR_INVALID_CONTEXT);
+    EXPECT_CU_OK(
+        on_another_thread([&] { return cuMemcpyDtoDAsync(address, address + 8, 4, stream); }));
+    EXPECT_CU_OK(on_another_thread([&] { return cuStreamWriteValue32(stream, address, 1, 0); }));
+    EXPECT_CU_OK(on_another_thread([&] { return module.move_word(address, address + 8, stream); }));
     EXPECT_CU_OK(on_another_thread([&] { return cuStreamSynchronize(stream); }));
     EXPECT_CU_OK(on_another_thread([&] { return cuStreamQuery(stream); }));
     EXPECT_CU_OK(on_another_thread([&] { return cuStreamDestroy(stream); }));
@@ -173,7 +171,7 @@ TEST(Streams, RunWorkLaterAndInOrder)
         CHECK_FACT(a_small_pageable_source_is_read_at_the_call());
         CHECK_FACT(fills_and_pitched_copies_touch_only_their_bytes());
         CHECK_FACT(priorities_are_clamped());
-        CHECK_FACT(only_submitting_needs_a_current_context());
+        CHECK_FACT(an_explicit_stream_needs_no_current_context());
         CHECK_FACT(kernels_are_found_by_name());
         CHECK_FACT(a_bad_copy_is_refused_and_harms_nothing());
         CHECK_FACT(a_kernel_reaches_every_kind_of_memory());
@@ -207,7 +205,7 @@ TEST(Kernels, FaultForGood)
     });
 }
 
-TEST(Kernels, DoNotReachAnotherContextsMemory)
+TEST(Kernels, BelongToTheirContext)
 {
     run_ranks(1, [](Rank&) {
         const PrimaryContext primary;
@@ -222,8 +220,11 @@ TEST(Kernels, DoNotReachAnotherContextsMemory)
         EXPECT_CU_OK(cuMemcpyDtoD(ours.address(), theirs.address(), kib));
         EXPECT_CU_OK(module.move_word(ours.address(), anybodys.address(), nullptr));
         EXPECT_CU_OK(cuCtxSynchronize());
-        EXPECT_CU_OK(module.move_word(ours.address(), theirs.address(), nullptr));
-        EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+        // A GPU was seen to allow this, but nothing promises it.
+        if (on_simcuda()) {
+            EXPECT_CU_OK(module.move_word(ours.address(), theirs.address(), nullptr));
+            EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+        }
     });
 }
 

@@ -9,6 +9,7 @@ namespace {
 
 struct LegacyHandle {
     int64_t pid;
+    uint64_t process_serial;
     uint64_t buffer_id;
     BlockId block;
     size_t offset;
@@ -34,9 +35,9 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address)
         if (region == nullptr || region->kind != MemoryKind::legacy) {
             return CUDA_ERROR_INVALID_VALUE;
         }
-        out(handle) =
-            to_opaque<CUipcMemHandle>(LegacyHandle{getpid(), region->buffer_id, region->block->id(),
-                                                   region->block_offset(), region->size});
+        out(handle) = to_opaque<CUipcMemHandle>(
+            LegacyHandle{getpid(), driver().machine->process_serial(), region->buffer_id,
+                         region->block->id(), region->block_offset(), region->size});
         return CUDA_SUCCESS;
     });
 }
@@ -47,7 +48,8 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle opaque, unsigne
         Driver& state = driver();
         Context& context = current_context();
         const auto handle = from_opaque<LegacyHandle>(opaque);
-        require(address != nullptr && flags <= CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        require(address != nullptr && handle.process_serial != 0 &&
+                flags <= CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         // The driver takes a handle from a process with its own pid for one of its own.
         require(handle.pid != getpid(), CUDA_ERROR_INVALID_CONTEXT);
 
@@ -56,6 +58,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle opaque, unsigne
                             static_cast<uint64_t>(context.device)};
         Region* region = state.memory.imported_as(key);
         if (region == nullptr) {
+            require(state.machine->is_running(handle.process_serial), CUDA_ERROR_INVALID_HANDLE);
             auto block = state.machine->open(handle.block, BlockKind::legacy);
             const int owner = block->info().device;
             require(owner == context.device ||

@@ -13,6 +13,9 @@ CUresult name_result(CUresult result, const char** text)
     if (text == nullptr) {
         return CUDA_ERROR_INVALID_VALUE;
     }
+    if (driver_status() == CUDA_ERROR_DEINITIALIZED) {
+        return CUDA_ERROR_DEINITIALIZED;
+    }
     *text = result_name(result);
     return *text != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

@@ -70,6 +70,7 @@ CUresult cuModuleUnload(CUmodule handle)
 {
     return driver_call(__func__, [&] {
         current_context();
+        require_no_capture_in_the_way();
         stall_until_idle();
         module_at(handle).context->require_usable();
         std::erase_if(driver().functions,
@@ -107,7 +108,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                         void** extra)
 {
     return driver_call(__func__, [&] {
-        const auto stream = Stream::for_work(stream_handle);
+        const auto stream = Stream::at(stream_handle);
         const Function function = function_at(handle);
         require(function.context == &stream->context(), CUDA_ERROR_INVALID_HANDLE);
         require(grid_x != 0 && grid_x <= INT32_MAX && block_x != 0 &&

@@ -77,6 +77,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties)
 CUresult cuMemPoolDestroy(CUmemoryPool handle)
 {
     return driver_call(__func__, [&] {
+        require_no_capture_in_the_way();
         driver().pools.destroy(handle);
         for (CUmemoryPool& chosen : driver().chosen_pools) {
             chosen = chosen == handle ? nullptr : chosen;
@@ -202,6 +203,7 @@ CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool* handle, void* shareabl
                                             unsigned long long flags)
 {
     return driver_call(__func__, [&] {
+        require_no_capture_in_the_way();
         require(handle != nullptr && flags == 0);
         require(driver().settings.with_pools.any(), CUDA_ERROR_NOT_SUPPORTED);
         *handle = driver().pools.import(import_block(shareable, type, BlockKind::pool)).handle;
@@ -228,6 +230,7 @@ CUresult cuMemPoolImportPointer(CUdeviceptr* address, CUmemoryPool handle,
                                 CUmemPoolPtrExportData* data)
 {
     return driver_call(__func__, [&] {
+        require_no_capture_in_the_way();
         const std::shared_ptr<Pool> pool = driver().pools.at(handle);
         const auto exported = from_opaque<ExportedPointer>(out(data));
         require(address != nullptr && pool->is_imported() &&

@@ -50,6 +50,7 @@ struct Machine::Header {
     bool has_orphans;  // Some block may be held by descriptors alone.
     ProcessSet members;
     std::array<size_t, max_devices> used_bytes;
+    std::array<uint64_t, max_processes> process_serials;
 };
 
 // There is one for each granule, in use if a block starts there.
@@ -106,6 +107,7 @@ Machine::Machine(const Settings& settings)
                 CUDA_ERROR_OPERATING_SYSTEM);
     }
     process_serial_ = next_serial();
+    header().process_serials.at(slot_) = process_serial_;
 }
 
 Machine::Header& Machine::header() const
@@ -217,6 +219,24 @@ size_t Machine::free_bytes(int device)
     const TableLock lock(*this);
     collect();
     return device_memory_ - header().used_bytes.at(device);
+}
+
+bool Machine::is_held_elsewhere(const Block& block)
+{
+    const TableLock lock(*this);
+    collect();
+    return record(block.id().index).holders.count() > 1;
+}
+
+bool Machine::is_running(uint64_t process_serial)
+{
+    const TableLock lock(*this);
+    if (forget_dead_processes()) {
+        recount();
+    }
+    const auto& serials = header().process_serials;
+    const auto* found = std::ranges::find(serials, process_serial);
+    return found != serials.end() && header().members[found - serials.begin()];
 }
 
 void Machine::drop(const Block& block)

@@ -63,6 +63,8 @@ public:
     int export_descriptor(const Block& block);
     std::shared_ptr<Block> open_descriptor(int descriptor, BlockKind kind);
     size_t free_bytes(int device);
+    bool is_held_elsewhere(const Block& block);
+    bool is_running(uint64_t process_serial);
 
     // Unique in the machine, and unlikely to occur in another.
     uint64_t process_serial() const { return process_serial_; }

@@ -25,13 +25,11 @@ std::unique_ptr<SlabPiece> Pool::cut(size_t size)
 
 void Pool::trim(size_t bytes_to_keep)
 {
-    if (identity->info().handle_types != 0) {
-        return;
-    }
     size_t reserved = reserved_bytes();
     std::erase_if(slabs, [&](const std::shared_ptr<Slab>& slab) {
         const size_t size = slab->addresses.size();
-        if (slab->used_bytes != 0 || reserved - size < bytes_to_keep) {
+        if (slab->used_bytes != 0 || reserved - size < bytes_to_keep ||
+            driver().machine->is_held_elsewhere(*slab->block)) {
             return false;
         }
         reserved -= size;

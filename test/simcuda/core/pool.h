@@ -7,7 +7,7 @@ namespace simcuda {
 // Its allocations keep it alive after cuMemPoolDestroy.
 struct Pool {
     std::unique_ptr<SlabPiece> cut(size_t size);
-    // Gives unused slabs back to the device. A pool that can be shared never does.
+    // Gives unused slabs back to the device, but none that another process has imported from.
     void trim(size_t bytes_to_keep);
     size_t reserved_bytes() const;
     size_t used_bytes() const;

@@ -69,12 +69,6 @@ std::shared_ptr<Stream> Stream::at(CUstream handle)
     return find_handle(driver().streams, handle, "stream");
 }
 
-std::shared_ptr<Stream> Stream::for_work(CUstream handle)
-{
-    current_context();
-    return at(handle);
-}
-
 bool Stream::is_default() const
 {
     return context_.default_stream.get() == this;

@@ -45,8 +45,6 @@ class Stream : public std::enable_shared_from_this<Stream> {
 public:
     // Null and the other special handles stand for the current context's default stream.
     static std::shared_ptr<Stream> at(CUstream handle);
-    // The same for calls that submit work, which need a current context with any stream.
-    static std::shared_ptr<Stream> for_work(CUstream handle);
 
     Stream(Context& context, unsigned flags, int priority)
         : context_(context), flags_(flags), priority_(priority)

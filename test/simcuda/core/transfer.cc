@@ -97,7 +97,7 @@ void submit(Stream& stream, Work work, bool waits)
 
 void submit_copy(const Transfer& transfer, CUstream stream_handle, bool synchronous)
 {
-    const auto stream = Stream::for_work(stream_handle);
+    const auto stream = Stream::at(stream_handle);
     const size_t width = transfer.width;
     const size_t height = transfer.height;
     if (width == 0 || height == 0) {
@@ -129,7 +129,7 @@ void submit_copy(const Transfer& transfer, CUstream stream_handle, bool synchron
 void submit_fill(CUdeviceptr to, uint32_t pattern, size_t pattern_size, size_t count,
                  CUstream stream_handle, bool synchronous)
 {
-    const auto stream = Stream::for_work(stream_handle);
+    const auto stream = Stream::at(stream_handle);
     if (count == 0) {
         return;
     }
@@ -155,7 +155,7 @@ void submit_fill(CUdeviceptr to, uint32_t pattern, size_t pattern_size, size_t c
 
 void submit_word(CUdeviceptr to, uint32_t value, CUstream stream_handle)
 {
-    const auto stream = Stream::for_work(stream_handle);
+    const auto stream = Stream::at(stream_handle);
     require(to % sizeof(value) == 0);
     examine({to, 0, false}, sizeof(value), 1, true);
     stream->submit({Engine::signal, [=](CUresult) { DeviceMemory(nullptr).publish(to, value); }});
