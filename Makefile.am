@@ -32,5 +32,6 @@ include src/tools/Makefile.am
 include test/simcuda/Makefile.am
 include test/gtest/support/Makefile.am
 include test/gtest/contract/Makefile.am
+include test/gtest/unit/Makefile.am
 include test/gtest/Makefile.am
 include test/apps/Makefile.am

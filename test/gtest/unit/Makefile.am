@@ -1,0 +1,13 @@
+if HAVE_GTEST
+noinst_PROGRAMS += test/gtest/unit_tests
+TESTS += test/gtest/unit_tests
+endif
+
+test_gtest_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS) $(LIBDW_CFLAGS)
+# The program itself stands in for a libuct whose tables are in another order.
+test_gtest_unit_tests_LDFLAGS = -export-dynamic
+test_gtest_unit_tests_LDADD = src/libipcx.la $(test_support_libs) $(GTEST_LIBS) $(LIBDW_LIBS)
+test_gtest_unit_tests_DEPENDENCIES = src/libipcx.la $(test_support_libs)
+test_gtest_unit_tests_SOURCES = \
+    test/gtest/unit/fixture.cc \
+    test/gtest/unit/layout_test.cc
