@@ -24,6 +24,7 @@ IPCX_CUDA
 IPCX_GTEST
 IPCX_LIBDW
 IPCX_CLI11
+IPCX_JSON
 IPCX_MPI
 
 AC_CONFIG_FILES([Makefile paths.sh:buildlib/paths.sh.in])
@@ -33,6 +34,7 @@ AC_MSG_NOTICE([ipcx $PACKAGE_VERSION is configured:
     UCX $UCX_VERSION in $UCX_LIBDIR
     CUDA $CUDA_VERSION with $NVCC
     ipcx_bench (needs CLI11):        $have_cli11
+    ipcx_info (also nlohmann_json):  $have_json
     tests (need GoogleTest):         $have_gtest
     the layout test (needs libdw):   $have_libdw
     the MPI tests (need Open MPI):   $have_mpi

@@ -1,4 +1,4 @@
-# What only the tests and the benchmark need.
+# What only the tests and the tools need.
 
 # IPCX_OPTIONAL_LIBRARY(name, NAME, HEADER, LIBS, PURPOSE): adds --with-name, and sets NAME_CFLAGS,
 # NAME_LIBS, have_name and the macro and conditional HAVE_NAME. Asking for what is not there fails.
@@ -44,6 +44,15 @@ AC_DEFUN([IPCX_LIBDW], [
 
 AC_DEFUN([IPCX_CLI11], [
     IPCX_OPTIONAL_LIBRARY([cli11], [CLI11], [CLI/Version.hpp], [], [CLI11, for the tools])
+])
+
+# Both are header-only and mostly lie in one prefix, so --with-cli11's is tried too.
+AC_DEFUN([IPCX_JSON], [
+    saved_CXXFLAGS=$CXXFLAGS
+    CXXFLAGS="$CLI11_CFLAGS $CXXFLAGS"
+    test "$have_cli11" = yes || with_json=no
+    IPCX_OPTIONAL_LIBRARY([json], [JSON], [nlohmann/json_fwd.hpp], [], [nlohmann_json, for ipcx_info])
+    CXXFLAGS=$saved_CXXFLAGS
 ])
 
 # IPCX_MPI: finds Open MPI and sets MPI_CPPFLAGS, MPI_LIBS, MPI_BINDIR and the conditional HAVE_MPI.

@@ -8,6 +8,13 @@ deps_dir=$source_dir/.deps
 # shellcheck source=contrib/lib/common.sh
 source "$source_dir/contrib/lib/common.sh"
 
+# find_installer DESCRIPTION: prints the program that can fetch it.
+find_installer() {
+    command -v micromamba || command -v mamba || command -v conda ||
+        die "$1 was not found. Install it, or install micromamba, mamba or conda, which this" \
+            "script then uses to fetch it"
+}
+
 # install_list LIST DESCRIPTION [PACKAGE...]: makes .deps/LIST from contrib/packages/LIST.txt.
 install_list() {
     local list=$1 description=$2 prefix=$deps_dir/$1 packages installer
@@ -17,13 +24,7 @@ install_list() {
     if [[ -e $prefix/.installed && $(<"$prefix/.installed") == "${packages[*]}" ]]; then
         return
     fi
-    for installer in micromamba mamba conda ''; do
-        if have "$installer"; then break; fi
-    done
-    if [[ -z $installer ]]; then
-        die "$description was not found. Install it, or install micromamba, mamba or conda," \
-            "which this script then uses to fetch: ${packages[*]}"
-    fi
+    installer=$(find_installer "$description (${packages[*]})") || exit
     say "installing $description from conda-forge into $prefix"
     mkdir -p "$deps_dir"
     rm -rf "$prefix"
@@ -93,11 +94,10 @@ find_mpi() {
     mpi_prefix=$deps_dir/mpi
 }
 
-# find_library LIST DESCRIPTION HEADER: adds --with-LIST to configure_options.
+# find_library LIST DESCRIPTION HEADER...: adds --with-LIST to configure_options.
 find_library() {
-    if "${CXX:-c++}" -E -x c++ - <<<"#if !__has_include(<$3>)
-#error
-#endif" >/dev/null 2>&1; then
+    if printf '#if !__has_include(<%s>)\n#error\n#endif\n' "${@:3}" |
+        "${CXX:-c++}" -E -x c++ - >/dev/null 2>&1; then
         configure_options+=("--with-$1")
     else
         install_list "$1" "$2"
@@ -114,6 +114,6 @@ find_dependencies() {
     find_mpi
     configure_options=("--with-ucx=$ucx_prefix" "--with-cuda=$cuda_prefix" "--with-mpi=$mpi_prefix")
     find_library gtest GoogleTest gtest/gtest.h
-    find_library cli11 CLI11 CLI/CLI.hpp
+    find_library cli11 'CLI11 and nlohmann_json' CLI/CLI.hpp nlohmann/json.hpp
     find_library libdw "elfutils' libdw" elfutils/libdw.h
 }

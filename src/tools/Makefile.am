@@ -1,14 +1,26 @@
+tools_common_sources = \
+    src/tools/common/allocation.cc \
+    src/tools/common/allocation.h \
+    src/tools/common/channel.cc \
+    src/tools/common/channel.h \
+    src/tools/common/child.cc \
+    src/tools/common/child.h \
+    src/tools/common/cleanup.h \
+    src/tools/common/device.cc \
+    src/tools/common/device.h \
+    src/tools/common/driver.cc \
+    src/tools/common/driver.h \
+    src/tools/common/progress.h
+
 bench_fatbin = src/tools/bench/worker/kernels.fatbin
 
 if HAVE_CLI11
 bin_PROGRAMS += src/tools/ipcx_bench
 endif
 
-src_tools_ipcx_bench_SOURCES = \
+src_tools_ipcx_bench_SOURCES = $(tools_common_sources) \
     src/tools/bench/case.cc \
     src/tools/bench/case.h \
-    src/tools/bench/channel.cc \
-    src/tools/bench/channel.h \
     src/tools/bench/contender.cc \
     src/tools/bench/contender.h \
     src/tools/bench/footprint.cc \
@@ -18,6 +30,7 @@ src_tools_ipcx_bench_SOURCES = \
     src/tools/bench/options.h \
     src/tools/bench/process.cc \
     src/tools/bench/process.h \
+    src/tools/bench/protocol.h \
     src/tools/bench/report.cc \
     src/tools/bench/report.h \
     src/tools/bench/row.cc \
@@ -46,13 +59,8 @@ src_tools_ipcx_bench_SOURCES = \
     src/tools/bench/units.h \
     src/tools/bench/worker/buffer.cc \
     src/tools/bench/worker/buffer.h \
-    src/tools/bench/worker/cleanup.h \
     src/tools/bench/worker/contents.cc \
     src/tools/bench/worker/contents.h \
-    src/tools/bench/worker/device.cc \
-    src/tools/bench/worker/device.h \
-    src/tools/bench/worker/driver.cc \
-    src/tools/bench/worker/driver.h \
     src/tools/bench/worker/kernels.cc \
     src/tools/bench/worker/kernels.h \
     src/tools/bench/worker/link.cc \
@@ -76,3 +84,39 @@ $(bench_kernels_object): $(bench_fatbin)
 
 CLEANFILES += $(bench_fatbin)
 EXTRA_DIST += src/tools/bench/worker/kernels.cu
+
+if HAVE_CLI11
+if HAVE_JSON
+bin_PROGRAMS += src/tools/ipcx_info
+endif
+endif
+
+src_tools_ipcx_info_SOURCES = $(tools_common_sources) \
+    src/tools/info/findings.h \
+    src/tools/info/inspect.cc \
+    src/tools/info/inspect.h \
+    src/tools/info/locate.cc \
+    src/tools/info/locate.h \
+    src/tools/info/main.cc \
+    src/tools/info/open_mpi.cc \
+    src/tools/info/open_mpi.h \
+    src/tools/info/process.cc \
+    src/tools/info/process.h \
+    src/tools/info/protocol.h \
+    src/tools/info/report.h \
+    src/tools/info/report_json.cc \
+    src/tools/info/report_text.cc \
+    src/tools/info/text.cc \
+    src/tools/info/text.h \
+    src/tools/info/transfers.cc \
+    src/tools/info/transfers.h \
+    src/tools/info/ucp_library.cc \
+    src/tools/info/ucp_library.h \
+    src/tools/info/worker.cc \
+    src/tools/info/worker.h
+src_tools_ipcx_info_LDADD = src/libipcx.la
+
+info_cppflags = $(CLI11_CFLAGS) $(JSON_CFLAGS) -DIPCX_MODULE_DIR='"$(moduledir)"' \
+    -DIPCX_UCX_LIBDIR='"$(UCX_LIBDIR)"'
+src/tools/info/%.o: AM_CPPFLAGS += $(info_cppflags)
+src/tools/info/%.o: OPTIMIZE = -O0 -g1

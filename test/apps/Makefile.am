@@ -10,6 +10,8 @@ app_tests = \
     test/apps/bench_custom.sh \
     test/apps/bench_options.sh \
     test/apps/bench_suites.sh \
+    test/apps/info.sh \
+    test/apps/info_faults.sh \
     test/apps/mpi.sh \
     test/apps/perftest_ucp.sh \
     test/apps/perftest_uct.sh \

@@ -2,6 +2,7 @@
 #include "tools/bench/options.h"
 #include "tools/bench/report.h"
 #include "tools/bench/worker/worker.h"
+#include "tools/common/progress.h"
 
 #include <cstring>
 #include <fstream>
@@ -15,28 +16,6 @@ namespace {
 enum ExitStatus : uint8_t { all_ran = 0, case_failed = 1, cannot_run = 2, target_missed = 3 };
 
 using Tally = std::map<Verdict, size_t>;
-
-// A line on the terminal that is there for as long as this object.
-class Progress {
-public:
-    explicit Progress(const std::string& text)
-    {
-        if (on_terminal_) {
-            std::cerr << text << " ..." << std::flush;
-        }
-    }
-    Progress(const Progress&) = delete;
-    Progress& operator=(const Progress&) = delete;
-    ~Progress()
-    {
-        if (on_terminal_) {
-            std::cerr << "\r\033[K" << std::flush;
-        }
-    }
-
-private:
-    bool on_terminal_ = isatty(STDERR_FILENO) == 1;
-};
 
 class Output {
 public:

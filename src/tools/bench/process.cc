@@ -10,27 +10,15 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
-#include <system_error>
-#include <thread>
 #include <unistd.h>
 
 namespace ipcx::bench {
 namespace {
 
-using namespace std::chrono_literals;
-
 void need_support(bool worked, const std::string& what)
 {
     if (!worked) {
         throw Unsupported("cannot " + what + ": " + std::strerror(errno));
-    }
-}
-
-void need(bool worked, const char* call)
-{
-    if (!worked) {
-        throw std::system_error(errno, std::generic_category(), call);
     }
 }
 
@@ -127,38 +115,12 @@ Process::Process(const Contender& contender)
 
     const uid_t user = geteuid();
     const gid_t group = getegid();
-    pid_ = contender.isolation.pid_namespace ? fork_into_pid_namespace() : fork();
-    need(pid_ >= 0, "fork");
-    if (pid_ == 0) {
+    const pid_t pid = contender.isolation.pid_namespace ? fork_into_pid_namespace() : fork();
+    need(pid >= 0, "fork");
+    if (pid == 0) {
         become_worker(contender, worker_end, user, group);
     }
-}
-
-Process::~Process()
-{
-    if (!ending_) {
-        kill(pid_, SIGKILL);
-        // A process that is stuck in the driver does not die; it must not take us with it.
-        wait_until(Clock::now() + 5s);
-    }
-}
-
-std::optional<std::string> Process::wait_until(Clock::time_point deadline)
-{
-    while (!ending_) {
-        int status = 0;
-        const pid_t ended = waitpid(pid_, &status, WNOHANG);
-        if (ended == pid_ && WIFSIGNALED(status)) {
-            ending_ = std::string("died: ") + strsignal(WTERMSIG(status));
-        } else if (ended != 0) {
-            ending_ = "exited with status " + std::to_string(WEXITSTATUS(status));
-        } else if (Clock::now() >= deadline) {
-            break;
-        } else {
-            std::this_thread::sleep_for(2ms);
-        }
-    }
-    return ending_;
+    child_.emplace(pid);
 }
 
 } // namespace ipcx::bench

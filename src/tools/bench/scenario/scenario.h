@@ -1,7 +1,7 @@
 // One thread's part in a workload. All ranks make the same calls in the same order.
 #pragma once
 
-#include "tools/bench/channel.h"
+#include "tools/bench/protocol.h"
 #include "tools/bench/worker/link.h"
 
 #include <memory>

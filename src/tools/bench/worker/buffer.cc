@@ -1,5 +1,7 @@
 #include "tools/bench/worker/buffer.h"
 
+#include "tools/common/allocation.h"
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -23,26 +25,26 @@ Buffer::Buffer(ucp_context_h context, Memory kind, uint64_t size)
 {
     switch (kind) {
     case Memory::device:
-        driver().cuMemAlloc(&address_, size);
-        cleanup_.add([this] { driver().cuMemFree.attempt(address_); });
+        address_ = allocate_device(size, cleanup_);
         break;
     case Memory::managed:
-        driver().cuMemAllocManaged(&address_, size, CU_MEM_ATTACH_GLOBAL);
-        cleanup_.add([this] { driver().cuMemFree.attempt(address_); });
+        address_ = allocate_managed(size, cleanup_);
         break;
     case Memory::vmm:
-        allocate_virtual(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, size);
+        address_ = allocate_virtual(size, size, Export::by_descriptor, cleanup_);
         break;
     case Memory::chunked_vmm:
-        allocate_virtual(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-                         std::min(usual_chunk_size, size / 4 + 1));
+        address_ = allocate_virtual(size, std::min(usual_chunk_size, size / 4 + 1),
+                                    Export::by_descriptor, cleanup_);
         break;
     case Memory::private_vmm:
-        allocate_virtual(CU_MEM_HANDLE_TYPE_NONE, size);
+        address_ = allocate_virtual(size, size, Export::none, cleanup_);
         break;
     case Memory::pool:
+        address_ = allocate_from_pool(size, Export::by_descriptor, cleanup_);
+        break;
     case Memory::default_pool:
-        allocate_from_pool(kind == Memory::pool);
+        address_ = allocate_from_pool(size, Export::none, cleanup_);
         break;
     case Memory::host:
         address_ =
@@ -56,58 +58,6 @@ Buffer::Buffer(ucp_context_h context, Memory kind, uint64_t size)
         map(UCP_MEM_MAP_ALLOCATE);
         break;
     }
-}
-
-void Buffer::allocate_virtual(CUmemAllocationHandleType handle_type, uint64_t chunk_size)
-{
-    if (device_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
-        throw Unsupported("this GPU has no virtual memory management");
-    }
-    CUmemAllocationProp properties{};
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.requestedHandleTypes = handle_type;
-    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
-    size_t granularity = 0;
-    driver().cuMemGetAllocationGranularity(&granularity, &properties,
-                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    chunk_size = round_up(chunk_size, granularity);
-    const uint64_t reserved = round_up(size_, chunk_size);
-
-    driver().cuMemAddressReserve(&address_, reserved, 0, 0, 0);
-    cleanup_.add([this, reserved] { driver().cuMemAddressFree.attempt(address_, reserved); });
-    for (CUdeviceptr start = address_; start < address_ + reserved; start += chunk_size) {
-        CUmemGenericAllocationHandle chunk = 0;
-        driver().cuMemCreate(&chunk, chunk_size, &properties, 0);
-        cleanup_.add([chunk] { driver().cuMemRelease.attempt(chunk); });
-        driver().cuMemMap(start, chunk_size, 0, chunk, 0);
-        cleanup_.add([start, chunk_size] { driver().cuMemUnmap.attempt(start, chunk_size); });
-    }
-    const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    driver().cuMemSetAccess(address_, reserved, &access, 1);
-}
-
-void Buffer::allocate_from_pool(bool exportable)
-{
-    if (device_attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == 0) {
-        throw Unsupported("this GPU has no memory pools");
-    }
-    if (exportable) {
-        CUmemPoolProps properties{};
-        properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-        properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-        properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
-        CUmemoryPool pool = nullptr;
-        driver().cuMemPoolCreate(&pool, &properties);
-        cleanup_.add([pool] { driver().cuMemPoolDestroy.attempt(pool); });
-        driver().cuMemAllocFromPoolAsync(&address_, size_, pool, nullptr);
-    } else {
-        driver().cuMemAllocAsync(&address_, size_, nullptr);
-    }
-    cleanup_.add([this] {
-        driver().cuMemFreeAsync.attempt(address_, nullptr);
-        driver().cuStreamSynchronize.attempt(nullptr);
-    });
-    finish_default_stream();
 }
 
 void Buffer::map(unsigned flags)

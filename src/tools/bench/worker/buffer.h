@@ -1,9 +1,10 @@
 // Memory of any kind that the benchmark knows.
 #pragma once
 
-#include "tools/bench/worker/cleanup.h"
-#include "tools/bench/worker/device.h"
+#include "tools/bench/protocol.h"
 #include "tools/bench/worker/link.h"
+#include "tools/common/cleanup.h"
+#include "tools/common/device.h"
 
 #include <span>
 
@@ -28,8 +29,6 @@ public:
 
 private:
     bool is_on_host() const { return kind_ == Memory::host || kind_ == Memory::shared_host; }
-    void allocate_virtual(CUmemAllocationHandleType handle_type, uint64_t chunk_size);
-    void allocate_from_pool(bool exportable);
     void map(unsigned flags);
 
     ucp_context_h context_;

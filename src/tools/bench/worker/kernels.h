@@ -1,8 +1,9 @@
 // The host's side of kernels.cu.
 #pragma once
 
-#include "tools/bench/worker/cleanup.h"
-#include "tools/bench/worker/device.h"
+#include "tools/bench/protocol.h"
+#include "tools/common/cleanup.h"
+#include "tools/common/device.h"
 
 #include <thread>
 

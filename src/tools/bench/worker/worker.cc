@@ -114,7 +114,7 @@ Message<Reply> Worker::prepare(const Workload& workload, uint64_t seed)
         (workload.busy == Busy::peer && rank_ == 1)) {
         kernels_.emplace();
     }
-    return {{.plugin_loaded = has_loaded_library("libuct_ipcx")},
+    return {{.plugin_loaded = !loaded_library("libuct_ipcx").empty()},
             links_.front().transports_to((rank_ + 1) % workload.ranks)};
 }
 

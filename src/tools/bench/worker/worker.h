@@ -1,7 +1,7 @@
 // A worker process: one rank of one contender.
 #pragma once
 
-#include "tools/bench/channel.h"
+#include "tools/bench/protocol.h"
 
 namespace ipcx::bench {
 

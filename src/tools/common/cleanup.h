@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-namespace ipcx::bench {
+namespace ipcx::tools {
 
 class Cleanup {
 public:
@@ -26,4 +26,4 @@ private:
     std::vector<std::function<void()>> steps_;
 };
 
-} // namespace ipcx::bench
+} // namespace ipcx::tools

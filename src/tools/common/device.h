@@ -1,10 +1,10 @@
 // The GPU that a worker process uses.
 #pragma once
 
-#include "tools/bench/channel.h"
-#include "tools/bench/worker/driver.h"
+#include "tools/common/channel.h"
+#include "tools/common/driver.h"
 
-namespace ipcx::bench {
+namespace ipcx::tools {
 
 // Holds the primary context, as the CUDA runtime does.
 class Device {
@@ -36,7 +36,11 @@ private:
     CUstream stream_ = nullptr;
 };
 
-bool has_loaded_library(std::string_view part_of_path);
+std::string device_name(CUdevice device);
+std::string driver_version();
+
+// The whole path, or an empty one if this process has not loaded such a library.
+std::string loaded_library(std::string_view part_of_path);
 
 // These concern the calling thread's context.
 CUdevice current_device();
@@ -44,4 +48,4 @@ int device_attribute(CUdevice_attribute attribute);
 int64_t device_bytes_in_use();
 int64_t pinned_host_bytes();
 
-} // namespace ipcx::bench
+} // namespace ipcx::tools

@@ -1,14 +1,13 @@
-// The socket between the coordinator and one worker process, and what travels on it.
+// The socket between a tool and one of its worker processes.
 #pragma once
-
-#include "tools/bench/workload.h"
 
 #include <chrono>
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <type_traits>
 
-namespace ipcx::bench {
+namespace ipcx::tools {
 
 using Clock = std::chrono::steady_clock;
 
@@ -17,45 +16,6 @@ inline double seconds_since(Clock::time_point start)
     return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-enum class Command : uint8_t {
-    start,     // Makes the CUDA and UCP contexts. The reply's text describes the device.
-    open,      // Makes the next UCP worker. The reply's text is its address.
-    connect,   // Makes an endpoint from `thread` to the address in the text.
-    prepare,   // Sets up `workload`. The reply's text lists the transports in use.
-    clear,     // Wipes the bytes that have arrived so far.
-    run,       // Runs `lead_in` rounds, then times `rounds`.
-    check,     // Compares every byte of the last run.
-    release,   // Undoes `prepare`.
-    footprint, // Reports the memory in use.
-};
-
-struct Request {
-    Command command{};
-    bool threaded = false;
-    uint32_t rank = 0; // For `start` the process's own, for `connect` the peer's.
-    uint32_t device = 0;
-    uint32_t thread = 0;
-    uint64_t seed = 0;
-    uint64_t lead_in = 0;
-    uint64_t rounds = 0;
-    Workload workload{};
-};
-
-struct Footprint {
-    int64_t pinned_host_bytes = 0; // Of this process.
-    int64_t device_bytes = 0;      // Of all processes.
-};
-
-struct Reply {
-    enum class Outcome : uint8_t { done, unsupported, failed }; // Unless done, the text says why.
-
-    Outcome outcome = Outcome::done;
-    bool simulated = false;
-    bool plugin_loaded = false;
-    double seconds = 0;
-    Footprint footprint{};
-};
-
 template <typename Header>
 struct Message {
     static_assert(std::is_trivially_copyable_v<Header>);
@@ -63,7 +23,7 @@ struct Message {
     std::string text{};
 };
 
-// This machine lacks something, which skips a case and does not fail it.
+// This machine lacks something, which skips a step and does not fail it.
 struct Unsupported : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
@@ -104,4 +64,4 @@ private:
     int descriptor_;
 };
 
-} // namespace ipcx::bench
+} // namespace ipcx::tools

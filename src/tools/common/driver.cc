@@ -1,10 +1,10 @@
-#include "tools/bench/worker/driver.h"
+#include "tools/common/driver.h"
 
-#include "tools/bench/channel.h"
+#include "tools/common/channel.h"
 
 #include <dlfcn.h>
 
-namespace ipcx::bench {
+namespace ipcx::tools {
 
 void* find_driver_symbol(const char* name)
 {
@@ -36,4 +36,4 @@ const Driver& driver()
     return table;
 }
 
-} // namespace ipcx::bench
+} // namespace ipcx::tools

@@ -1,15 +1,15 @@
-#include "tools/bench/channel.h"
+#include "tools/common/channel.h"
 
 #include <cerrno>
 #include <cstring>
 #include <sys/socket.h>
 #include <unistd.h>
 
-namespace ipcx::bench {
+namespace ipcx::tools {
 namespace {
 
 // The longest text is a UCP address, which has a few hundred bytes for each network device.
-constexpr size_t max_packet_size = 64 * kib;
+constexpr size_t max_packet_size = 64 << 10;
 
 } // namespace
 
@@ -27,7 +27,7 @@ void Channel::send_packet(const void* header, size_t header_size, const std::str
 {
     const std::string packet = std::string(static_cast<const char*>(header), header_size) + text;
     if (packet.size() > max_packet_size) {
-        throw std::length_error("a message between the benchmark's processes is too long");
+        throw std::length_error("a message between the tool's processes is too long");
     }
     while (::send(descriptor_, packet.data(), packet.size(), MSG_NOSIGNAL) < 0 && errno == EINTR) {
     }
@@ -48,4 +48,4 @@ bool Channel::receive_packet(void* header, size_t header_size, std::string& text
     return true;
 }
 
-} // namespace ipcx::bench
+} // namespace ipcx::tools

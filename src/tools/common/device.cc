@@ -1,11 +1,12 @@
-#include "tools/bench/worker/device.h"
+#include "tools/common/device.h"
 
+#include <array>
 #include <fstream>
 #include <link.h>
 #include <sstream>
 #include <unistd.h>
 
-namespace ipcx::bench {
+namespace ipcx::tools {
 namespace {
 
 bool is_pinned(uint64_t address)
@@ -38,21 +39,34 @@ Device::~Device()
 
 std::string Device::description() const
 {
-    std::array<char, 256> name{};
-    driver().cuDeviceGetName(name.data(), name.size(), device_);
-    int version = 0;
-    driver().cuDriverGetVersion(&version);
-    return std::string(name.data()) + ", CUDA driver " + std::to_string(version / 1000) + "." +
-           std::to_string(version % 1000 / 10);
+    return device_name(device_) + ", CUDA driver " + driver_version();
 }
 
-bool has_loaded_library(std::string_view part_of_path)
+std::string device_name(CUdevice device)
 {
-    const auto matches = [](dl_phdr_info* library, size_t, void* wanted) {
-        const std::string_view path = library->dlpi_name;
-        return path.find(*static_cast<std::string_view*>(wanted)) != std::string_view::npos ? 1 : 0;
+    std::array<char, 256> name{};
+    driver().cuDeviceGetName(name.data(), name.size(), device);
+    return name.data();
+}
+
+std::string driver_version()
+{
+    int version = 0;
+    driver().cuDriverGetVersion(&version);
+    return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+std::string loaded_library(std::string_view part_of_path)
+{
+    const auto matches = [](dl_phdr_info* library, size_t, void* data) {
+        std::string_view& wanted = *static_cast<std::string_view*>(data);
+        if (std::string_view(library->dlpi_name).find(wanted) == std::string_view::npos) {
+            return 0;
+        }
+        wanted = library->dlpi_name;
+        return 1;
     };
-    return dl_iterate_phdr(matches, &part_of_path) != 0;
+    return dl_iterate_phdr(matches, &part_of_path) != 0 ? std::string(part_of_path) : "";
 }
 
 CUdevice current_device()
@@ -80,7 +94,7 @@ int64_t device_bytes_in_use()
 // Neither the driver nor Linux keeps this sum, so ask the driver about each writable page.
 int64_t pinned_host_bytes()
 {
-    constexpr uint64_t largest_plausible = 4 * gib; // Passes over a sanitizer's shadow memory.
+    constexpr uint64_t largest_plausible = 4ULL << 30; // Passes over a sanitizer's shadow memory.
     const int64_t page = sysconf(_SC_PAGESIZE);
     int64_t total = 0;
     std::ifstream maps("/proc/self/maps");
@@ -99,4 +113,4 @@ int64_t pinned_host_bytes()
     return total;
 }
 
-} // namespace ipcx::bench
+} // namespace ipcx::tools

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-namespace ipcx::bench {
+namespace ipcx::tools {
 
 // Null if the driver lacks the symbol. Throws if there is no driver.
 void* find_driver_symbol(const char* name);
@@ -53,6 +53,7 @@ struct Driver {
     IPCX_DRIVER_CALL(cuDeviceGetName);
     IPCX_DRIVER_CALL(cuDevicePrimaryCtxRelease);
     IPCX_DRIVER_CALL(cuDevicePrimaryCtxRetain);
+    IPCX_DRIVER_CALL(cuDeviceTotalMem);
     IPCX_DRIVER_CALL(cuDriverGetVersion);
     IPCX_DRIVER_CALL(cuEventCreate);
     IPCX_DRIVER_CALL(cuEventDestroy);
@@ -96,4 +97,4 @@ struct Driver {
 
 const Driver& driver();
 
-} // namespace ipcx::bench
+} // namespace ipcx::tools

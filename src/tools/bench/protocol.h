@@ -1,0 +1,50 @@
+// What travels between the coordinator and a worker process.
+#pragma once
+
+#include "tools/bench/workload.h"
+#include "tools/common/channel.h"
+
+namespace ipcx::bench {
+
+using namespace tools;
+
+enum class Command : uint8_t {
+    start,     // Makes the CUDA and UCP contexts. The reply's text describes the device.
+    open,      // Makes the next UCP worker. The reply's text is its address.
+    connect,   // Makes an endpoint from `thread` to the address in the text.
+    prepare,   // Sets up `workload`. The reply's text lists the transports in use.
+    clear,     // Wipes the bytes that have arrived so far.
+    run,       // Runs `lead_in` rounds, then times `rounds`.
+    check,     // Compares every byte of the last run.
+    release,   // Undoes `prepare`.
+    footprint, // Reports the memory in use.
+};
+
+struct Request {
+    Command command{};
+    bool threaded = false;
+    uint32_t rank = 0; // For `start` the process's own, for `connect` the peer's.
+    uint32_t device = 0;
+    uint32_t thread = 0;
+    uint64_t seed = 0;
+    uint64_t lead_in = 0;
+    uint64_t rounds = 0;
+    Workload workload{};
+};
+
+struct Footprint {
+    int64_t pinned_host_bytes = 0; // Of this process.
+    int64_t device_bytes = 0;      // Of all processes.
+};
+
+struct Reply {
+    enum class Outcome : uint8_t { done, unsupported, failed }; // Unless done, the text says why.
+
+    Outcome outcome = Outcome::done;
+    bool simulated = false;
+    bool plugin_loaded = false;
+    double seconds = 0;
+    Footprint footprint{};
+};
+
+} // namespace ipcx::bench

@@ -1,0 +1,81 @@
+#include "tools/common/allocation.h"
+
+#include "tools/common/device.h"
+
+namespace ipcx::tools {
+
+CUdeviceptr allocate_device(uint64_t size, Cleanup& cleanup)
+{
+    CUdeviceptr address = 0;
+    driver().cuMemAlloc(&address, size);
+    cleanup.add([address] { driver().cuMemFree.attempt(address); });
+    return address;
+}
+
+CUdeviceptr allocate_managed(uint64_t size, Cleanup& cleanup)
+{
+    CUdeviceptr address = 0;
+    driver().cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL);
+    cleanup.add([address] { driver().cuMemFree.attempt(address); });
+    return address;
+}
+
+CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported, Cleanup& cleanup)
+{
+    if (device_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
+        throw Unsupported("this GPU has no virtual memory management");
+    }
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = exported == Export::none
+                                          ? CU_MEM_HANDLE_TYPE_NONE
+                                          : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
+    size_t granularity = 0;
+    driver().cuMemGetAllocationGranularity(&granularity, &properties,
+                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    chunk_size = (chunk_size + granularity - 1) / granularity * granularity;
+    const uint64_t reserved = (size + chunk_size - 1) / chunk_size * chunk_size;
+
+    CUdeviceptr address = 0;
+    driver().cuMemAddressReserve(&address, reserved, 0, 0, 0);
+    cleanup.add([address, reserved] { driver().cuMemAddressFree.attempt(address, reserved); });
+    for (CUdeviceptr start = address; start < address + reserved; start += chunk_size) {
+        CUmemGenericAllocationHandle chunk = 0;
+        driver().cuMemCreate(&chunk, chunk_size, &properties, 0);
+        cleanup.add([chunk] { driver().cuMemRelease.attempt(chunk); });
+        driver().cuMemMap(start, chunk_size, 0, chunk, 0);
+        cleanup.add([start, chunk_size] { driver().cuMemUnmap.attempt(start, chunk_size); });
+    }
+    const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    driver().cuMemSetAccess(address, reserved, &access, 1);
+    return address;
+}
+
+CUdeviceptr allocate_from_pool(uint64_t size, Export exported, Cleanup& cleanup)
+{
+    if (device_attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == 0) {
+        throw Unsupported("this GPU has no memory pools");
+    }
+    CUdeviceptr address = 0;
+    if (exported == Export::by_descriptor) {
+        CUmemPoolProps properties{};
+        properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
+        CUmemoryPool pool = nullptr;
+        driver().cuMemPoolCreate(&pool, &properties);
+        cleanup.add([pool] { driver().cuMemPoolDestroy.attempt(pool); });
+        driver().cuMemAllocFromPoolAsync(&address, size, pool, nullptr);
+    } else {
+        driver().cuMemAllocAsync(&address, size, nullptr);
+    }
+    cleanup.add([address] {
+        driver().cuMemFreeAsync.attempt(address, nullptr);
+        driver().cuStreamSynchronize.attempt(nullptr);
+    });
+    driver().cuStreamSynchronize(nullptr);
+    return address;
+}
+
+} // namespace ipcx::tools

@@ -1,0 +1,96 @@
+#include "tools/info/process.h"
+
+#include <csignal>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+namespace ipcx::info {
+
+Process::Process(const Words& command, std::chrono::seconds timeout)
+    : name_(command.back() == worker_argument ? "a test process" : command.front()),
+      timeout_(timeout), output_(memfd_create("output", MFD_CLOEXEC))
+{
+    need(output_.get() >= 0, "memfd_create");
+    std::array<int, 2> ends{};
+    need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0, "socketpair");
+    channel_.emplace(ends[0]);
+    const Channel other_end(ends[1]);
+
+    std::vector<char*> arguments;
+    for (const std::string& word : command) {
+        arguments.push_back(const_cast<char*>(word.c_str()));
+    }
+    arguments.push_back(nullptr);
+
+    const pid_t pid = fork();
+    need(pid >= 0, "fork");
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        dup2(other_end.descriptor(), STDIN_FILENO);
+        dup2(output_.get(), STDOUT_FILENO);
+        dup2(output_.get(), STDERR_FILENO);
+        execv(arguments.front(), arguments.data());
+        _exit(127);
+    }
+    child_.emplace(pid);
+}
+
+// A worker that ends by itself leaves no socket or shared memory behind.
+Process::~Process()
+{
+    channel_->hang_up();
+    child_->wait_until(Clock::now() + std::min(timeout_, std::chrono::seconds(2)));
+}
+
+void Process::post(const Request& request, const std::string& text) const
+{
+    channel_->send<Request>({request, text});
+}
+
+std::string Process::answer()
+{
+    pollfd waiting{channel_->descriptor(), POLLIN, 0};
+    if (poll(&waiting, 1, static_cast<int>(timeout_.count() * 1000)) <= 0) {
+        throw Lost(name_ + " gave no answer within " + std::to_string(timeout_.count()) + " s");
+    }
+    const auto reply = channel_->receive<Reply>();
+    if (!reply) {
+        throw Lost(name_ + " " + child_->wait_until(Clock::now() + timeout_).value_or("hung up"));
+    }
+    if (reply->header.outcome == Reply::Outcome::unsupported) {
+        throw Unsupported(reply->text);
+    }
+    if (reply->header.outcome == Reply::Outcome::failed) {
+        throw std::runtime_error(reply->text);
+    }
+    return reply->text;
+}
+
+std::string Process::ask(const Request& request, const std::string& text)
+{
+    post(request, text);
+    return answer();
+}
+
+void Process::wait_for_exit()
+{
+    if (!child_->wait_until(Clock::now() + timeout_)) {
+        throw Lost(name_ + " did not end within " + std::to_string(timeout_.count()) + " s");
+    }
+}
+
+Words Process::new_lines()
+{
+    std::string text;
+    std::array<char, 4096> part{};
+    for (ssize_t length = 0;
+         (length = pread(output_.get(), part.data(), part.size(), read_so_far_)) > 0;
+         read_so_far_ += length) {
+        text.append(part.data(), length);
+    }
+    return split(text, '\n');
+}
+
+} // namespace ipcx::info

@@ -1,0 +1,14 @@
+// Sends a message of each kind of memory between two worker processes.
+#pragma once
+
+#include "tools/info/process.h"
+
+namespace ipcx::info {
+
+// Both have started UCX on their GPU. Stops after a failure, which leaves them in no known state.
+std::vector<Transfer> try_transfers(Process& sender, Process& receiver);
+
+// The warnings and errors that UCX has logged there since the last call.
+Words ucx_complaints(Process& process);
+
+} // namespace ipcx::info
