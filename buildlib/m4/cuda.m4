@@ -33,12 +33,15 @@ AC_DEFUN([IPCX_CUDA], [
     AS_IF([test "$CUDA_MAJOR" -lt 12], [AC_MSG_ERROR([CUDA 12 or later is required])])
 
     # The kernels use nothing of a newer architecture, so one PTX is assembled for all of them.
+    # Their __grid_constant__ parameters need Volta, and CUDA 12 also offers older ones.
     AC_MSG_CHECKING([for the toolkit's architectures])
-    cuda_architectures=$("$NVCC" --list-gpu-code | sed 's/^sm_//' | sort -n | tr '\n' ' ')
+    cuda_architectures=$("$NVCC" --list-gpu-code | sed 's/^sm_//' | sort -n |
+                         grep -v '^[[56]].$' | tr '\n' ' ')
     AS_IF([test -z "$cuda_architectures"], [AC_MSG_ERROR([$NVCC --list-gpu-code failed])])
     AC_MSG_RESULT([$cuda_architectures])
     cuda_lowest=compute_${cuda_architectures%% *}
     NVCC_ARCH_FLAGS="-arch=$cuda_lowest -code=$(printf 'sm_%s,' $cuda_architectures)$cuda_lowest"
+    NVCC_ARCH_FLAGS="$NVCC_ARCH_FLAGS -Wno-deprecated-gpu-targets"
 
     IPCX_SYSTEM_INCLUDE([CUDA_CPPFLAGS], [$cuda_include])
     AC_SUBST([CUDA_CPPFLAGS])
