@@ -9,7 +9,8 @@ endif
 test_objects = test/gtest/%.o
 $(test_objects): OPTIMIZE = -O0 -g1
 
-AM_CPPFLAGS = -I$(top_srcdir)/src -I$(top_srcdir)/test -I$(top_builddir)/src \
+# With -I, a build in the source tree would take test/list for <list>.
+AM_CPPFLAGS = -I$(top_srcdir)/src -iquote $(top_srcdir)/test -I$(top_builddir)/src \
     $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) $(PRECOMPILED) -DIPCX_KERNEL_FATBIN='"$(kernel_fatbin)"'
 AM_CXXFLAGS = -std=c++20 -pthread -fno-semantic-interposition $(OPTIMIZE) $(WARNING_FLAGS) \
     $(SANITIZER_FLAGS)
