@@ -51,7 +51,8 @@ AC_DEFUN([IPCX_JSON], [
     saved_CXXFLAGS=$CXXFLAGS
     CXXFLAGS="$CLI11_CFLAGS $CXXFLAGS"
     test "$have_cli11" = yes || with_json=no
-    IPCX_OPTIONAL_LIBRARY([json], [JSON], [nlohmann/json_fwd.hpp], [], [nlohmann_json, for ipcx_info])
+    IPCX_OPTIONAL_LIBRARY([json], [JSON], [nlohmann/json_fwd.hpp], [],
+                          [nlohmann_json, for ipcx_info])
     CXXFLAGS=$saved_CXXFLAGS
 ])
 

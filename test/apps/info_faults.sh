@@ -25,7 +25,8 @@ mkdir "$scratch"/{bin,broken}
 touch "$scratch"/broken/lib{cuda.so.1,ucp.so.0}
 reports 1 'no usable UCX' "$info" --ucx "$scratch/broken"
 rm "$scratch/broken/libucp.so.0"
-reports 1 'no CUDA driver' LD_PRELOAD= LD_LIBRARY_PATH="$scratch/broken:$IPCX_TEST_UCX_LIBDIR" "$info"
+reports 1 'no CUDA driver' LD_PRELOAD= LD_LIBRARY_PATH="$scratch/broken:$IPCX_TEST_UCX_LIBDIR" \
+    "$info"
 reports 1 CUDA_ERROR_NO_DEVICE SIMCUDA_DEVICES=0 "$info"
 reports 0 'unsupported: this GPU has no memory pools' SIMCUDA_POOLS=none "$info"
 reports 0 'to one on GPU 1' SIMCUDA_DEVICES=2 "$info" --devices 0,1

@@ -11,7 +11,7 @@ class Progress {
 public:
     explicit Progress(const std::string& text)
     {
-        if (on_terminal_) {
+        if (on_terminal()) {
             std::cerr << text << " ..." << std::flush;
         }
     }
@@ -19,13 +19,13 @@ public:
     Progress& operator=(const Progress&) = delete;
     ~Progress()
     {
-        if (on_terminal_) {
+        if (on_terminal()) {
             std::cerr << "\r\033[K" << std::flush;
         }
     }
 
 private:
-    bool on_terminal_ = isatty(STDERR_FILENO) == 1;
+    static bool on_terminal() { return isatty(STDERR_FILENO) == 1; }
 };
 
 } // namespace ipcx::tools

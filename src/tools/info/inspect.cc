@@ -52,7 +52,8 @@ Ucx inspect_ucx(Process& worker, const Words& candidates)
                                "Use a release of UCX from 1.19 to 1.22"};
             } else {
                 ucx.loads_plugins =
-                    std::stoi(split(ucx.version, '.').at(1)) >= first_minor_with_plugins;
+                    std::stoi(split(ucx.version, '.').at(1)) >= first_minor_with_plugins &&
+                    ucx.library.find("/libucp-") == std::string::npos;
             }
             break;
         } catch (const std::runtime_error& error) {
@@ -71,11 +72,18 @@ Problem why_not_loaded(Process& worker, const Ucx& ucx)
                 "Install ipcx, or put the folder that has it in UCX_PLUGIN_PATH"};
     }
     if (!ucx.loads_plugins) {
-        return {"UCX loads no plugins before 1.22", "export LD_PRELOAD=" + shell_word(module)};
+        return {"a UCX before 1.22, or one renamed for a Python wheel, does not look for it",
+                "export LD_PRELOAD=" + shell_word(module)};
     }
     if (const std::string modules = worker.ask({Command::setting}, "UCX_MODULES");
         !list_admits(modules, "ipcx")) {
         return {"UCX_MODULES=" + modules + " keeps it out", "Let UCX_MODULES admit ipcx"};
+    }
+    for (const std::string& folder :
+         split(worker.ask({Command::setting}, "UCX_PLUGIN_PATH"), ':')) {
+        if (real_path(folder) == folder_of(module)) {
+            return {"UCX finds it, and cannot load it", "UCX_LOG_LEVEL=debug ucx_info -d says why"};
+        }
     }
     return {"UCX does not find it", "export UCX_PLUGIN_PATH=" + shell_word(folder_of(module))};
 }

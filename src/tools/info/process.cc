@@ -57,7 +57,9 @@ std::string Process::answer()
     }
     const auto reply = channel_->receive<Reply>();
     if (!reply) {
-        throw Lost(name_ + " " + child_->wait_until(Clock::now() + timeout_).value_or("hung up"));
+        const std::string ending = child_->wait_until(Clock::now() + timeout_).value_or("hung up");
+        const Words last_words = new_lines();
+        throw Lost(name_ + " " + ending + (last_words.empty() ? "" : ": " + last_words.front()));
     }
     if (reply->header.outcome == Reply::Outcome::unsupported) {
         throw Unsupported(reply->text);
