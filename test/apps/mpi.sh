@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# An MPI program's device buffers arrive whole, and through cuda_ipcx.
+# An MPI program's device buffers arrive whole, and through cuda_ipcx, by each pattern.
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/support/script-test.sh"
 
@@ -7,8 +7,10 @@ program=$IPCX_BUILD_DIR/test/apps/mpi_exchange
 [[ -x $program ]] || skip "built without MPI"
 need_mpi
 
-for ranks in 2 3; do
-    expect_status 0 run_mpi "$ranks" "$program"
+for run in '2 sendrecv' '3 sendrecv' '3 alltoall' '2 put' '2 get'; do
+    read -r ranks pattern <<<"$run"
+    echo "$pattern on $ranks ranks"
+    expect_status 0 run_mpi "$ranks" "$program" "$pattern"
     expect_text "all bytes right on $ranks ranks"
     (($(payload) > 0)) || fail "the program sent nothing"
     expect_direct_path "$(payload)" legacy

@@ -1,7 +1,7 @@
-// An ordinary MPI program that knows nothing of ipcx. Each rank sends device buffers to the next,
-// and checks every byte that it receives, and those around them.
+// An ordinary MPI program that knows nothing of ipcx. Its ranks pass device buffers by the
+// pattern that is named, and check every byte that they receive, and those around them.
 //
-// With --time it also measures small messages from rank 0 to rank 1.
+// With --time it passes them point to point, and measures small messages from rank 0 to rank 1.
 #include <cuda.h>
 #include <mpi.h>
 #include <stdint.h>
@@ -18,6 +18,10 @@ enum {
     WINDOW = 32,
     TIMED_WINDOWS = 500,
 };
+
+enum pattern { POINT_TO_POINT, ALL_TO_ALL, ALL_TO_OTHERS, PUT, GET, PATTERNS };
+static const char* const pattern_names[PATTERNS] = {"sendrecv", "alltoall", "alltoallv", "put",
+                                                    "get"};
 
 struct ring {
     int rank;
@@ -53,48 +57,121 @@ static uint8_t* allocate_host(size_t size)
     return bytes;
 }
 
-// What a rank's buffer holds: its message of this size at `offset`, between guards.
-static void compose(uint8_t* bytes, size_t total, size_t offset, size_t size, int rank)
+// Device memory with guard bytes round its messages, and on the host what it should hold. Buffers
+// are new each time, and often at the last ones' addresses.
+struct buffer {
+    CUdeviceptr device;
+    uint8_t* wanted;
+    size_t total;
+    size_t start; // Of the messages.
+};
+
+static struct buffer make_buffer(size_t size, size_t offset)
 {
-    uint64_t state = size * 1000003 + (uint64_t)rank;
-    memset(bytes, GUARD_BYTE, total);
+    struct buffer buffer = {.total = size + 3 * (size_t)GUARD_SIZE, .start = GUARD_SIZE + offset};
+    buffer.wanted = allocate_host(buffer.total);
+    memset(buffer.wanted, GUARD_BYTE, buffer.total);
+    CHECK(cuMemAlloc(&buffer.device, buffer.total));
+    return buffer;
+}
+
+static void* messages_of(struct buffer buffer)
+{
+    return (void*)(buffer.device + buffer.start);
+}
+
+// Notes that the message in this slot is the one from a rank to a rank.
+static void compose(struct buffer buffer, size_t slot, size_t size, int from, int to)
+{
+    uint8_t* bytes = buffer.wanted + buffer.start + slot * size;
+    uint64_t state = (size * 1000003 + (uint64_t)from) * 1000003 + (uint64_t)to;
     for (size_t index = 0; index < size; ++index) {
         state = state * 6364136223846793005U + 1442695040888963407U;
-        bytes[offset + index] = (uint8_t)(GUARD_BYTE + 1 + (state >> 33) % 255);
+        bytes[index] = (uint8_t)(GUARD_BYTE + 1 + (state >> 33) % 255);
     }
 }
 
-// The buffers are new each time, and often at the last ones' addresses.
-static void exchange(struct ring ring, size_t size, size_t send_offset, size_t receive_offset)
+static void upload(struct buffer buffer)
 {
-    const size_t total = size + 3 * (size_t)GUARD_SIZE;
-    uint8_t* wanted = allocate_host(total);
-    uint8_t* found = allocate_host(total);
-    CUdeviceptr source = 0;
-    CUdeviceptr target = 0;
-    CHECK(cuMemAlloc(&source, total));
-    CHECK(cuMemAlloc(&target, total));
-    send_offset += GUARD_SIZE;
-    receive_offset += GUARD_SIZE;
-
-    compose(wanted, total, send_offset, size, ring.rank);
-    CHECK(cuMemcpyHtoD(source, wanted, total));
-    CHECK(cuMemsetD8(target, GUARD_BYTE, total));
+    CHECK(cuMemcpyHtoD(buffer.device, buffer.wanted, buffer.total));
     CHECK(cuCtxSynchronize());
-    MPI_Sendrecv((void*)(source + send_offset), (int)size, MPI_BYTE, ring.next, 0,
-                 (void*)(target + receive_offset), (int)size, MPI_BYTE, ring.previous, 0,
-                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
 
-    CHECK(cuMemcpyDtoH(found, target, total));
-    compose(wanted, total, receive_offset, size, ring.previous);
-    if (memcmp(found, wanted, total) != 0) {
-        fprintf(stderr, "mpi_exchange: rank %d, message of %zu bytes\n", ring.rank, size);
+static void check_and_free(struct buffer buffer)
+{
+    uint8_t* found = allocate_host(buffer.total);
+    CHECK(cuMemcpyDtoH(found, buffer.device, buffer.total));
+    if (memcmp(found, buffer.wanted, buffer.total) != 0) {
+        fprintf(stderr, "mpi_exchange: a buffer of %zu bytes\n", buffer.total);
         give_up("a message", "wrong bytes arrived");
     }
-    CHECK(cuMemFree(source));
-    CHECK(cuMemFree(target));
+    CHECK(cuMemFree(buffer.device));
+    free(buffer.wanted);
     free(found);
-    free(wanted);
+}
+
+static void move_one_sided(struct ring ring, enum pattern pattern, struct buffer source,
+                           struct buffer target, int size)
+{
+    const struct buffer exposed = pattern == PUT ? target : source;
+    const MPI_Aint place = (MPI_Aint)exposed.start;
+    MPI_Win window;
+    MPI_Win_create((void*)exposed.device, (MPI_Aint)exposed.total, 1, MPI_INFO_NULL, MPI_COMM_WORLD,
+                   &window);
+    MPI_Win_fence(0, window);
+    if (pattern == PUT) {
+        MPI_Put(messages_of(source), size, MPI_BYTE, ring.next, place, size, MPI_BYTE, window);
+    } else {
+        MPI_Get(messages_of(target), size, MPI_BYTE, ring.previous, place, size, MPI_BYTE, window);
+    }
+    MPI_Win_fence(0, window);
+    MPI_Win_free(&window);
+}
+
+// An MPI without CUDA support would copy a rank's own block with the CPU, so that one is empty.
+static void move_to_others(struct ring ring, struct buffer source, struct buffer target, int size)
+{
+    int counts[ring.size];
+    int places[ring.size];
+    for (int rank = 0; rank < ring.size; ++rank) {
+        counts[rank] = rank == ring.rank ? 0 : size;
+        places[rank] = rank * size;
+    }
+    MPI_Alltoallv(messages_of(source), counts, places, MPI_BYTE, messages_of(target), counts,
+                  places, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+// Gives the bytes that went from this rank to others.
+static size_t exchange(struct ring ring, enum pattern pattern, size_t size, size_t send_offset,
+                       size_t receive_offset)
+{
+    const int to_all = pattern == ALL_TO_ALL || pattern == ALL_TO_OTHERS;
+    const int slots = to_all ? ring.size : 1;
+    const struct buffer source = make_buffer(slots * size, send_offset);
+    const struct buffer target = make_buffer(slots * size, receive_offset);
+    upload(target);
+    for (int slot = 0; slot < slots; ++slot) {
+        compose(source, slot, size, ring.rank, to_all ? slot : ring.next);
+        if (pattern != ALL_TO_OTHERS || slot != ring.rank) {
+            compose(target, slot, size, to_all ? slot : ring.previous, ring.rank);
+        }
+    }
+    upload(source);
+
+    if (pattern == POINT_TO_POINT) {
+        MPI_Sendrecv(messages_of(source), (int)size, MPI_BYTE, ring.next, 0, messages_of(target),
+                     (int)size, MPI_BYTE, ring.previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    } else if (pattern == ALL_TO_OTHERS) {
+        move_to_others(ring, source, target, (int)size);
+    } else if (to_all) {
+        MPI_Alltoall(messages_of(source), (int)size, MPI_BYTE, messages_of(target), (int)size,
+                     MPI_BYTE, MPI_COMM_WORLD);
+    } else {
+        move_one_sided(ring, pattern, source, target, (int)size);
+    }
+    check_and_free(source);
+    check_and_free(target);
+    return to_all ? (slots - 1) * size : size;
 }
 
 static void pass_windows(struct ring ring, CUdeviceptr buffer, int windows)
@@ -150,16 +227,21 @@ int main(int argc, char** argv)
     ring.next = (ring.rank + 1) % ring.size;
     ring.previous = (ring.rank + ring.size - 1) % ring.size;
     const int timed = argc == 2 && strcmp(argv[1], "--time") == 0;
-    if (ring.size < 2 || argc != 1 + timed) {
-        give_up("usage", "mpirun -n 2 mpi_exchange [--time]");
+    enum pattern pattern = POINT_TO_POINT;
+    while (argc == 2 && !timed && pattern < PATTERNS &&
+           strcmp(argv[1], pattern_names[pattern]) != 0) {
+        ++pattern;
+    }
+    if (ring.size < 2 || argc > 2 || pattern == PATTERNS) {
+        give_up("usage", "mpirun -n 2 mpi_exchange [sendrecv|alltoall|alltoallv|put|get|--time]");
     }
     use_device_of(ring.rank);
 
     size_t payload = 0;
     for (size_t index = 0; index < sizeof(sizes) / sizeof(sizes[0]); ++index) {
-        exchange(ring, sizes[index], 0, 0);
-        exchange(ring, sizes[index], 1, 7);
-        payload += sizes[index] >= DIRECT_SIZE ? 2 * sizes[index] * ring.size : 0;
+        size_t sent = exchange(ring, pattern, sizes[index], 0, 0);
+        sent += exchange(ring, pattern, sizes[index], 1, 7);
+        payload += sizes[index] >= DIRECT_SIZE ? sent * ring.size : 0;
     }
     const double microseconds = timed ? microseconds_per_small_message(ring) : 0;
 

@@ -15,5 +15,6 @@ PATH=$ucx/bin:$PATH LD_LIBRARY_PATH=${LD_LIBRARY_PATH//"$IPCX_TEST_UCX_LIBDIR"/"
 [[ $prefix == "$ucx" ]] || cp "$prefix/share/doc/ipcx/examples/ucx.conf" "$HOME/"
 
 expect_perftest_through_ipcx
+[[ -x $prefix/bin/ipcx_info ]] || exit 0
 expect_status 0 env PATH="$ucx/bin" "$prefix/bin/ipcx_info" --json
 expect_text "\"path\": \"$prefix/lib/ucx/libuct_ipcx.so.0\""

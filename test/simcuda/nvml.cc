@@ -36,4 +36,9 @@ NOT_SIMULATED(nvmlDeviceGetPciInfo_v3)
 NOT_SIMULATED(nvmlDeviceGetFieldValues)
 NOT_SIMULATED(nvmlDeviceGetNvLinkRemotePciInfo)
 NOT_SIMULATED(nvmlDeviceGetGpuFabricInfoV)
+
+// UCX 1.19 binds these.
+NOT_SIMULATED(nvmlDeviceGetGpuFabricInfo)
+NOT_SIMULATED(nvmlDeviceGetHandleByIndex_v2)
+NOT_SIMULATED(nvmlDeviceGetNvLinkRemotePciInfo_v2)
 }

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # For tests of an installed plugin. Needs script-test.sh and perftest.sh.
 
 # Leaves UCX and Open MPI nothing of this build's, nor of the user's, but the driver.
@@ -11,7 +11,7 @@ forget_settings() {
 
 expect_perftest_through_ipcx() {
     local size=262144 count=20
-    UCX_CUDA_IPCX_STATS=y run_perftest "$output" -t ucp_put_bw -m cuda -s "$size" -n "$count" -w 2 ||
-        fail "ucx_perftest failed"
+    UCX_CUDA_IPCX_STATS=y run_perftest "$output" -t ucp_put_bw -m cuda -s "$size" -n "$count" \
+        -w 2 || fail "ucx_perftest failed"
     expect_direct_path $((size * count)) legacy
 }

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Usage: nixl.sh FOLDER preload|untouched
+#
+# A KV cache of 100,000 blocks arrives whole, through cuda_ipcx if that knows the wheel's UCX.
+# shellcheck source=test/compatibility/support.sh
+source "$(dirname "$0")/support.sh"
+
+expect_verdict
+expect_layout
+if grep -q '^import torch' "$package/nixl_cu13/_api.py"; then
+    echo "NIXL: not run; this release needs PyTorch"
+    exit
+fi
+
+export PYTHONPATH=$package UCX_CUDA_IPCX_STATS=y
+client=(python3 "$IPCX_SOURCE_DIR/test/apps/nixl_kv_read.py" --block-size 512 --repeats 1)
+if [[ $way == untouched ]]; then
+    expect_status 0 with_module "${client[@]}" --blocks 1000
+    expect_text 'all bytes right'
+    expect_no_text 'ipcx['
+    exit
+fi
+expect_status 0 with_module "${client[@]}"
+expect_text 'all bytes right in 100000 blocks'
+expect_direct_path "$(payload)" legacy
+echo "NIXL: $(counter_sum "$output" legacy_transfers) blocks in" \
+    "$(counter_sum "$output" batches) batches"

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Usage: ucx.sh FOLDER plugin|preload|untouched
+#
+# The module works in that UCX, or changes nothing there.
+# shellcheck source=test/compatibility/support.sh
+source "$(dirname "$0")/support.sh"
+# shellcheck source=test/apps/support/perftest.sh
+source "$(dirname "$0")/../apps/support/perftest.sh"
+
+PATH=$libdir/../bin:$PATH
+[[ -x $libdir/../bin/ucx_perftest ]] || fail "the package has no ucx_perftest"
+
+expect_verdict
+if [[ $way == untouched ]]; then
+    expect_status 0 with_module ucx_info -d
+    expect_text 'Transport: self'
+    diff <(ucx_info -d 2>&1 | grep -E 'UCX|Transport:') <(grep -E 'UCX|Transport:' "$output") ||
+        fail "the module changed something"
+    exit
+fi
+
+expect_layout
+if [[ $IPCX_DRIVER == simcuda && ! -d $package/conda-meta ]]; then
+    echo "ucx_perftest: not run; a wheel's has NVIDIA's runtime built in, which needs a real driver"
+    exit
+fi
+
+[[ $way == plugin ]] || unset UCX_PLUGIN_PATH # Such a UCX warns of it.
+export UCX_CUDA_IPCX_STATS=y
+size=262144 count=20
+for test in ucp_put_bw ucp_get tag_bw; do
+    with_module run_perftest "$output" -t "$test" -m cuda -s "$size" -n "$count" -w 2 ||
+        fail "$test failed"
+    # The built-in cuda_ipc of UCX 1.19 reports that simcuda's NVML knows no device.
+    [[ $IPCX_DRIVER == gpu ]] || sed -i '/cuda_ipc_.*nvmlDeviceGetHandleByIndex/d' "$output"
+    expect_direct_path $((size * count)) legacy
+done
+echo "ucx_perftest: put, get and tag messages went directly"
