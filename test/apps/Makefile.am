@@ -13,6 +13,7 @@ app_tests = \
     test/apps/info.sh \
     test/apps/info_faults.sh \
     test/apps/mpi.sh \
+    test/apps/perftest_modes.sh \
     test/apps/perftest_ucp.sh \
     test/apps/perftest_uct.sh \
     test/apps/python_cuda_core.sh \
@@ -20,4 +21,5 @@ app_tests = \
     test/apps/python_torch.sh
 
 TESTS += $(app_tests)
-EXTRA_DIST += $(app_tests) test/apps/mpi4py_exchange.py test/apps/support
+EXTRA_DIST += $(app_tests) test/apps/mpi4py_exchange.py test/apps/mpi4py_gain.py \
+    test/apps/nixl_kv_read.py test/apps/perftest_matrix.sh test/apps/support

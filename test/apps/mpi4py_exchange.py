@@ -56,7 +56,8 @@ class CupyAllocator:
         return array
 
     def download(self, buffer: Any) -> Bytes:
-        return buffer.get()
+        data: Bytes = buffer.get()
+        return data
 
     def message(self, buffer: Any, offset: int, size: int) -> Any:
         return buffer[offset : offset + size]
@@ -66,22 +67,25 @@ class CupyAllocator:
 
 
 class TorchAllocator:
-    def __init__(self, rank: int) -> None:
-        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    def __init__(self, rank: int, expandable: bool = True) -> None:
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = f"expandable_segments:{expandable}"
         import torch
 
         self.torch = torch
+        self.expandable = expandable
         torch.cuda.set_device(rank % torch.cuda.device_count())
 
     def upload(self, data: Bytes) -> Any:
         tensor = self.torch.from_numpy(data).cuda()
         self.torch.cuda.synchronize()
-        if not all(segment["is_expandable"] for segment in self.torch.cuda.memory_snapshot()):
-            raise RuntimeError("PyTorch did not use expandable segments")
+        segments = self.torch.cuda.memory_snapshot()
+        if any(segment["is_expandable"] != self.expandable for segment in segments):
+            raise RuntimeError("PyTorch did not follow the setting for expandable segments")
         return tensor
 
     def download(self, buffer: Any) -> Bytes:
-        return buffer.cpu().numpy()
+        data: Bytes = buffer.cpu().numpy()
+        return data
 
     def message(self, buffer: Any, offset: int, size: int) -> Any:
         return buffer[offset : offset + size]
