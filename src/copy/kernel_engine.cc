@@ -11,7 +11,9 @@ constexpr uint32_t list_count = 16;
 constexpr uint32_t list_capacity = 2048;
 
 // Past this, the stream reports the end sooner than the blocks can count themselves.
-constexpr uint32_t max_counted_blocks = 512;
+constexpr uint32_t max_counted_blocks = 1024;
+
+constexpr uint32_t least_bulk_blocks = kernel::blocks_for(32 << 20);
 
 uint64_t blocks_in(std::span<const Move> moves)
 {
@@ -27,6 +29,7 @@ uint64_t blocks_in(std::span<const Move> moves)
 Kernels::Kernels(const cuda::Context& context)
     : module(context, kernel::image()), short_batch(module.function(kernel::short_name)),
       long_batch(module.function(kernel::long_name)),
+      bulk_batch(module.function(kernel::bulk_name)),
       listed_batch(module.function(kernel::listed_name))
 {
 }
@@ -48,13 +51,16 @@ uint32_t KernelEngine::launch(const Kernels& kernels, std::span<const Move> move
                               bool other_gpu)
 {
     // Only the end of the kernel makes sure that another GPU has its writes.
-    const bool signals_itself = !other_gpu && blocks_in(moves) <= max_counted_blocks;
+    const uint64_t blocks = blocks_in(moves);
+    const bool signals_itself = !other_gpu && blocks <= max_counted_blocks;
     const kernel::BatchHeader header{gate_.address(), signals_itself ? track_.done_address : 0,
                                      batch, ticket_ + 1, static_cast<uint32_t>(moves.size())};
-    if (moves.size() <= kernel::short_capacity) {
-        launch_inline<kernel::short_capacity>(kernels.short_batch, header, moves);
+    if (moves.size() <= kernel::short_capacity && blocks >= least_bulk_blocks) {
+        launch_inline<kernel::Narrow, kernel::short_capacity>(kernels.bulk_batch, header, moves);
+    } else if (moves.size() <= kernel::short_capacity) {
+        launch_inline<kernel::Wide, kernel::short_capacity>(kernels.short_batch, header, moves);
     } else if (moves.size() <= kernel::long_capacity) {
-        launch_inline<kernel::long_capacity>(kernels.long_batch, header, moves);
+        launch_inline<kernel::Wide, kernel::long_capacity>(kernels.long_batch, header, moves);
     } else {
         launch_listed(kernels.listed_batch, header, moves);
     }
@@ -86,7 +92,7 @@ bool KernelEngine::was_admitted(uint32_t ticket) const
     return memory::has_reached(mirror_.seen.admitted, ticket);
 }
 
-template <uint32_t Capacity>
+template <typename BlockShape, uint32_t Capacity>
 void KernelEngine::launch_inline(CUfunction function, const kernel::BatchHeader& header,
                                  std::span<const Move> moves)
 {
@@ -95,9 +101,9 @@ void KernelEngine::launch_inline(CUfunction function, const kernel::BatchHeader&
     uint32_t blocks = 0;
     for (size_t i = 0; i < moves.size(); ++i) {
         batch.copies[i] = {moves[i].to, moves[i].from, moves[i].length, blocks};
-        blocks += kernel::blocks_for(moves[i].length);
+        blocks += BlockShape::blocks_for(moves[i].length);
     }
-    track_.stream.launch(function, blocks, kernel::threads_per_block, &batch);
+    track_.stream.launch(function, blocks, BlockShape::threads, &batch);
 }
 
 void KernelEngine::launch_listed(CUfunction function, const kernel::BatchHeader& header,

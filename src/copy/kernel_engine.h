@@ -15,6 +15,7 @@ struct Kernels {
     cuda::Module module;
     CUfunction short_batch;
     CUfunction long_batch;
+    CUfunction bulk_batch;
     CUfunction listed_batch;
 };
 
@@ -46,7 +47,7 @@ public:
     [[nodiscard]] bool was_admitted(uint32_t ticket) const;
 
 private:
-    template <uint32_t Capacity>
+    template <typename BlockShape, uint32_t Capacity>
     void launch_inline(CUfunction function, const kernel::BatchHeader& header,
                        std::span<const Move> moves);
     void launch_listed(CUfunction function, const kernel::BatchHeader& header,

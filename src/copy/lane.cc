@@ -43,28 +43,6 @@ Lane::~Lane()
     }
 }
 
-void Lane::append(Transfer transfer, uint64_t local_allocation) noexcept
-{
-    if (!transfers_.empty() && transfers_.back().lease == transfer.lease) {
-        transfers_.back().holds_lease = false;
-    } else {
-        transfer.lease->retain();
-    }
-    transfer.holds_lease = true;
-    transfer.same_allocation =
-        std::exchange(last_allocation_, local_allocation) == local_allocation;
-    if (queued() == 0) {
-        frees_when_queued_ = free_count.load(std::memory_order_relaxed);
-    }
-    transfers_.push(transfer);
-    queued_bytes_ += transfer.length;
-
-    // This much is worth overlapping with whatever the program does before its next progress call.
-    if (is_full() || (queued_bytes_ >= enough_bytes_when_idle && is_idle())) {
-        send();
-    }
-}
-
 void Lane::advance() noexcept
 {
     try {

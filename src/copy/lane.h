@@ -19,12 +19,15 @@ public:
     [[nodiscard]] const cuda::Context& context() const { return context_; }
     [[nodiscard]] Route route() const { return route_; }
     [[nodiscard]] bool is_empty() const { return transfers_.empty(); }
+    [[nodiscard]] uint64_t size() const { return transfers_.size(); }
     [[nodiscard]] bool is_broken() const { return broken_.has_value(); }
     [[nodiscard]] bool has_engines() const { return engines_.has_value(); }
 
-    // `append` cannot fail after `make_room`. It only queues, unless enough work has gathered.
+    // The caller makes room, fills the next slot, and appends it. That only queues, unless enough
+    // work has gathered.
     void make_room(uint64_t transfers) { transfers_.make_room(transfers); }
-    void append(Transfer transfer, uint64_t local_allocation) noexcept;
+    Transfer& next_slot() { return transfers_[transfers_.tail()]; }
+    void append(uint64_t local_allocation) noexcept;
 
     // Notes what has finished, withdraws what is overdue, and sends what has gathered.
     void advance() noexcept;
@@ -109,5 +112,29 @@ private:
     Time blocked_since_;                      // and has been since then.
     std::optional<Error> broken_;
 };
+
+inline void Lane::append(uint64_t local_allocation) noexcept
+{
+    Transfer& transfer = next_slot();
+    if (!transfers_.empty() && transfers_.back().lease == transfer.lease) {
+        transfers_.back().holds_lease = false;
+    } else {
+        transfer.lease->retain();
+    }
+    transfer.holds_lease = true;
+    transfer.holds_pin = false;
+    transfer.same_allocation =
+        std::exchange(last_allocation_, local_allocation) == local_allocation;
+    if (queued() == 0) {
+        frees_when_queued_ = free_count.load(std::memory_order_relaxed);
+    }
+    transfers_.push();
+    queued_bytes_ += transfer.length;
+
+    // This much is worth overlapping with whatever the program does before its next progress call.
+    if (is_full() || (queued_bytes_ >= enough_bytes_when_idle && is_idle())) {
+        send();
+    }
+}
 
 } // namespace ipcx::copy

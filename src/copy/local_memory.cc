@@ -28,6 +28,7 @@ cuda::Context context_for(const Allocation& allocation)
 bool kernel_can_use(const Allocation& allocation, int device)
 {
     if (allocation.allocator == Allocator::vmm || allocation.allocator == Allocator::pool) {
+        const cuda::CaptureGuard capture;
         return cuda::device_can_write(allocation, device);
     }
     return allocation.allocator == Allocator::legacy;

@@ -12,6 +12,9 @@ namespace {
 // The kernel counts bytes in 32 bits.
 constexpr uint64_t longest_transfer = uint64_t{1} << 30;
 
+// Below this, the route does not depend on the length.
+constexpr uint64_t least_large_transfer = std::min(least_bulk, least_driver_copy_between_gpus);
+
 } // namespace
 
 Queue::Queue(Contexts& contexts, Complete complete, Duration timeout)
@@ -33,31 +36,76 @@ Queue::~Queue()
     }
 }
 
+inline Queue::Target Queue::check(const Part& part)
+{
+    const Span remote{part.remote, part.local.length};
+    if (const Status status = part.lease->check(remote); status != Status::ok) {
+        throw part.lease->explain(status, remote);
+    }
+    const bool continues_run = part.lease == run_.lease && remote.length < least_large_transfer &&
+                               run_.local.contains(part.local) &&
+                               run_.frees == free_count.load(std::memory_order_relaxed);
+    return continues_run ? run_.target : start_run(part);
+}
+
+inline size_t Queue::enqueue(Flow& flow, Direction direction, const Part& part,
+                             const Target& target, void* completion) noexcept
+{
+    size_t transfers = 0;
+    for (uint64_t done = 0; done < part.local.length; done += longest_transfer, ++transfers) {
+        const bool holds = flow.must_hold(target.lane);
+        flow.note_lane(holds ? nullptr : target.lane);
+        // Filled where it stays: copying what has just been written stalls the processor.
+        Transfer& transfer = holds ? flow.held.push().transfer : target.lane->next_slot();
+        transfer.local = part.local.start + done;
+        transfer.remote = part.remote + done;
+        transfer.mapped = part.remote + done + target.remote_to_mapped;
+        transfer.lease = part.lease;
+        transfer.completion = completion;
+        transfer.length =
+            static_cast<uint32_t>(std::min(longest_transfer, part.local.length - done));
+        transfer.status = Status::ok;
+        transfer.direction = direction;
+        flow.enter(transfer);
+        if (holds) {
+            part.lease->retain();
+            flow.held.back() = {transfer, target.lane->context(), target.lane->route(),
+                                target.local_allocation, flow.barrier()};
+        } else {
+            target.lane->append(target.local_allocation);
+        }
+    }
+    outstanding_ += transfers;
+    return transfers;
+}
+
 size_t Queue::post(Flow& flow, Direction direction, std::span<const Part> parts, void* completion)
 {
-    checked_.clear();
     try {
-        for (const Part& part : parts) {
-            check(direction, part, completion);
+        if (targets_.size() < parts.size()) {
+            targets_.resize(parts.size());
         }
-        const Lane* ready = nullptr;
-        for (const Checked& checked : checked_) {
-            if (std::exchange(ready, checked.lane) != checked.lane) {
-                checked.lane->make_room(checked_.size());
+        uint64_t room = 0;
+        for (size_t i = 0; i < parts.size(); ++i) {
+            if (parts[i].local.length != 0) {
+                targets_[i] = check(parts[i]);
+                room += 1 + parts[i].local.length / longest_transfer;
+                targets_[i].lane->make_room(room);
             }
         }
         if (flow.is_listed) {
-            flow.held.make_room(checked_.size());
+            flow.held.make_room(room);
         }
     } catch (...) {
-        local_ranges_.clear();
+        forget_checks();
         count(Counter::failed_transfers);
         throw;
     }
-    for (Checked& checked : checked_) {
-        enqueue(flow, checked);
+    size_t transfers = 0;
+    for (size_t i = 0; i < parts.size(); ++i) {
+        transfers += enqueue(flow, direction, parts[i], targets_[i], completion);
     }
-    return checked_.size();
+    return transfers;
 }
 
 void Queue::fence(Flow& flow)
@@ -129,7 +177,7 @@ void Queue::close(Flow& flow) noexcept
     while (const std::optional<Flow::Flush> flush = flow.take_epoch(true)) {
         complete(flush->completion);
     }
-    local_ranges_.clear();
+    forget_checks();
 }
 
 Time Queue::prepare_sleep(void (*wake)(void*), void* argument) noexcept
@@ -146,51 +194,29 @@ Time Queue::prepare_sleep(void (*wake)(void*), void* argument) noexcept
     return until;
 }
 
-void Queue::check(Direction direction, const Part& part, void* completion)
+Queue::Target Queue::start_run(const Part& part)
 {
-    if (part.local.length == 0) {
-        return;
-    }
-    memory::Lease& lease = *part.lease;
-    const Span remote{part.remote, part.local.length};
-    if (const Status status = lease.check(remote); status != Status::ok) {
-        throw lease.explain(status, remote);
-    }
+    const uint32_t frees = free_count.load(std::memory_order_relaxed);
+    const memory::Lease& lease = *part.lease;
     const LocalRange& local = local_ranges_.find(part.local);
     const memory::View& view = lease.region().view_for(local.context);
     const bool has_kernel = state_of(local.context).kernels() != nullptr;
-    Lane& lane = lane_for(local.context, choose_route(local, lease, view, remote.length, has_kernel,
-                                                      contexts_.forced_engine()));
+    const Route route =
+        choose_route(local, lease, view, part.local.length, has_kernel, contexts_.forced_engine());
+    Lane& lane = route.path == Path::bulk ? lane_with_least_work(local.context, route)
+                                          : lane_for(local.context, route);
 
-    const uint64_t mapped = view.address + (remote.start - lease.region().span().start);
-    for (uint64_t done = 0; done < remote.length; done += longest_transfer) {
-        Checked& checked = checked_.emplace_back();
-        checked.lane = &lane;
-        checked.local_allocation = local.span.start;
-        Transfer& transfer = checked.transfer;
-        transfer.local = part.local.start + done;
-        transfer.mapped = mapped + done;
-        transfer.remote = remote.start + done;
-        transfer.lease = &lease;
-        transfer.completion = completion;
-        transfer.length = static_cast<uint32_t>(std::min(longest_transfer, remote.length - done));
-        transfer.direction = direction;
+    const Target target{&lane, view.address - lease.region().span().start, local.span.start};
+    if (part.local.length < least_large_transfer) {
+        run_ = {&lease, local.span, frees, target};
     }
+    return target;
 }
 
-void Queue::enqueue(Flow& flow, Checked& checked) noexcept
+void Queue::forget_checks()
 {
-    const bool holds = flow.must_hold(checked.lane);
-    flow.note_lane(holds ? nullptr : checked.lane);
-    flow.enter(checked.transfer);
-    ++outstanding_;
-    if (holds) {
-        checked.transfer.lease->retain();
-        flow.held.push({checked.transfer, checked.lane->context(), checked.lane->route(),
-                        checked.local_allocation, flow.barrier()});
-    } else {
-        checked.lane->append(checked.transfer, checked.local_allocation);
-    }
+    local_ranges_.clear();
+    run_.lease = nullptr;
 }
 
 ContextState& Queue::state_of(const cuda::Context& context)
@@ -214,6 +240,18 @@ Lane& Queue::lane_for(const cuda::Context& context, Route route)
     }
     lanes_.reserve(lanes_.size() + 1);
     return *lanes_.emplace_back(contexts_.make_lane(state_of(context), route));
+}
+
+// On one stream, the GPU idles for some microseconds between two large copies. Two fill each
+// other's gaps.
+Lane& Queue::lane_with_least_work(const cuda::Context& context, Route route)
+{
+    Lane& first = lane_for(context, route);
+    if (first.is_empty()) {
+        return first;
+    }
+    Lane& second = lane_for(context, {route.path, 1});
+    return second.size() < first.size() ? second : first;
 }
 
 void Queue::list(Flow& flow) noexcept
@@ -250,7 +288,7 @@ unsigned Queue::make_progress() noexcept
 void Queue::finish(const Transfer& transfer) noexcept
 {
     --outstanding_;
-    local_ranges_.clear();
+    forget_checks();
     if (transfer.flow != nullptr) {
         transfer.flow->leave(transfer);
     } else {
@@ -297,7 +335,8 @@ void Queue::release(Flow& flow) noexcept
             inspect_local({transfer.local, transfer.length});
             Lane& lane = lane_for(held.context, held.route);
             lane.make_room(1);
-            lane.append(transfer, held.local_allocation);
+            lane.next_slot() = transfer;
+            lane.append(held.local_allocation);
             return;
         }
     } catch (...) {

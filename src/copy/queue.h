@@ -51,17 +51,31 @@ public:
     Time prepare_sleep(void (*wake)(void*), void* argument) noexcept;
 
 private:
-    // A transfer that has been checked, and the lane that it is for.
-    struct Checked {
-        Transfer transfer;
+    // What checking a part has found.
+    struct Target {
         Lane* lane = nullptr;
+        uint64_t remote_to_mapped = 0; // To be added.
         uint64_t local_allocation = 0;
     };
 
-    void check(Direction direction, const Part& part, void* completion);
-    void enqueue(Flow& flow, Checked& checked) noexcept;
+    // Scattered transfers come in long runs with one key and one local allocation, and need only
+    // their ranges checked. Holds, like the local ranges, while a transfer of the run is
+    // outstanding.
+    struct Run {
+        const memory::Lease* lease = nullptr;
+        Span local;
+        uint32_t frees = 0;
+        Target target;
+    };
+
+    Target check(const Part& part);
+    Target start_run(const Part& part);
+    void forget_checks();
+    size_t enqueue(Flow& flow, Direction direction, const Part& part, const Target& target,
+                   void* completion) noexcept;
     ContextState& state_of(const cuda::Context& context);
     Lane& lane_for(const cuda::Context& context, Route route);
+    Lane& lane_with_least_work(const cuda::Context& context, Route route);
     void list(Flow& flow) noexcept;
 
     unsigned make_progress() noexcept;
@@ -77,7 +91,8 @@ private:
     LocalRanges local_ranges_;
     std::vector<std::shared_ptr<ContextState>> states_;
     std::vector<std::unique_ptr<Lane>> lanes_;
-    std::vector<Checked> checked_;
+    Run run_;
+    std::vector<Target> targets_;
     std::vector<Flow*> listed_; // Those with a flush or a fence under way.
     uint64_t outstanding_ = 0;
     uint64_t orphans_ = 0;              // Those of them whose flow is closed.

@@ -35,6 +35,14 @@ uint64_t free_memory_beside(const cuda::Allocation& allocation)
     return unlimited;
 }
 
+// Waiting lets the program allocate the memory again at once. Pool memory stays in its pool anyway,
+// and a legacy mapping that is small beside the free memory is in nobody's way.
+bool is_worth_waiting_for(const cuda::Allocation& allocation, uint64_t free_memory)
+{
+    return allocation.allocator == Allocator::vmm ||
+           (allocation.allocator == Allocator::legacy && allocation.span.length > free_memory / 64);
+}
+
 } // namespace
 
 void Watchers::welcome(const Importer& importer)
@@ -73,7 +81,7 @@ void Watchers::add(const Importer& importer, const cuda::Allocation& allocation)
         }
         ++entry->second.importers[importer];
     }
-    send_notices(freed_unseen, false);
+    send_notices(freed_unseen, [] { return false; });
 }
 
 void Watchers::remove(const Importer& importer, const peer::Item& item)
@@ -106,7 +114,7 @@ void Watchers::announce_free(Span freed, bool (*may_wait)())
     }
     const std::vector<Watched> gone = take_overlapping(freed);
     lock.unlock();
-    send_notices(gone, gone.front().allocation.allocator != Allocator::pool && may_wait());
+    send_notices(gone, may_wait);
 }
 
 void Watchers::announce_void(uint64_t registration, Span span)
@@ -152,7 +160,7 @@ std::vector<Watchers::Watched> Watchers::take_overlapping(Span span)
     return taken;
 }
 
-void Watchers::send_notices(const std::vector<Watched>& freed, bool wait) const
+void Watchers::send_notices(const std::vector<Watched>& freed, bool (*may_wait)()) const
 {
     if (freed.empty()) {
         return;
@@ -165,6 +173,7 @@ void Watchers::send_notices(const std::vector<Watched>& freed, bool wait) const
     }
 
     const uint64_t free_memory = free_memory_beside(freed.front().allocation);
+    const bool wait = is_worth_waiting_for(freed.front().allocation, free_memory) && may_wait();
     std::vector<peer::Reply> replies;
     for (const auto& [importer, items] : items_of) {
         for (size_t sent = 0; sent < items.size(); sent += peer::max_items) {

@@ -38,7 +38,7 @@ private:
 
     Table::iterator first_overlapping(Span span);
     std::vector<Watched> take_overlapping(Span span);
-    void send_notices(const std::vector<Watched>& freed, bool wait) const;
+    void send_notices(const std::vector<Watched>& freed, bool (*may_wait)()) const;
     void wait_for(std::vector<peer::Reply>& replies) const;
 
     const Duration patience_;

@@ -5,11 +5,58 @@
 
 #include <dirent.h>
 
+#include <atomic>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace ipcx::uct {
 namespace {
+
+// UCP packs the transports' keys one after another, and unpacks them in that order.
+constexpr uintptr_t longest_packed_keys = 4096;
+thread_local const void* last_own_key = nullptr;
+
+std::atomic<bool> builtin_has_endpoint{false};
+decltype(layout::Component::rkey_unpack) builtin_rkey_unpack = nullptr;
+decltype(layout::Transport::iface_open) builtin_iface_open = nullptr;
+std::atomic<uct_ep_create_func_t> builtin_ep_create{nullptr};
+
+ucs_status_t unpack_if_needed(layout::Component* component, const void* packed,
+                              const layout::RkeyUnpackParams* params, uct_rkey_t* key,
+                              void** handle)
+{
+    const auto own = reinterpret_cast<uintptr_t>(std::exchange(last_own_key, nullptr));
+    if (!builtin_has_endpoint && reinterpret_cast<uintptr_t>(packed) - own < longest_packed_keys) {
+        return UCS_ERR_UNREACHABLE;
+    }
+    return builtin_rkey_unpack(component, packed, params, key, handle);
+}
+
+ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_iface_params_t* params,
+                                const uct_iface_config_t* config, uct_iface_h* opened)
+{
+    const ucs_status_t status = builtin_iface_open(md, worker, params, config, opened);
+    if (status == UCS_OK) {
+        builtin_ep_create = (*opened)->ops.ep_create;
+        (*opened)->ops.ep_create = [](const uct_ep_params_t* ep_params, uct_ep_h* created) {
+            builtin_has_endpoint = true;
+            return builtin_ep_create.load()(ep_params, created);
+        };
+    }
+    return status;
+}
+
+layout::Transport& transport_of(layout::Component& builtin)
+{
+    return *ucs_container_of(builtin.tl_list.next, layout::Transport, list);
+}
+
+layout::Component* find_builtin()
+{
+    layout::Component* builtin = find_component("cuda_ipc");
+    return builtin != nullptr && !ucs_list_is_empty(&builtin->tl_list) ? builtin : nullptr;
+}
 
 // Multi-node NVLink works only through an IMEX channel.
 bool has_imex_channel()
@@ -36,9 +83,22 @@ void mark_as_read(ucs_config_global_list_entry_t& settings)
 
 } // namespace
 
+void spare_builtin_our_keys()
+{
+    if (layout::Component* builtin = find_builtin()) {
+        builtin_iface_open = std::exchange(transport_of(*builtin).iface_open, open_watched_iface);
+        builtin_rkey_unpack = std::exchange(builtin->rkey_unpack, unpack_if_needed);
+    }
+}
+
+void note_own_key(const void* packed)
+{
+    last_own_key = packed;
+}
+
 void silence_builtin()
 {
-    layout::Component* builtin = find_component("cuda_ipc");
+    layout::Component* builtin = find_builtin();
     if (builtin == nullptr) {
         return;
     }
@@ -49,10 +109,7 @@ void silence_builtin()
         return UCS_OK;
     };
     mark_as_read(builtin->md_config);
-    for (ucs_list_link_t* link = builtin->tl_list.next; link != &builtin->tl_list;
-         link = link->next) {
-        mark_as_read(ucs_container_of(link, layout::Transport, list)->config);
-    }
+    mark_as_read(transport_of(*builtin).config);
     if (has_imex_channel()) {
         IPCX_LOG(warn,
                  "UCX_CUDA_IPCX_REPLACE_BUILTIN=y gives up multi-node NVLink, which this host "

@@ -1,7 +1,14 @@
-// Taking the place of UCX's own cuda_ipc, for job scripts that name it.
+// Living beside UCX's own cuda_ipc, or taking its place.
 #pragma once
 
 namespace ipcx::uct {
+
+// An RMA key goes to every enabled transport. The built-in maps the first that it sees of each GPU,
+// and without an endpoint of its own never closes that: the memory would not come back, and UCX
+// would print an error at exit. So until it has an endpoint, which is what the GPU-side API and
+// peers without ipcx give it, it is spared the keys that ipcx has been shown.
+void spare_builtin_our_keys();
+void note_own_key(const void* packed);
 
 // Makes the built-in report no memory domain. Peers match transports by name, so otherwise our keys
 // would reach its unpacker.

@@ -14,10 +14,14 @@ layout::Transport transport;
 layout::Transport transport_as_builtin;
 
 // Not at registration, which may come before the built-in's.
-void replace_builtin()
+void meet_builtin(bool replace)
 {
     static std::once_flag once;
-    std::call_once(once, [] {
+    std::call_once(once, [replace] {
+        if (!replace) {
+            spare_builtin_our_keys();
+            return;
+        }
         silence_builtin();
         transport_as_builtin = make_transport("cuda_ipc");
         ucs_list_add_tail(&component.tl_list, &transport_as_builtin.list);
@@ -39,9 +43,7 @@ ucs_status_t query_md_resources(layout::Component* self, uct_md_resource_desc_t*
         if (cuda::devices().empty()) {
             return UCS_OK;
         }
-        if (settings.replace_builtin) {
-            replace_builtin();
-        }
+        meet_builtin(settings.replace_builtin);
         return ucx.uct_md_query_single_md_resource(self, resources, count);
     });
     return UCS_OK;
@@ -51,6 +53,7 @@ ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
                          const layout::RkeyUnpackParams* params, uct_rkey_t* key, void** handle)
 {
     const bool has_hint = (params->field_mask & layout::RkeyUnpackParams::has_sys_device) != 0;
+    note_own_key(packed);
     Runtime* runtime = Runtime::current();
     memory::LeaseHandle lease =
         runtime == nullptr

@@ -17,13 +17,10 @@ bool has_memory_domain(const char* component_name)
            attributes.md_resource_count != 0;
 }
 
-void describe(const cuda::Allocation& allocation, layout::MemAttr& attributes)
+ucs_status_t claim(Span span, ucs_sys_device_t device, uint8_t flags, layout::MemAttr& attributes)
 {
-    void* const base = reinterpret_cast<void*>(allocation.span.start);
-    const ucs_sys_device_t device = system_device_of(allocation.device);
-    // As UCX has it for pool memory: network adapters are not to register it.
-    constexpr uint8_t flags = 0;
-    ucx.ucs_memtype_cache_update(base, allocation.span.length, UCS_MEMORY_TYPE_CUDA, device, flags);
+    void* const base = reinterpret_cast<void*>(span.start);
+    ucx.ucs_memtype_cache_update(base, span.length, UCS_MEMORY_TYPE_CUDA, device, flags);
 
     uct_md_mem_attr_t& answer = attributes.first_version;
     const auto set = [&](uint64_t field, auto& member, auto value) {
@@ -34,10 +31,34 @@ void describe(const cuda::Allocation& allocation, layout::MemAttr& attributes)
     set(UCT_MD_MEM_ATTR_FIELD_MEM_TYPE, answer.mem_type, UCS_MEMORY_TYPE_CUDA);
     set(UCT_MD_MEM_ATTR_FIELD_SYS_DEV, answer.sys_dev, device);
     set(UCT_MD_MEM_ATTR_FIELD_BASE_ADDRESS, answer.base_address, base);
-    set(UCT_MD_MEM_ATTR_FIELD_ALLOC_LENGTH, answer.alloc_length, allocation.span.length);
+    set(UCT_MD_MEM_ATTR_FIELD_ALLOC_LENGTH, answer.alloc_length, span.length);
     set(UCT_MD_MEM_ATTR_FIELD_DMABUF_FD, answer.dmabuf_fd, UCT_DMABUF_FD_INVALID);
     set(UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET, answer.dmabuf_offset, size_t{0});
     set(layout::MemAttr::wants_mem_flags, attributes.mem_flags, flags);
+    return UCS_OK;
+}
+
+// UCX remembers only the first chunk of a buffer that has several, and so examines it anew for
+// every message, which takes longer than copying it. This extends what it has found to the other
+// chunks.
+ucs_status_t claim_chunks(const cuda::Allocation& first, Span buffer, layout::MemAttr& attributes)
+{
+    ucs_memory_info_t known{};
+    if (first.span.contains(buffer) ||
+        ucx.ucs_memtype_cache_lookup(reinterpret_cast<void*>(buffer.start), 1, &known) != UCS_OK ||
+        known.type != UCS_MEMORY_TYPE_CUDA) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+    Span chunks = first.span;
+    while (!chunks.contains(buffer)) {
+        const cuda::Allocation next = cuda::allocation_at(chunks.end());
+        if (next.allocator != cuda::Allocator::vmm || next.device != first.device ||
+            next.handle_type != first.handle_type) {
+            return UCS_ERR_INVALID_ADDR;
+        }
+        chunks.length += next.span.length;
+    }
+    return claim(chunks, known.sys_dev, known.mem_flags, attributes);
 }
 
 } // namespace
@@ -48,6 +69,9 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
         const cuda::Allocation allocation = cuda::allocation_at(buffer.start);
         if (allocation.allocator == cuda::Allocator::managed) {
             report(memory::Cause::managed, buffer.length);
+        }
+        if (allocation.allocator == cuda::Allocator::vmm) {
+            return claim_chunks(allocation, buffer, attributes);
         }
         if (allocation.allocator != cuda::Allocator::pool) {
             return UCS_ERR_INVALID_ADDR;
@@ -64,8 +88,8 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
             const cuda::ContextScope scope(*context);
             cuda::synchronize_memory_operations();
         }
-        describe(allocation, attributes);
-        return UCS_OK;
+        // No flags, as UCX has it for pool memory: network adapters are not to register it.
+        return claim(allocation.span, system_device_of(allocation.device), 0, attributes);
     } catch (...) {
         IPCX_LOG(debug, "leaving a buffer to UCX: %s", current_error().what());
         return UCS_ERR_INVALID_ADDR;

@@ -5,7 +5,7 @@ namespace {
 
 constexpr size_t max_strided_elements = size_t{1} << 20;
 
-copy::Part part_of(const void* buffer, size_t length, uint64_t remote, uct_rkey_t key)
+inline copy::Part part_of(const void* buffer, size_t length, uint64_t remote, uct_rkey_t key)
 {
     if (length != 0 && (key == 0 || key == UCT_INVALID_RKEY)) {
         throw Error(Status::bad_range, "the key has not been unpacked");
@@ -32,7 +32,13 @@ Ep::~Ep()
 ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> iov,
                           uint64_t remote, uct_rkey_t key, uct_completion_t* completion) noexcept
 {
-    return post(direction, completion, [&](std::vector<copy::Part>& parts) {
+    try {
+        if (iov.size() == 1 && iov[0].count == 1) {
+            const copy::Part part = part_of(iov[0].buffer, iov[0].length, remote, key);
+            return post(direction, {&part, 1}, completion);
+        }
+        std::vector<copy::Part>& parts = owner_.scratch_parts();
+        parts.clear();
         for (const uct_iov_t& element : iov) {
             if (element.count > max_strided_elements) {
                 throw Error(Status::bad_range, "an iov has more than %zu elements",
@@ -45,18 +51,26 @@ ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> 
                 remote += element.length;
             }
         }
-    });
+        return post(direction, parts, completion);
+    } catch (...) {
+        return refuse();
+    }
 }
 
 ucs_status_t Ep::put_scattered(void* const* buffers, const size_t* lengths, const uint64_t* remotes,
                                const uct_rkey_t* keys, size_t count,
                                uct_completion_t* completion) noexcept
 {
-    return post(copy::Direction::put, completion, [&](std::vector<copy::Part>& parts) {
+    try {
+        std::vector<copy::Part>& parts = owner_.scratch_parts();
+        parts.resize(count);
         for (size_t i = 0; i < count; ++i) {
-            parts.push_back(part_of(buffers[i], lengths[i], remotes[i], keys[i]));
+            parts[i] = part_of(buffers[i], lengths[i], remotes[i], keys[i]);
         }
-    });
+        return post(copy::Direction::put, parts, completion);
+    } catch (...) {
+        return refuse();
+    }
 }
 
 ucs_status_t Ep::flush(bool cancel, uct_completion_t* completion)
@@ -83,31 +97,25 @@ bool Ep::take_failure()
     return failure_taken_ = true;
 }
 
-template <typename AddParts>
-ucs_status_t Ep::post(copy::Direction direction, uct_completion_t* completion,
-                      AddParts add_parts) noexcept
+ucs_status_t Ep::post(copy::Direction direction, std::span<const copy::Part> parts,
+                      uct_completion_t* completion)
 {
-    try {
-        std::vector<copy::Part>& parts = owner_.scratch_parts();
-        parts.clear();
-        add_parts(parts);
-        const size_t transfers = owner_.queue().post(flow_, direction, parts, completion);
-        if (transfers == 0) {
-            return UCS_OK;
-        }
-        // The caller counts one; each transfer will count one off.
-        if (completion != nullptr) {
-            completion->count += static_cast<int>(transfers - 1);
-        }
-        return UCS_INPROGRESS;
-    } catch (...) {
-        const Error error = current_error();
-        copy::log_failure(error);
-        if (error.status() == Status::peer_gone && !std::exchange(found_peer_gone_, true)) {
-            owner_.notice_failure();
-        }
-        return to_ucs(error.status());
+    const size_t transfers = owner_.queue().post(flow_, direction, parts, completion);
+    // The caller counts one; each transfer will count one off.
+    if (transfers > 1 && completion != nullptr) {
+        completion->count += static_cast<int>(transfers - 1);
     }
+    return transfers == 0 ? UCS_OK : UCS_INPROGRESS;
+}
+
+ucs_status_t Ep::refuse() noexcept
+{
+    const Error error = current_error();
+    copy::log_failure(error);
+    if (error.status() == Status::peer_gone && !std::exchange(found_peer_gone_, true)) {
+        owner_.notice_failure();
+    }
+    return to_ucs(error.status());
 }
 
 } // namespace ipcx::uct

@@ -28,9 +28,9 @@ public:
     bool take_failure();
 
 private:
-    template <typename AddParts>
-    ucs_status_t post(copy::Direction direction, uct_completion_t* completion,
-                      AddParts add_parts) noexcept;
+    ucs_status_t post(copy::Direction direction, std::span<const copy::Part> parts,
+                      uct_completion_t* completion);
+    ucs_status_t refuse() noexcept; // For the exception being handled.
 
     Iface& owner_;
     const peer::Identity peer_;

@@ -1,5 +1,6 @@
 #include "uct/md.h"
 
+#include "cuda/device.h"
 #include "uct/completion.h"
 
 #include <cstring>
@@ -108,6 +109,9 @@ ucs_status_t md_open(layout::Component* component, const char* /*name*/, const v
                                                     {"mkey_pack", mkey_pack},
                                                     {"detect_memory_type", detect_memory_type}});
     return guarded("cannot start", [&] {
+        if (cuda::devices().empty()) {
+            return UCS_ERR_NO_DEVICE;
+        }
         layout::Md* md = new Md{{ops.slots(), component}, Runtime::acquire(settings_from(config))};
         *opened = reinterpret_cast<uct_md_h>(md);
         return UCS_OK;

@@ -34,6 +34,7 @@
     X(ucs_config_sscanf_table)                                                                     \
     X(ucs_global_opts)                                                                             \
     X(ucs_log_dispatch)                                                                            \
+    X(ucs_memtype_cache_lookup)                                                                    \
     X(ucs_memtype_cache_update)                                                                    \
     X(ucs_string_buffer_appendf)                                                                   \
     X(ucs_topo_find_device_by_bus_id)                                                              \

@@ -34,6 +34,9 @@ public:
         return (*this)[tail_++] = value;
     }
 
+    // Into room that has been made, with whatever the slot last held.
+    T& push() { return (*this)[tail_++]; }
+
     T pop() { return (*this)[head_++]; }
 
 private:

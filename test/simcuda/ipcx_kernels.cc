@@ -35,19 +35,19 @@ struct CheckedMemory {
     DeviceMemory& memory;
 };
 
-template <typename CopyOfBlock>
+template <typename BlockShape, typename CopyOfBlock>
 void run_blocks(const Launch& launch, DeviceMemory& memory, const kernel::BatchHeader& header,
                 CopyOfBlock copy_of_block)
 {
     CheckedMemory checked{memory};
     // A GPU keeps no order among blocks. Running them backwards exposes code that relies on one.
     for (uint32_t block = launch.blocks; block-- > 0;) {
-        if (!kernel::is_admitted(checked, header)) {
+        if (!kernel::is_admitted(checked, header, launch.blocks)) {
             continue;
         }
         const kernel::Copy copy = copy_of_block(block);
         for (uint32_t thread = 0; thread < launch.threads_per_block; ++thread) {
-            kernel::copy_share(checked, copy, block, thread);
+            kernel::copy_share<BlockShape>(checked, copy, block, thread);
         }
     }
     if (header.done_address != 0) {
@@ -55,12 +55,12 @@ void run_blocks(const Launch& launch, DeviceMemory& memory, const kernel::BatchH
     }
 }
 
-template <uint32_t Capacity>
+template <typename BlockShape, uint32_t Capacity>
 void run_batch(const Launch& launch, DeviceMemory& memory)
 {
     const auto batch = launch.parameter<kernel::Batch<Capacity>>(0);
     require(batch.header.count <= Capacity, CUDA_ERROR_ILLEGAL_ADDRESS);
-    run_blocks(launch, memory, batch.header, [&](uint32_t block) {
+    run_blocks<BlockShape>(launch, memory, batch.header, [&](uint32_t block) {
         return batch.copies[kernel::find_copy(batch.copies, batch.header.count, block)];
     });
 }
@@ -68,7 +68,7 @@ void run_batch(const Launch& launch, DeviceMemory& memory)
 void run_listed_batch(const Launch& launch, DeviceMemory& memory)
 {
     const auto batch = launch.parameter<kernel::ListedBatch>(0);
-    run_blocks(launch, memory, batch.header, [&](uint32_t block) {
+    run_blocks<kernel::Wide>(launch, memory, batch.header, [&](uint32_t block) {
         const uint64_t entry = batch.list_address + block * sizeof(kernel::Copy);
         return std::bit_cast<kernel::Copy>(std::array{memory.load<uint64_t>(entry),
                                                       memory.load<uint64_t>(entry + 8),
@@ -76,19 +76,22 @@ void run_listed_batch(const Launch& launch, DeviceMemory& memory)
     });
 }
 
-template <uint32_t Capacity>
+template <typename BlockShape, uint32_t Capacity>
 Kernel batch_kernel(const char* name)
 {
-    return {
-        name, {sizeof(kernel::Batch<Capacity>)}, kernel::threads_per_block, run_batch<Capacity>};
+    return {name,
+            {sizeof(kernel::Batch<Capacity>)},
+            BlockShape::threads,
+            run_batch<BlockShape, Capacity>};
 }
 
 } // namespace
 
 std::vector<Kernel> ipcx_kernel_table()
 {
-    return {batch_kernel<kernel::short_capacity>(kernel::short_name),
-            batch_kernel<kernel::long_capacity>(kernel::long_name),
+    return {batch_kernel<kernel::Wide, kernel::short_capacity>(kernel::short_name),
+            batch_kernel<kernel::Wide, kernel::long_capacity>(kernel::long_name),
+            batch_kernel<kernel::Narrow, kernel::short_capacity>(kernel::bulk_name),
             {kernel::listed_name,
              {sizeof(kernel::ListedBatch)},
              kernel::threads_per_block,

@@ -5,10 +5,26 @@
 
 namespace ipcx::copy::kernel {
 
-inline constexpr uint32_t threads_per_block = 256;
 inline constexpr uint32_t word_bytes = 16;
-inline constexpr uint32_t words_per_thread = 4;
-inline constexpr uint32_t bytes_per_block = threads_per_block * words_per_thread * word_bytes;
+
+// How much of a copy one block takes.
+template <uint32_t Threads, uint32_t WordsPerThread>
+struct Shape {
+    static constexpr uint32_t threads = Threads;
+    static constexpr uint32_t words_per_thread = WordsPerThread;
+
+    static constexpr uint32_t blocks_for(uint32_t length)
+    {
+        constexpr uint32_t bytes_per_block = Threads * WordsPerThread * word_bytes;
+        return (length + bytes_per_block - 1) / bytes_per_block;
+    }
+};
+
+// Few blocks end a batch soonest. From some tens of megabytes on, small ones keep memory busier.
+using Wide = Shape<256, 4>;
+using Narrow = Shape<128, 2>;
+
+inline constexpr uint32_t threads_per_block = Wide::threads;
 
 // In device memory, one for each stream. The first block of a batch to run admits the whole batch,
 // unless the host has withdrawn it by then; so a batch is copied entirely or not touched at all.
@@ -52,13 +68,14 @@ inline constexpr uint32_t short_capacity = 8;
 inline constexpr uint32_t long_capacity = 160;
 inline constexpr const char* short_name = "ipcx_copy_short";
 inline constexpr const char* long_name = "ipcx_copy_long";
+inline constexpr const char* bulk_name = "ipcx_copy_bulk"; // A short batch in narrow blocks.
 inline constexpr const char* listed_name = "ipcx_copy_listed";
 
 static_assert(sizeof(Batch<long_capacity>) <= 4096, "the parameter limit of every architecture");
 
 constexpr uint32_t blocks_for(uint32_t length)
 {
-    return (length + bytes_per_block - 1) / bytes_per_block;
+    return Wide::blocks_for(length);
 }
 
 } // namespace ipcx::copy::kernel

@@ -60,14 +60,15 @@ __device__ __forceinline__ void signal(const BatchHeader& header, bool admitted)
     *reinterpret_cast<volatile uint32_t*>(header.done_address) = header.done_value;
 }
 
-template <uint32_t Capacity>
+template <typename BlockShape, uint32_t Capacity>
 __device__ __forceinline__ void run(const Batch<Capacity>& batch)
 {
     GlobalMemory memory;
     const Copy copy = batch.copies[find_copy(batch.copies, batch.header.count, blockIdx.x)];
-    const bool admitted = __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header));
+    const bool admitted =
+        __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header, gridDim.x));
     if (admitted) {
-        copy_share(memory, copy, blockIdx.x, threadIdx.x);
+        copy_share<BlockShape>(memory, copy, blockIdx.x, threadIdx.x);
     }
     signal(batch.header, admitted);
 }
@@ -77,13 +78,19 @@ __device__ __forceinline__ void run(const Batch<Capacity>& batch)
 extern "C" __global__ void __launch_bounds__(threads_per_block)
     ipcx_copy_short(const __grid_constant__ Batch<short_capacity> batch)
 {
-    run(batch);
+    run<Wide>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_block)
     ipcx_copy_long(const __grid_constant__ Batch<long_capacity> batch)
 {
-    run(batch);
+    run<Wide>(batch);
+}
+
+extern "C" __global__ void __launch_bounds__(Narrow::threads)
+    ipcx_copy_bulk(const __grid_constant__ Batch<short_capacity> batch)
+{
+    run<Narrow>(batch);
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_block)
@@ -97,7 +104,8 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
         entry[word] = __ldcv(reinterpret_cast<const unsigned long long*>(batch.list_address) +
                              blockIdx.x * entry_words + word);
     }
-    const bool admitted = __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header));
+    const bool admitted =
+        __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header, gridDim.x));
     if (admitted) {
         Copy copy;
         memcpy(&copy, entry, sizeof(copy));

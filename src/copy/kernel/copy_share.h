@@ -72,13 +72,14 @@ IPCX_KERNEL_CODE uint32_t find_copy(const Copy* copies, uint32_t count, uint32_t
 }
 
 // For one thread of each block, before the block touches any buffer. Both answers are final, so
-// `load_gate` may give an old value.
+// `load_gate` may give an old value. The blocks of a small grid guess it instead, to save a trip.
 template <typename Memory>
-IPCX_KERNEL_CODE bool is_admitted(Memory& memory, const BatchHeader& header)
+IPCX_KERNEL_CODE bool is_admitted(Memory& memory, const BatchHeader& header, uint32_t blocks)
 {
     // `withdrawn` moves along, so that it never falls far enough behind to wrap.
     const uint64_t open = header.ticket | (uint64_t{header.ticket - 1} << 32);
-    uint64_t gate = memory.load_gate(header.gate_address);
+    const uint64_t as_last_left = (header.ticket - 1) | (uint64_t{header.ticket - 2} << 32);
+    uint64_t gate = blocks <= 128 ? as_last_left : memory.load_gate(header.gate_address);
     while (static_cast<uint32_t>(gate) != header.ticket) {
         if (static_cast<int32_t>(static_cast<uint32_t>(gate >> 32) - header.ticket) >= 0) {
             return false;
@@ -89,12 +90,14 @@ IPCX_KERNEL_CODE bool is_admitted(Memory& memory, const BatchHeader& header)
     return true;
 }
 
-template <typename Memory>
+template <typename BlockShape = Wide, typename Memory>
 IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block, uint32_t thread)
 {
+    constexpr uint32_t threads = BlockShape::threads;
+    constexpr uint32_t words_per_thread = BlockShape::words_per_thread;
     const Split parts = split(copy);
     const uint32_t tile = block - copy.first_block;
-    const uint32_t first_word = tile * threads_per_block * words_per_thread + thread;
+    const uint32_t first_word = tile * threads * words_per_thread + thread;
     const uint64_t to = copy.to + parts.head;
     const uint64_t from = copy.from + parts.head - parts.shift;
 
@@ -102,7 +105,7 @@ IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block
     Word words[words_per_thread] = {}; // NOLINT(modernize-avoid-c-arrays)
     Word next[words_per_thread] = {};  // NOLINT(modernize-avoid-c-arrays)
     for (uint32_t i = 0; i < words_per_thread; ++i) {
-        const uint64_t word = first_word + i * threads_per_block;
+        const uint64_t word = first_word + i * threads;
         if (word < parts.words) {
             words[i] = memory.load_word(from + word * word_bytes);
             if (parts.shift != 0) {
@@ -111,7 +114,7 @@ IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block
         }
     }
     for (uint32_t i = 0; i < words_per_thread; ++i) {
-        const uint64_t word = first_word + i * threads_per_block;
+        const uint64_t word = first_word + i * threads;
         if (word < parts.words) {
             memory.store_word(to + word * word_bytes,
                               parts.shift == 0 ? words[i]
