@@ -12,7 +12,9 @@ app_tests = \
     test/apps/bench_suites.sh \
     test/apps/info.sh \
     test/apps/info_faults.sh \
+    test/apps/loading.sh \
     test/apps/mpi.sh \
+    test/apps/other_host.sh \
     test/apps/perftest_modes.sh \
     test/apps/perftest_ucp.sh \
     test/apps/perftest_uct.sh \

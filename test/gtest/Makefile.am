@@ -1,0 +1,27 @@
+# Tests through real UCX, in real processes.
+
+if HAVE_GTEST
+noinst_PROGRAMS += test/gtest/transport_tests
+TESTS += test/gtest/transport_tests
+endif
+
+test_gtest_transport_tests_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS)
+test_gtest_transport_tests_LDADD = $(test_support_libs) $(GTEST_LIBS) \
+    $(UCX_LDFLAGS) -lucp -luct -lucs -lucm
+test_gtest_transport_tests_DEPENDENCIES = $(test_support_libs)
+test_gtest_transport_tests_SOURCES = \
+    test/gtest/contract/main.cc \
+    test/gtest/transport/failure_test.cc \
+    test/gtest/transport/fixture.cc \
+    test/gtest/transport/fixture.h \
+    test/gtest/transport/memory_test.cc \
+    test/gtest/transport/node.cc \
+    test/gtest/transport/node.h \
+    test/gtest/transport/process_test.cc \
+    test/gtest/transport/reclaim_test.cc \
+    test/gtest/transport/selection_test.cc \
+    test/gtest/transport/stress_actor.cc \
+    test/gtest/transport/stress_actor.h \
+    test/gtest/transport/stress_test.cc \
+    test/gtest/transport/transfer_test.cc \
+    test/gtest/transport/uct_test.cc

@@ -34,7 +34,11 @@ expect_text() { grep -qF -- "$1" "$output" || fail "the output lacks '$1'"; }
 
 expect_no_text() { ! grep -qF -- "$1" "$output" || fail "the output has '$1'"; }
 
-expect_no_ucx_complaint() { ! grep -qE 'UCX +(WARN|ERROR|FATAL)' "$output" || fail "UCX complained"; }
+# ucx_perftest warns on any host with many cores.
+expect_no_ucx_complaint() {
+    ! grep -v 'CPU affinity is not set' "$output" | grep -E 'UCX +(WARN|ERROR|FATAL)' >/dev/null ||
+        fail "UCX complained"
+}
 
 # expect_direct_path BYTES KIND: ipcx moved at least so much of that kind of memory, and left
 # nothing to UCX's staging.

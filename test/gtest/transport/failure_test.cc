@@ -1,0 +1,244 @@
+// Bad input and driver faults end in an error or in UCX's fallback, with a message, and nothing
+// else.
+#include "gtest/transport/fixture.h"
+
+#include "memory/key.h"
+
+namespace ipcx::test {
+namespace {
+
+// Rank 1 offers a buffer of seed 1, which nothing may change.
+void against_a_target(Scenario scenario, const std::function<void(Node&, PackedKey)>& body,
+                      const NodeOptions& options = {})
+{
+    run_nodes(std::move(scenario), options, [&](Node& node) {
+        if (node.rank.index() == 0) {
+            body(node, PackedKey::receive(node.rank, 1));
+            node.barrier();
+            return;
+        }
+        const Checked target(mib, 1);
+        offer(node, target.address(), mib);
+        node.barrier();
+        EXPECT_TRUE(target.is_as_expected());
+    });
+}
+
+void expect_a_good_get(const Remote& remote, size_t size = mib)
+{
+    Checked local(size, 2);
+    EXPECT_EQ(remote.get(local.address(), size), UCS_OK);
+    local.expect(std::span<const uint8_t>(random_bytes(mib, 1)).first(size));
+    EXPECT_TRUE(local.is_as_expected());
+}
+
+TEST(BadInput, ACorruptKeyAndOneOfAnotherVersionAreStaged)
+{
+    against_a_target({.messages = {"its key is corrupt", "its key is of another version of ipcx"}},
+                     [](Node& node, const PackedKey& key) {
+                         for (const size_t byte : {size_t{0}, offsetof(memory::Key, bounds)}) {
+                             PackedKey spoiled = key;
+                             spoiled.own_part()[byte] ^= 4;
+                             expect_a_good_get(Remote(node.worker, node.ep(), spoiled));
+                         }
+                         EXPECT_EQ(bytes_moved(), 0);
+                         EXPECT_EQ(counter("fallbacks_corrupt_key"), 1);
+                         EXPECT_EQ(counter("fallbacks_other_version"), 1);
+                     });
+}
+
+TEST(BadInput, RangesOutsideTheKeyOrTheLocalAllocationAreRefused)
+{
+    against_a_target(
+        {.messages = {"the range lies outside the key", "runs past its allocation"}},
+        [](Node& node, const PackedKey& key) {
+            const Remote remote(node.worker, node.ep(), key);
+            const Checked local(mib, 2);
+            // The first two are still within the peer's allocation.
+            for (const size_t offset :
+                 std::array<size_t, 4>{1, SIZE_MAX, 64 * gib, 0 - key.address - 5}) {
+                EXPECT_EQ(remote.put(local.address(), mib, offset), UCS_ERR_INVALID_ADDR);
+                EXPECT_EQ(remote.get(local.address(), mib, offset), UCS_ERR_INVALID_ADDR);
+            }
+            EXPECT_TRUE(local.is_as_expected());
+
+            VmmBuffer with_a_hole({2 * mib, 2 * mib});
+            with_a_hole.unmap_chunk(1);
+            const LegacyBuffer legacy(2 * mib);
+            for (const CUdeviceptr start : {legacy.address(), with_a_hole.address()}) {
+                // Registered first: UCX's own look at a bad range is not under test.
+                const Exposed whole(node.context, start, 2 * mib);
+                ucp_request_param_t params{};
+                params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+                params.memory_type = UCS_MEMORY_TYPE_CUDA;
+                EXPECT_EQ(
+                    node.worker.wait(ucp_get_nbx(node.ep(), as_pointer(start + 2 * mib - 100), 101,
+                                                 remote.address(), remote.key(), &params)),
+                    UCS_ERR_INVALID_ADDR);
+            }
+            EXPECT_CU_OK(cuCtxSynchronize());
+            expect_a_good_get(remote);
+            EXPECT_EQ(bytes_moved(), mib);
+        });
+}
+
+TEST(BadInput, TheKernelNeverGetsMemoryThatItCouldFaultOn)
+{
+    against_a_target({.options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}}),
+                      .messages = {"is not CUDA memory"},
+                      .allows_other_messages = true},
+                     [](Node& node, const PackedKey& key) {
+                         const Remote remote(node.worker, node.ep(), key);
+                         const VmmBuffer read_only({2 * mib});
+                         expect_a_good_get(remote, kib);
+                         EXPECT_EQ(remote.get(read_only.address(), kib), UCS_OK);
+                         EXPECT_EQ(counter("kernel_transfers"), 2);
+
+                         // Rights change without a new buffer id.
+                         const CUmemAccessDesc reading =
+                             device_access(0, CU_MEM_ACCESS_FLAGS_PROT_READ);
+                         ASSERT_CU_OK(cuMemSetAccess(read_only.address(), 2 * mib, &reading, 1));
+                         EXPECT_EQ(remote.put(read_only.address(), kib), UCS_OK);
+                         EXPECT_EQ(counter("driver_transfers"), 1);
+
+                         // The program frees a buffer whose transfer is still queued.
+                         ucs_status_ptr_t request =
+                             remote.post_get(LegacyBuffer(4 * mib).address(), kib);
+                         EXPECT_EQ(node.worker.wait(request), UCS_ERR_INVALID_ADDR);
+                         EXPECT_EQ(counter("kernel_transfers"), 2);
+                         EXPECT_CU_OK(cuCtxSynchronize());
+                     });
+}
+
+TEST(BadInput, AKeyUnpackedAfterItsFreeGivesAnErrorEvenAtAReusedAddress)
+{
+    run_nodes({.messages = {"the key's owner has freed the memory"}}, [](Node& node) {
+        for (const Memory kind : shareable_kinds) {
+            if (node.rank.index() == 1) {
+                PackedKey stale;
+                {
+                    const Checked freed(mib, 1, kind);
+                    stale = Exposed(node.context, freed.address(), mib).key();
+                }
+                const Checked successor(mib, 2, kind);
+                stale.send(node.rank, 0);
+                node.barrier();
+                EXPECT_TRUE(successor.is_as_expected());
+                continue;
+            }
+            const Remote remote(node);
+            const Checked local(mib, 3);
+            EXPECT_EQ(remote.get(local.address(), mib), UCS_ERR_INVALID_ADDR) << name_of(kind);
+            EXPECT_EQ(remote.put(local.address(), mib), UCS_ERR_INVALID_ADDR);
+            EXPECT_TRUE(local.is_as_expected());
+            EXPECT_EQ(counter("mapped_regions"), 0);
+            node.barrier();
+        }
+    });
+}
+
+TEST(DriverFault, ARefusedCallFailsItsTransfersOnceAndNoOthers)
+{
+    SKIP_UNLESS_SIMCUDA();
+    using Case = std::pair<const char*, const char*>;
+    for (const auto& [engine, call] :
+         {Case{"kernel", "cuLaunchKernel"}, Case{"kernel", "cuMemHostRegister"},
+          Case{"kernel", "cuStreamCreateWithPriority"}, Case{"driver", "cuMemcpyAsync"},
+          Case{"bounce", "cuMemcpyDtoHAsync"}}) {
+        against_a_target({.options = with({{"UCX_CUDA_IPCX_ENGINE", engine}}),
+                          .messages = {call + std::string(" failed with CUDA_ERROR_UNKNOWN")}},
+                         [failing = call](Node& node, const PackedKey& key) {
+                             const Remote remote(node.worker, node.ep(), key);
+                             const Checked local(8 * kib, 2);
+                             ucs_status_ptr_t request = remote.post_get(local.address(), 8 * kib);
+                             simulator::inject({.call = failing});
+                             EXPECT_EQ(node.worker.wait(request), UCS_ERR_IO_ERROR) << failing;
+                             EXPECT_EQ(counter("failed_transfers"), 1);
+                             EXPECT_TRUE(local.is_as_expected());
+                             expect_a_good_get(remote);
+                         });
+    }
+}
+
+TEST(DriverFault, WithoutTheKernelOrTheStreamsSignalCopiesStillEnd)
+{
+    SKIP_UNLESS_SIMCUDA();
+    for (const bool sleeps : {false, true}) {
+        against_a_target(
+            {.options = with({{"SIMCUDA_FAULTS", "cuModuleLoadData:CUDA_ERROR_INVALID_PTX,"
+                                                 "cuStreamWriteValue32:CUDA_ERROR_NOT_SUPPORTED"},
+                              {"UCX_LOG_LEVEL", "diag"}}),
+             .messages = {"the copy kernel cannot be loaded on GPU 0, so the driver copies"}},
+            [](Node& node, const PackedKey& key) {
+                expect_a_good_get(Remote(node.worker, node.ep(), key));
+                EXPECT_EQ(counter("driver_bytes"), mib);
+            },
+            {.sleeps = sleeps});
+    }
+}
+
+TEST(DriverFault, AFaultInTheContextEndsEveryTransferAndWakesASleeper)
+{
+    SKIP_UNLESS_SIMCUDA();
+    for (const bool sleeps : {false, true}) {
+        run_ranks(2, with({{"UCX_TLS", "self,sm,cuda_copy,cuda_ipcx"}}), [&](Rank& rank) {
+            const PrimaryContext context;
+            Node node(rank, {.sleeps = sleeps});
+            CUdeviceptr buffer = 0; // Not freed: after the fault, that fails too.
+            ASSERT_CU_OK(cuMemAlloc(&buffer, 8 * mib));
+            if (rank.index() == 1) {
+                offer(node, buffer, 8 * mib);
+                return;
+            }
+            const Remote remote(node);
+            ASSERT_EQ(remote.get(buffer, kib), UCS_OK);
+            ASSERT_EQ(remote.get(buffer, 8 * mib), UCS_OK);
+            std::vector<ucs_status_ptr_t> requests;
+            {
+                const simulator::PausedStreams paused;
+                simulator::fail_work();
+                for (const size_t size : {mib, kib, kib}) {
+                    requests.push_back(remote.post_get(buffer, size));
+                }
+            }
+            for (ucs_status_ptr_t request : requests) {
+                EXPECT_EQ(node.worker.wait(request), UCS_ERR_IO_ERROR);
+            }
+            EXPECT_EQ(remote.get(buffer, 8 * mib), UCS_ERR_IO_ERROR);
+            EXPECT_EQ(counter("failed_transfers"), 4);
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+        });
+    }
+}
+
+TEST(DriverFault, AFailedCloseWarnsAndLeavesContextsAsTheyWere)
+{
+    SKIP_UNLESS_SIMCUDA();
+    const RunOptions options =
+        with({{"UCX_TLS", "self,sm,cuda_copy,cuda_ipcx"}, {"SIMCUDA_DEVICES", "2"}});
+    const RunResult result = run_ranks(2, options, [](Rank& rank) {
+        const PrimaryContext context;
+        const LegacyBuffer kept(mib);
+        std::optional<Node> node(rank);
+        offer(*node, kept.address(), mib);
+        EXPECT_EQ(Remote(*node).size(), mib);
+        simulator::inject({.call = "cuIpcCloseMemHandle", .result = CUDA_ERROR_MAP_FAILED});
+        const simcuda::Resources before = simulator::resources();
+        std::thread([&] {
+            node.reset();
+            EXPECT_EQ(current_context(), nullptr);
+        }).join();
+        EXPECT_EQ(simulator::resources().active_contexts, 1);
+        EXPECT_EQ(simulator::resources().primary_retains, before.primary_retains);
+        rank.barrier();
+    });
+    for (const std::string& output : result.output) {
+        EXPECT_EQ(count_of(output, "WARN  cuda_ipcx: cuIpcCloseMemHandle failed with "
+                                   "CUDA_ERROR_MAP_FAILED; leaked a mapping"),
+                  1)
+            << output;
+    }
+}
+
+} // namespace
+} // namespace ipcx::test

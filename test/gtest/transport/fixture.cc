@@ -1,0 +1,288 @@
+#include "gtest/transport/fixture.h"
+
+#include <ucm/api/ucm.h>
+#include <ucs/config/global_opts.h>
+#include <ucs/vfs/base/vfs_obj.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+namespace ipcx::test {
+namespace {
+
+using namespace std::string_literals;
+
+constexpr uint64_t guard_seed = 0x6a7d;
+
+size_t whole_chunks(size_t size)
+{
+    return (size + 2 * mib - 1) / (2 * mib) * (2 * mib);
+}
+
+// Of different sizes, and at least three.
+std::vector<size_t> chunk_sizes_for(size_t size)
+{
+    std::vector<size_t> sizes;
+    for (size_t total = 0; total < size || sizes.size() < 3; total += sizes.back()) {
+        sizes.push_back(sizes.size() % 3 == 1 ? 4 * mib : 2 * mib);
+    }
+    return sizes;
+}
+
+// What a rank must have given back by its end. A real driver opens descriptors of other kinds as it
+// goes.
+struct Holdings {
+    size_t sockets = count_descriptors("socket:");
+    size_t timers = count_descriptors("timerfd");
+    size_t all_descriptors = on_simcuda() ? count_descriptors() : 0;
+    size_t threads = count_threads("ipcx-");
+    CUcontext context = current_context();
+    simcuda::Resources resources = on_simcuda() ? simulator::resources() : simcuda::Resources{};
+
+    void expect_same_now() const
+    {
+        const Holdings now;
+        EXPECT_EQ(now.sockets, sockets);
+        EXPECT_EQ(now.timers, timers);
+        EXPECT_EQ(now.all_descriptors, all_descriptors);
+        EXPECT_EQ(now.context, context);
+        EXPECT_EQ(now.resources, resources);
+        EXPECT_TRUE(eventually([&] { return count_threads("ipcx-") == threads; }));
+        EXPECT_EQ(counter("mapped_regions"), 0);
+        EXPECT_EQ(counter("mapped_bytes"), 0);
+    }
+};
+
+// UCX has read these when the test program started, before a rank got its own environment.
+void apply_global_settings()
+{
+    for (const std::string name : {"LOG_LEVEL", "MEMTYPE_CACHE", "MODULES"}) {
+        if (const char* value = std::getenv(("UCX_" + name).c_str())) {
+            require_ucs(ucs_global_opts_set_value(name.c_str(), value), name.c_str());
+            unsetenv(("UCX_" + name).c_str());
+        }
+    }
+    ucm_global_opts.bistro_grace_duration = 0; // No other thread can be in what UCM patches.
+    if (const char* mode = std::getenv("UCX_MEM_CUDA_HOOK_MODE"); mode && mode == "none"s) {
+        ucm_global_opts.cuda_hook_modes = 0;
+        unsetenv("UCX_MEM_CUDA_HOOK_MODE");
+    }
+}
+
+void expect_messages(const Scenario& scenario, const RunResult& result)
+{
+    std::string all;
+    for (const std::string& output : result.output) {
+        all += output;
+    }
+    for (const std::string& message : scenario.messages) {
+        EXPECT_NE(count_of(all, message), 0) << "nobody said '" << message << "' in:\n" << all;
+    }
+    std::istringstream lines(all);
+    for (std::string line; !scenario.allows_other_messages && std::getline(lines, line);) {
+        const bool complains = count_of(line, "UCX  WARN") + count_of(line, "UCX  ERROR") +
+                                   count_of(line, "simcuda:") !=
+                               0;
+        EXPECT_TRUE(!complains || std::ranges::any_of(scenario.messages,
+                                                      [&](const auto& message) {
+                                                          return count_of(line, message) != 0;
+                                                      }))
+            << "unexpected: " << line;
+    }
+}
+
+} // namespace
+
+const char* name_of(Memory kind)
+{
+    return std::array{"legacy",       "vmm",         "chunked_vmm",  "pool",
+                      "default_pool", "private_vmm", "private_pool", "managed"}
+        .at(static_cast<size_t>(kind));
+}
+
+std::unique_ptr<Buffer> allocate(Memory kind, size_t size)
+{
+    switch (kind) {
+    case Memory::legacy:
+        return std::make_unique<LegacyBuffer>(size);
+    case Memory::vmm:
+        return std::make_unique<VmmBuffer>(std::vector{whole_chunks(size)});
+    case Memory::chunked_vmm:
+        return std::make_unique<VmmBuffer>(chunk_sizes_for(size));
+    case Memory::pool:
+        return std::make_unique<PoolBuffer>(size, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    case Memory::default_pool:
+        return std::make_unique<PoolBuffer>(size, default_pool());
+    case Memory::private_vmm:
+        return std::make_unique<VmmBuffer>(std::vector{whole_chunks(size)},
+                                           CU_MEM_HANDLE_TYPE_NONE);
+    case Memory::private_pool:
+        return std::make_unique<PoolBuffer>(size, CU_MEM_HANDLE_TYPE_NONE);
+    case Memory::managed:
+        break;
+    }
+    return std::make_unique<ManagedBuffer>(size);
+}
+
+// A buffer in chunked memory starts just before a seam.
+Checked::Checked(size_t size, uint64_t seed, Memory kind, size_t misalignment)
+    : start_((kind == Memory::chunked_vmm ? 2 * mib - guard : guard) + misalignment), size_(size),
+      buffer_(allocate(kind, start_ + size + guard)), model_(size + 2 * guard)
+{
+    std::ranges::copy(random_bytes(guard, guard_seed), model_.begin());
+    std::ranges::copy(random_bytes(guard, guard_seed), model_.end() - guard);
+    expect_seed(seed);
+    write_device(address() - guard, model_);
+}
+
+void Checked::expect(std::span<const uint8_t> bytes, size_t offset)
+{
+    std::copy_n(bytes.data(), bytes.size(), model_.data() + guard + offset);
+}
+
+testing::AssertionResult Checked::is_as_expected() const
+{
+    return same_bytes(read_device(address() - guard, model_.size()), model_);
+}
+
+uint64_t counter(const std::string& name)
+{
+    ucs_string_buffer_t text;
+    ucs_string_buffer_init(&text);
+    // There is no such file until the transport has been opened.
+    const bool exists = ucs_vfs_path_read_file(("/ipcx/" + name).c_str(), &text) == UCS_OK;
+    const uint64_t value = exists ? std::stoull(ucs_string_buffer_cstr(&text)) : 0;
+    ucs_string_buffer_cleanup(&text);
+    ucs_vfs_path_info_t directory{};
+    EXPECT_TRUE(exists || ucs_vfs_path_get_info("/ipcx", &directory) != UCS_OK) << name;
+    return value;
+}
+
+uint64_t bytes_moved()
+{
+    return counter("kernel_bytes") + counter("driver_bytes") + counter("bounce_bytes");
+}
+
+uint64_t bytes_moved(Memory kind)
+{
+    return counter(std::string(name_of(kind == Memory::chunked_vmm ? Memory::vmm : kind)) +
+                   "_bytes");
+}
+
+size_t count_of(const std::string& text, const std::string& part)
+{
+    size_t count = 0;
+    for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) {
+        ++count;
+    }
+    return count;
+}
+
+size_t count_descriptors(const std::string& kind)
+{
+    size_t count = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+        std::error_code closed_meanwhile;
+        const std::string target = std::filesystem::read_symlink(entry, closed_meanwhile);
+        count += target.find(kind) != std::string::npos ? 1 : 0;
+    }
+    return count;
+}
+
+size_t count_threads(const std::string& name_prefix)
+{
+    size_t count = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/task")) {
+        std::string name;
+        std::ifstream(entry.path() / "comm") >> name;
+        count += name.starts_with(name_prefix) ? 1 : 0;
+    }
+    return count;
+}
+
+RunResult run_scenario(Scenario scenario, const RankBody& body)
+{
+    Environment& environment = scenario.options.environment;
+    environment.try_emplace("UCX_TLS", "self,sm,tcp,cuda_copy,cuda_ipcx");
+    environment.try_emplace("UCX_NET_DEVICES", "lo");
+    RunResult result = run_ranks(scenario.ranks, scenario.options, [&](Rank& rank) {
+        apply_global_settings();
+        REQUIRE_CU_OK(cuInit(0));
+        std::optional<PrimaryContext> context;
+        if (!scenario.makes_own_contexts) {
+            context.emplace();
+        }
+        const Holdings before;
+        body(rank);
+        if (scenario.checks_for_leaks) {
+            before.expect_same_now();
+        }
+    });
+    if (result.passed) {
+        expect_messages(scenario, result);
+    }
+    return result;
+}
+
+RunResult run_nodes(Scenario scenario, const NodeOptions& options,
+                    const std::function<void(Node&)>& body)
+{
+    return run_scenario(std::move(scenario), [&](Rank& rank) {
+        Node node(rank, options);
+        body(node);
+    });
+}
+
+bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from, Memory to)
+{
+    const bool sends = node.rank.index() == 0;
+    const uint64_t before = bytes_moved();
+    Checked buffer(size, sends ? seed : ~seed, sends ? from : to, seed % 16);
+    if (sends) {
+        EXPECT_EQ(node.send(buffer.address(), size), UCS_OK);
+    } else {
+        EXPECT_EQ(node.receive(buffer.address(), size), UCS_OK);
+        buffer.expect_seed(seed);
+    }
+    node.barrier();
+    EXPECT_TRUE(buffer.is_as_expected()) << size << " bytes";
+    return sum_of_both(node, bytes_moved() - before) == size;
+}
+
+bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size)
+{
+    const bool initiates = node.rank.index() == 0;
+    const uint64_t before = bytes_moved();
+    Checked buffer(size, node.rank.index(), initiates ? local : remote_kind, 3 + node.rank.index());
+    if (initiates) {
+        const Remote remote(node);
+        Checked fetched(size, 7, local, 9);
+        EXPECT_EQ(remote.get(fetched.address(), size), UCS_OK);
+        EXPECT_EQ(remote.put(buffer.address(), size), UCS_OK);
+        fetched.expect_seed(1);
+        EXPECT_TRUE(fetched.is_as_expected());
+    } else {
+        offer(node, buffer.address(), size);
+    }
+    node.barrier();
+    buffer.expect_seed(0);
+    EXPECT_TRUE(buffer.is_as_expected());
+    return sum_of_both(node, bytes_moved() - before) == 2 * size;
+}
+
+bool eventually(const Worker& worker, const std::function<bool()>& condition)
+{
+    return eventually([&] {
+        worker.progress();
+        return condition();
+    });
+}
+
+uint64_t sum_of_both(const Node& node, uint64_t own)
+{
+    node.rank.send(node.rank.other(), own);
+    return own + node.rank.receive<uint64_t>(node.rank.other());
+}
+
+} // namespace ipcx::test

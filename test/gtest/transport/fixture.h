@@ -1,0 +1,105 @@
+// What every transport test shares: buffers that check themselves, ipcx's counters, and a way to
+// run ranks that ends by looking for leaks and unexpected messages.
+#pragma once
+
+#include "gtest/transport/node.h"
+
+#include <array>
+#include <thread>
+
+namespace ipcx::test {
+
+enum class Memory {
+    legacy,
+    vmm,
+    chunked_vmm,
+    pool,
+    default_pool,
+    private_vmm,
+    private_pool,
+    managed
+};
+
+inline constexpr std::array shareable_kinds{Memory::legacy, Memory::vmm, Memory::chunked_vmm,
+                                            Memory::pool};
+
+const char* name_of(Memory kind);
+std::unique_ptr<Buffer> allocate(Memory kind, size_t size);
+
+// Seeded random bytes between guard bytes, and a model of what they should be.
+class Checked {
+public:
+    static constexpr size_t guard = 256;
+
+    Checked(size_t size, uint64_t seed, Memory kind = Memory::legacy, size_t misalignment = 0);
+
+    CUdeviceptr address(size_t offset = 0) const { return buffer_->address() + start_ + offset; }
+    size_t size() const { return size_; }
+
+    // Records that these bytes are to arrive at `offset`.
+    void expect(std::span<const uint8_t> bytes, size_t offset = 0);
+    void expect_seed(uint64_t seed) { expect(random_bytes(size_, seed)); }
+
+    // Every byte, the guards included.
+    testing::AssertionResult is_as_expected() const;
+
+private:
+    size_t start_;
+    size_t size_;
+    std::unique_ptr<Buffer> buffer_;
+    Bytes model_;
+};
+
+// From UCX's VFS.
+uint64_t counter(const std::string& name);
+uint64_t bytes_moved();
+// The counter of bytes moved to or from this kind of a peer's memory.
+uint64_t bytes_moved(Memory kind);
+
+size_t count_of(const std::string& text, const std::string& part);
+size_t count_descriptors(const std::string& kind = "");
+size_t count_threads(const std::string& name_prefix);
+
+struct Scenario {
+    int ranks = 2;
+    RunOptions options{};
+    // Each must occur in some rank's output, and no other warning or error may.
+    std::vector<std::string> messages{};
+    // Otherwise each rank's body starts with the primary context of device 0 current.
+    bool makes_own_contexts = false;
+    bool allows_other_messages = false;
+    bool checks_for_leaks = true;
+};
+
+// UCX_TLS leaves the built-in out, unless the scenario sets or unsets it.
+RunResult run_scenario(Scenario scenario, const RankBody& body);
+
+// With a Node in each rank.
+RunResult run_nodes(Scenario scenario, const NodeOptions& options,
+                    const std::function<void(Node&)>& body);
+
+inline RunResult run_nodes(Scenario scenario, const std::function<void(Node&)>& body)
+{
+    return run_nodes(std::move(scenario), {}, body);
+}
+
+inline RunOptions with(Environment environment)
+{
+    return {.environment = std::move(environment)};
+}
+
+// Rank 0 sends seeded bytes to rank 1, which checks them. Returns whether ipcx moved them all,
+// whichever rank did it.
+bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from = Memory::legacy,
+                  Memory to = Memory::legacy);
+
+// Rank 0 gets and then overwrites rank 1's buffer. Returns whether ipcx moved all of that.
+bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size);
+
+// Progresses the worker meanwhile.
+bool eventually(const Worker& worker, const std::function<bool()>& condition);
+
+// Over the two ranks.
+uint64_t sum_of_both(const Node& node, uint64_t own);
+
+} // namespace ipcx::test

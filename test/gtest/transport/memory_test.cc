@@ -1,0 +1,453 @@
+// Each allocator's memory arrives: directly where it can be shared, and with an explanation where
+// not.
+#include "gtest/transport/fixture.h"
+
+#include <deque>
+#include <filesystem>
+#include <set>
+
+namespace ipcx::test {
+namespace {
+
+void expect_direct(const Node& node, Memory kind)
+{
+    SCOPED_TRACE(name_of(kind));
+    const uint64_t before = bytes_moved(kind);
+    constexpr size_t size = 5 * mib + 1;
+    EXPECT_TRUE(get_and_put(node, kind, kind, size));
+    EXPECT_TRUE(pass_message(node, size, 11, kind, kind));
+    EXPECT_EQ(sum_of_both(node, bytes_moved(kind) - before), 3 * size);
+}
+
+TEST(Memory, EveryShareableKindGoesDirectlyToEveryOther)
+{
+    run_nodes({}, [](Node& node) {
+        for (const Memory kind : shareable_kinds) {
+            expect_direct(node, kind);
+            for (const Memory other : shareable_kinds) {
+                EXPECT_TRUE(get_and_put(node, kind, other, 70 * kib))
+                    << name_of(kind) << " with " << name_of(other);
+            }
+        }
+        EXPECT_EQ(counter("fallbacks"), 0);
+    });
+}
+
+// Sends from a new allocation at one address again and again.
+void expect_new_bytes_at_old_addresses(const Node& node)
+{
+    const Pool pool;
+    uint64_t seed = 0;
+    for (const Memory kind : {Memory::legacy, Memory::vmm, Memory::pool}) {
+        std::set<CUdeviceptr> addresses;
+        for (const size_t size : {2 * mib, 2 * mib, 4 * mib, 2 * mib}) {
+            ++seed;
+            if (node.rank.index() == 0) {
+                const std::unique_ptr<Buffer> buffer =
+                    kind == Memory::pool ? std::make_unique<PoolBuffer>(size, pool.get())
+                                         : allocate(kind, size);
+                addresses.insert(buffer->address());
+                buffer->write(random_bytes(size, seed));
+                EXPECT_EQ(node.send(buffer->address(), size), UCS_OK);
+            } else {
+                Checked target(size, 0);
+                target.expect_seed(seed);
+                EXPECT_EQ(node.receive(target.address(), size), UCS_OK);
+                EXPECT_TRUE(target.is_as_expected()) << name_of(kind);
+            }
+        }
+        EXPECT_LT(addresses.size(), 4) << "no address was reused, so this shows nothing";
+        node.barrier();
+        EXPECT_EQ(sum_of_both(node, bytes_moved(kind)), 10 * mib);
+    }
+}
+
+TEST(Memory, AReusedAddressGivesTheNewBytes)
+{
+    run_nodes({}, expect_new_bytes_at_old_addresses);
+}
+
+TEST(Memory, AReusedAddressGivesTheNewBytesWithTheHooksOff)
+{
+    run_nodes({.options = with({{"UCX_MEM_CUDA_HOOK_MODE", "none"},
+                                {"UCX_MEMTYPE_CACHE", "n"},
+                                {"UCX_RCACHE_ENABLE", "n"}})},
+              [](Node& node) {
+                  expect_new_bytes_at_old_addresses(node);
+                  if (node.rank.index() == 1) {
+                      EXPECT_NE(counter("mapped_regions"), 0) << "the hooks seem to be on";
+                  }
+              });
+}
+
+TEST(Memory, AVmmRangeMayGrowShrinkAndChangeUnderKeysThatAreHeld)
+{
+    constexpr size_t chunk = 2 * mib;
+    run_nodes({}, [](Node& node) {
+        if (node.rank.index() == 1) {
+            VmmBuffer range({chunk, chunk, chunk, chunk});
+            const auto fill = [&](size_t index, uint64_t seed) {
+                write_device(range.address() + index * chunk, random_bytes(chunk, seed));
+            };
+            const auto step = [&](size_t chunks) {
+                offer(node, range.address(), chunks * chunk);
+                node.barrier();
+            };
+            range.unmap_chunk(3);
+            for (const size_t index : {0, 1, 2}) {
+                fill(index, index);
+            }
+            step(3);
+            range.map_chunk(3);
+            fill(3, 3);
+            step(4);
+            range.unmap_chunk(1);
+            range.map_chunk(1);
+            fill(1, 4);
+            step(4);
+            range.unmap_chunk(3);
+            step(2);
+            return;
+        }
+        const LegacyBuffer local(4 * chunk);
+        std::deque<Remote> keys;
+        for (const auto& seeds :
+             std::vector<std::vector<uint64_t>>{{0, 1, 2}, {0, 1, 2, 3}, {0, 4, 2, 3}, {0, 4}}) {
+            const Remote& remote = keys.emplace_back(node);
+            EXPECT_EQ(remote.get(local.address(), remote.size()), UCS_OK);
+            for (size_t i = 0; i < seeds.size(); ++i) {
+                EXPECT_TRUE(same_bytes(read_device(local.address() + i * chunk, chunk),
+                                       random_bytes(chunk, seeds[i])));
+            }
+            // The oldest key still reaches a chunk that has stayed.
+            EXPECT_EQ(keys.front().get(local.address(), chunk, 2 * chunk), UCS_OK);
+            EXPECT_TRUE(same_bytes(read_device(local.address(), chunk), random_bytes(chunk, 2)));
+            node.barrier();
+        }
+        EXPECT_EQ(counter("cache_misses"), 3) << "the last key lies within the one before";
+        EXPECT_EQ(counter("fallbacks"), 0);
+    });
+}
+
+TEST(Memory, AMessageOverKnownChunksCostsOneQueryForEach)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        constexpr size_t chunks = 5;
+        const VmmBuffer range(std::vector(chunks, 2 * mib));
+        const auto queries = [] {
+            return simulator::call_count("cuPointerGetAttributes") +
+                   simulator::call_count("cuPointerGetAttribute") +
+                   simulator::call_count("cuMemRetainAllocationHandle");
+        };
+        uint64_t before = 0;
+        for (int round = 0; round < 4; ++round) {
+            node.barrier();
+            before = queries();
+            EXPECT_EQ(node.rank.index() == 0 ? node.send(range.address() + 1, range.size() - 2)
+                                             : node.receive(range.address() + 1, range.size() - 2),
+                      UCS_OK);
+        }
+        EXPECT_EQ(queries() - before, chunks);
+        node.barrier();
+    });
+}
+
+TEST(Memory, WhatCannotBeSharedIsStagedAndExplainedOnce)
+{
+    const RunResult result = run_nodes(
+        {.messages = {"its memory pool is not IPC-enabled. Allocate from a pool created with",
+                      "VMM chunks made without a handle type. Give cuMemCreate"}},
+        [](Node& node) {
+            for (const Memory kind : {Memory::private_vmm, Memory::default_pool,
+                                      Memory::private_pool, Memory::managed}) {
+                SCOPED_TRACE(name_of(kind));
+                EXPECT_FALSE(get_and_put(node, kind, kind, mib));
+                EXPECT_EQ(counter("mapped_regions"), 0);
+            }
+            // Here UCX may stage through GPU buffers of its own, which ipcx then carries.
+            for (const Memory kind : {Memory::private_vmm, Memory::default_pool, Memory::managed}) {
+                pass_message(node, 2 * mib, 1, kind, kind);
+            }
+            EXPECT_EQ(counter("vmm_bytes") + counter("pool_bytes"), 0);
+            EXPECT_NE(counter("fallbacks_pool_not_exportable"), 0);
+            EXPECT_NE(counter("fallbacks_managed"), 0);
+            EXPECT_NE(sum_of_both(node, counter("fallbacks_vmm_not_exportable")), 0);
+            // Only the memory that the peer maps has to be shareable.
+            EXPECT_TRUE(get_and_put(node, Memory::private_vmm, Memory::legacy, mib));
+            EXPECT_TRUE(pass_message(node, mib, 2));
+        });
+    for (const std::string& output : result.output) {
+        EXPECT_LE(count_of(output, "not IPC-enabled"), 1);
+        EXPECT_LE(count_of(output, "without a handle type"), 1);
+    }
+}
+
+TEST(Memory, SmallBuffersAreNotWorthAWarningUnlessStrict)
+{
+    const auto body = [](Node& node) {
+        for (int round = 0; round < 3; ++round) {
+            EXPECT_FALSE(get_and_put(node, Memory::legacy, Memory::private_vmm, kib));
+        }
+    };
+    const auto lines = [](const RunResult& result, const char* level) {
+        std::istringstream output(result.output.at(0));
+        size_t count = 0;
+        for (std::string line; std::getline(output, line);) {
+            count += count_of(line, level) * count_of(line, "a GPU buffer of 1024 bytes");
+        }
+        return count;
+    };
+    const RunResult quiet = run_nodes({.options = with({{"UCX_LOG_LEVEL", "diag"}})}, body);
+    const RunResult strict = run_nodes(
+        {.options = with({{"UCX_CUDA_IPCX_STRICT", "Yes"}}), .messages = {"without a handle type"}},
+        body);
+    if (quiet.passed && strict.passed) {
+        EXPECT_EQ(lines(quiet, "DIAG "), 1);
+        EXPECT_EQ(lines(strict, "ERROR"), 3);
+    }
+}
+
+TEST(Memory, ManagedMessagesCostNoDeviceMemory)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        const size_t before = simulator::resources().device_bytes;
+        EXPECT_FALSE(pass_message(node, 8 * mib, 1, Memory::managed, Memory::managed));
+        EXPECT_EQ(simulator::resources().device_bytes, before);
+    });
+}
+
+TEST(Memory, OneRefusalOfTheDriverStopsNoOtherSharing)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.messages = {"the driver would not import it (cuIpcOpenMemHandle failed with "
+                            "CUDA_ERROR_MAP_FAILED)"}},
+              [](Node& node) {
+                  simulator::inject(
+                      {.call = "cuIpcOpenMemHandle", .result = CUDA_ERROR_MAP_FAILED});
+                  EXPECT_FALSE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
+                  simulator::clear_faults();
+                  EXPECT_EQ(counter("mapped_regions"), 0);
+                  EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
+              });
+}
+
+TEST(Memory, AHandleThatTheProgramHasOpenedTooOutlivesEitherClose)
+{
+    run_scenario({}, [](Rank& rank) {
+        std::optional<Node> node(rank);
+        if (rank.index() == 1) {
+            const LegacyBuffer buffer(2 * mib);
+            buffer.write(random_bytes(mib, 1));
+            CUipcMemHandle handle{};
+            ASSERT_CU_OK(cuIpcGetMemHandle(&handle, buffer.address()));
+            rank.send(0, handle);
+            offer(*node, buffer.address(), mib);
+            node.reset();
+            rank.barrier();
+            return;
+        }
+        const auto handle = rank.receive<CUipcMemHandle>(1);
+        CUdeviceptr own = 0;
+        Checked local(mib, 2);
+        local.expect_seed(1);
+        ASSERT_CU_OK(cuIpcOpenMemHandle(&own, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+        {
+            const Remote remote(*node);
+            EXPECT_CU_OK(cuIpcCloseMemHandle(own));
+            EXPECT_EQ(remote.get(local.address(), mib), UCS_OK);
+            EXPECT_TRUE(local.is_as_expected());
+            EXPECT_EQ(bytes_moved(), mib);
+            ASSERT_CU_OK(cuIpcOpenMemHandle(&own, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+        }
+        node.reset();
+        EXPECT_TRUE(same_bytes(read_device(own, mib), random_bytes(mib, 1)));
+        EXPECT_CU_OK(cuIpcCloseMemHandle(own));
+        rank.barrier();
+    });
+}
+
+// Across networks, UCP needs shared memory for its own messages.
+Environment across_containers()
+{
+    return {{"UCX_TLS", "self,posix,cuda_copy,cuda_ipcx"},
+            {"UCX_POSIX_USE_PROC_LINK", "n"},
+            {"UCX_NET_DEVICES", std::nullopt}};
+}
+
+TEST(Containers, VmmAndPoolsGoDirectlyBetweenEqualPids)
+{
+    run_nodes({.options = {.environment = {{"UCX_TLS", "self,tcp,cuda_copy,cuda_ipcx"}},
+                           .pid_namespaces = true},
+               .messages = {"they also need different pids"}},
+              [](Node& node) {
+                  for (const Memory kind : {Memory::vmm, Memory::chunked_vmm, Memory::pool}) {
+                      expect_direct(node, kind);
+                  }
+                  EXPECT_FALSE(pass_message(node, mib, 1));
+              });
+}
+
+TEST(Containers, ASharedDirectoryJoinsNetworkNamespaces)
+{
+    std::string directory = std::filesystem::temp_directory_path() / "ipcx test XXXXXX";
+    ASSERT_NE(mkdtemp(directory.data()), nullptr);
+    Environment environment = across_containers();
+    environment["UCX_CUDA_IPCX_DIR"] = directory;
+    run_nodes({.options = {.environment = environment, .network_namespaces = true}},
+              [](Node& node) {
+                  for (const Memory kind : shareable_kinds) {
+                      expect_direct(node, kind);
+                  }
+              });
+    EXPECT_TRUE(std::filesystem::is_empty(directory));
+    std::filesystem::remove_all(directory);
+}
+
+TEST(Containers, WithoutTheChannelLegacyAndFabricKeysStillWork)
+{
+    Environment environment = across_containers();
+    environment["SIMCUDA_FABRIC"] = "all";
+    const RunResult result =
+        run_nodes({.options = {.environment = environment, .network_namespaces = true},
+                   .messages = {"UCX_CUDA_IPCX_DIR"}},
+                  [](Node& node) {
+                      expect_direct(node, Memory::legacy);
+                      EXPECT_FALSE(get_and_put(node, Memory::legacy, Memory::vmm, mib));
+                      EXPECT_FALSE(get_and_put(node, Memory::legacy, Memory::pool, mib));
+                      if (!on_simcuda()) {
+                          return;
+                      }
+                      const VmmBuffer chunk({2 * mib}, CU_MEM_HANDLE_TYPE_FABRIC);
+                      const PoolBuffer pooled(2 * mib, CU_MEM_HANDLE_TYPE_FABRIC);
+                      for (const Buffer* buffer : std::array<const Buffer*, 2>{&chunk, &pooled}) {
+                          buffer->write(random_bytes(mib, node.rank.index()));
+                          offer(node, buffer->address(), mib);
+                          Checked local(mib, 5);
+                          const uint64_t before = bytes_moved();
+                          EXPECT_EQ(Remote(node).get(local.address(), mib), UCS_OK);
+                          local.expect_seed(node.rank.other());
+                          EXPECT_TRUE(local.is_as_expected());
+                          EXPECT_EQ(bytes_moved() - before, mib);
+                          node.barrier();
+                      }
+                  });
+    for (const std::string& output : result.output) {
+        EXPECT_LE(count_of(output, "UCX_CUDA_IPCX_DIR"), 1);
+    }
+}
+
+// Every rank sends to every other.
+void all_to_all(const Node& node, Memory kind)
+{
+    constexpr size_t size = 96 * kib;
+    const int count = node.rank.size();
+    const Checked source(size, node.rank.index(), kind);
+    for (int step = 1; step < count; ++step) {
+        const int from = (node.rank.index() + count - step) % count;
+        Checked target(size, 99, kind);
+        ucs_status_ptr_t sending =
+            ucp_tag_send_nbx(node.ep((node.rank.index() + step) % count),
+                             as_pointer(source.address()), size, node.rank.index(), &plain);
+        EXPECT_EQ(node.receive(target.address(), size, from), UCS_OK);
+        EXPECT_EQ(node.worker.wait(sending), UCS_OK);
+        target.expect_seed(from);
+        EXPECT_TRUE(target.is_as_expected());
+    }
+    node.barrier();
+}
+
+Scenario eight_ranks(const std::function<std::string(int)>& visible_devices)
+{
+    Scenario scenario{.ranks = 8, .options = with({{"SIMCUDA_DEVICES", "8"}})};
+    for (int rank = 0; rank < 8; ++rank) {
+        scenario.options.ranks[rank].environment["CUDA_VISIBLE_DEVICES"] = visible_devices(rank);
+    }
+    return scenario;
+}
+
+TEST(SeveralGpus, EightRanksWithPermutedDevices)
+{
+    SKIP_UNLESS_SIMCUDA();
+    const auto permuted = [](int rank) {
+        std::string list = std::to_string(rank);
+        for (int i = 1; i < 8; ++i) {
+            list += "," + std::to_string((rank + 3 * i) % 8);
+        }
+        return list;
+    };
+    run_nodes(eight_ranks(permuted), [](Node& node) {
+        for (const Memory kind : {Memory::legacy, Memory::chunked_vmm, Memory::pool}) {
+            all_to_all(node, kind);
+            EXPECT_EQ(bytes_moved(kind), 7 * 96 * kib) << name_of(kind);
+        }
+        EXPECT_EQ(simulator::resources().active_contexts, 1);
+    });
+}
+
+TEST(SeveralGpus, EightRanksThatEachSeeOneDevice)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes(eight_ranks([](int rank) { return std::to_string(rank); }), [](Node& node) {
+        all_to_all(node, Memory::legacy);
+        EXPECT_EQ(bytes_moved(), 7 * 96 * kib);
+        // Here the driver decides; either way the bytes arrive.
+        all_to_all(node, Memory::vmm);
+    });
+}
+
+TEST(SeveralGpus, OneKeyServesTwoLocalDevices)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.options = with({{"SIMCUDA_DEVICES", "2"}})}, [](Node& node) {
+        const PrimaryContext second(1);
+        for (const Memory kind : shareable_kinds) {
+            const Checked own(300 * kib, node.rank.index(), kind);
+            offer(node, own.address(), own.size());
+            const Remote remote(node);
+            for (const int device : {0, 1}) {
+                const PrimaryContext current(device);
+                Checked local(own.size(), 5);
+                local.expect_seed(node.rank.other());
+                // Many small pieces, which between two GPUs are the kernel's.
+                for (size_t at = own.size(); at != 0;) {
+                    at -= 3 * kib;
+                    ucp_request_free(remote.post_get(local.address(at), 3 * kib, at));
+                }
+                EXPECT_EQ(node.worker.flush(), UCS_OK);
+                EXPECT_TRUE(local.is_as_expected()) << name_of(kind) << " to GPU " << device;
+            }
+            node.barrier();
+        }
+        EXPECT_EQ(bytes_moved(), shareable_kinds.size() * 2 * 300 * kib);
+        EXPECT_EQ(counter("cache_misses"), shareable_kinds.size());
+    });
+}
+
+TEST(SeveralGpus, WithoutPeerAccessTheDataIsStaged)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_scenario({.options = with({{"SIMCUDA_DEVICES", "2"}, {"SIMCUDA_PEERS", "0/1"}}),
+                  .makes_own_contexts = true},
+                 [](Rank& rank) {
+                     const PrimaryContext context(rank.index());
+                     const Node node(rank);
+                     for (const Memory kind : shareable_kinds) {
+                         EXPECT_FALSE(get_and_put(node, kind, kind, 64 * kib));
+                         EXPECT_FALSE(pass_message(node, mib, 1, kind, kind));
+                     }
+                     EXPECT_NE(counter("fallbacks_no_peer_access"), 0);
+                     EXPECT_EQ(counter("fallbacks"), counter("fallbacks_no_peer_access"));
+                 });
+}
+
+TEST(Memory, ADeviceWithoutPoolsOrVmmWorks)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.options = with({{"SIMCUDA_POOLS", "none"}, {"SIMCUDA_VMM", "none"}})},
+              [](Node& node) { expect_direct(node, Memory::legacy); });
+}
+
+} // namespace
+} // namespace ipcx::test

@@ -1,0 +1,293 @@
+#include "gtest/transport/node.h"
+
+#include "memory/key.h"
+
+#include <poll.h>
+
+#include <thread>
+
+void PrintTo(ucs_status_t status, std::ostream* stream)
+{
+    *stream << ucs_status_string(status);
+}
+
+namespace ipcx::test {
+namespace {
+
+constexpr auto request_limit = 30s;
+
+int or_other(const Rank& rank, int index)
+{
+    return index < 0 ? rank.other() : index;
+}
+
+} // namespace
+
+void require_ucs(ucs_status_t status, const char* what)
+{
+    if (status != UCS_OK) {
+        throw std::runtime_error(std::string(what) + ": " + ucs_status_string(status));
+    }
+}
+
+UcpContext::UcpContext(const NodeOptions& options)
+{
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
+    params.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_STREAM |
+                      (options.sleeps ? UCP_FEATURE_WAKEUP : 0) | options.more_features;
+    params.mt_workers_shared = 1;
+    require_ucs(ucp_init(&params, nullptr, &context_), "ucp_init");
+}
+
+UcpContext::~UcpContext()
+{
+    ucp_cleanup(context_);
+}
+
+Worker::Worker(const UcpContext& context, const NodeOptions& options) : options_(options)
+{
+    ucp_worker_params_t params{};
+    params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    params.thread_mode = options.thread_mode;
+    require_ucs(ucp_worker_create(context.get(), &params, &worker_), "ucp_worker_create");
+}
+
+Worker::~Worker()
+{
+    ucp_worker_destroy(worker_);
+}
+
+Bytes Worker::address() const
+{
+    ucp_address_t* address = nullptr;
+    size_t size = 0;
+    require_ucs(ucp_worker_get_address(worker_, &address, &size), "ucp_worker_get_address");
+    Bytes bytes(reinterpret_cast<uint8_t*>(address), reinterpret_cast<uint8_t*>(address) + size);
+    ucp_worker_release_address(worker_, address);
+    return bytes;
+}
+
+ucp_ep_h Worker::connect(const Bytes& address)
+{
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    params.address = reinterpret_cast<const ucp_address_t*>(address.data());
+    if (options_.error_handling) {
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+        params.err_handler = {[](void* self, ucp_ep_h ep, ucs_status_t status) {
+                                  static_cast<Worker*>(self)->failures_[ep] = status;
+                              },
+                              this};
+    }
+    ucp_ep_h ep = nullptr;
+    require_ucs(ucp_ep_create(worker_, &params, &ep), "ucp_ep_create");
+    failures_.erase(ep);
+    return ep;
+}
+
+bool Worker::has_lane(ucp_ep_h ep, const std::string& transport) const
+{
+    std::array<ucp_transport_entry_t, 16> lanes{};
+    ucp_ep_attr_t attributes{};
+    attributes.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS;
+    attributes.transports = {lanes.data(), lanes.size(), sizeof(lanes[0])};
+    require_ucs(ucp_ep_query(ep, &attributes), "ucp_ep_query");
+    return std::ranges::any_of(std::span(lanes).first(attributes.transports.num_entries),
+                               [&](const auto& lane) { return lane.transport_name == transport; });
+}
+
+ucs_status_t Worker::close(ucp_ep_h ep, bool force)
+{
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = force ? UCP_EP_CLOSE_FLAG_FORCE : 0;
+    return wait(ucp_ep_close_nbx(ep, &params));
+}
+
+ucs_status_t Worker::failure_of(ucp_ep_h ep) const
+{
+    const auto found = failures_.find(ep);
+    return found == failures_.end() ? UCS_OK : found->second;
+}
+
+void Worker::progress() const
+{
+    if (ucp_worker_progress(worker_) == 0) {
+        std::this_thread::yield(); // The simulated GPU needs a core too.
+    }
+}
+
+ucs_status_t Worker::wait(ucs_status_ptr_t request) const
+{
+    if (!UCS_PTR_IS_PTR(request)) {
+        return UCS_PTR_STATUS(request);
+    }
+    const auto deadline = std::chrono::steady_clock::now() + request_limit;
+    ucs_status_t status = UCS_INPROGRESS;
+    while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
+        if (std::chrono::steady_clock::now() > deadline) {
+            throw std::runtime_error("a request hangs");
+        }
+        if (!options_.sleeps) {
+            progress();
+        } else if (ucp_worker_progress(worker_) == 0 &&
+                   ucp_request_check_status(request) == UCS_INPROGRESS &&
+                   ucp_worker_arm(worker_) == UCS_OK) {
+            pollfd event{-1, POLLIN, 0};
+            require_ucs(ucp_worker_get_efd(worker_, &event.fd), "ucp_worker_get_efd");
+            poll(&event, 1, std::chrono::milliseconds(request_limit).count());
+        }
+    }
+    ucp_request_free(request);
+    return status;
+}
+
+ucs_status_t Worker::flush() const
+{
+    return wait(ucp_worker_flush_nbx(worker_, &plain));
+}
+
+ucs_status_t Worker::flush(ucp_ep_h ep) const
+{
+    return wait(ucp_ep_flush_nbx(ep, &plain));
+}
+
+Node::Node(const Rank& own_rank, const NodeOptions& options)
+    : rank(own_rank), context(options), worker(context, options), addresses_(rank.size()),
+      eps_(rank.size())
+{
+    for (int other = 0; other < rank.size(); ++other) {
+        if (other != rank.index()) {
+            rank.send_bytes(other, worker.address());
+        }
+    }
+    for (int other = 0; other < rank.size(); ++other) {
+        if (other != rank.index()) {
+            addresses_[other] = rank.receive_bytes(other);
+            eps_[other] = worker.connect(addresses_[other]);
+        }
+    }
+    // Later a rank may stop progressing, so the wire-up is finished now.
+    barrier();
+    require_ucs(worker.flush(), "connecting");
+    barrier();
+}
+
+Node::~Node()
+{
+    if (std::uncaught_exceptions() == 0 && !testing::Test::HasFailure()) {
+        barrier();
+    }
+}
+
+void Node::barrier() const
+{
+    rank.barrier([this] { worker.progress(); });
+}
+
+ucs_status_t Node::send(CUdeviceptr from, size_t size, int to) const
+{
+    return worker.wait(
+        ucp_tag_send_nbx(ep(or_other(rank, to)), as_pointer(from), size, rank.index(), &plain));
+}
+
+ucs_status_t Node::receive(CUdeviceptr to, size_t size, int from) const
+{
+    return worker.wait(ucp_tag_recv_nbx(worker.get(), as_pointer(to), size, or_other(rank, from),
+                                        UINT64_MAX, &plain));
+}
+
+void PackedKey::send(const Rank& rank, int to) const
+{
+    rank.send(to, address);
+    rank.send(to, size);
+    rank.send_bytes(to, bytes);
+}
+
+PackedKey PackedKey::receive(const Rank& rank, int from)
+{
+    return {rank.receive<CUdeviceptr>(from), rank.receive<size_t>(from), rank.receive_bytes(from)};
+}
+
+std::span<uint8_t> PackedKey::own_part()
+{
+    // After the map of memory domains and the memory type, each key follows its size.
+    constexpr size_t first_size = 9;
+    if (bytes.at(first_size) != sizeof(memory::Key)) {
+        throw std::runtime_error("the packed key does not begin with ipcx's");
+    }
+    return std::span(bytes).subspan(first_size + 1, sizeof(memory::Key));
+}
+
+Exposed::Exposed(const UcpContext& context, CUdeviceptr address, size_t size)
+    : context_(context.get()), address_(address), size_(size)
+{
+    ucp_mem_map_params_t params{};
+    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    params.address = as_pointer(address);
+    params.length = size;
+    require_ucs(ucp_mem_map(context_, &params, &handle_), "ucp_mem_map");
+}
+
+Exposed::~Exposed()
+{
+    ucp_mem_unmap(context_, handle_);
+}
+
+PackedKey Exposed::key() const
+{
+    void* packed = nullptr;
+    size_t size = 0;
+    require_ucs(ucp_rkey_pack(context_, handle_, &packed, &size), "ucp_rkey_pack");
+    PackedKey key{
+        address_, size_, {static_cast<uint8_t*>(packed), static_cast<uint8_t*>(packed) + size}};
+    ucp_rkey_buffer_release(packed);
+    return key;
+}
+
+void offer(const Node& node, CUdeviceptr address, size_t size, int to)
+{
+    Exposed(node.context, address, size).key().send(node.rank, or_other(node.rank, to));
+}
+
+Remote::Remote(const Worker& worker, ucp_ep_h ep, const PackedKey& key)
+    : worker_(worker), ep_(ep), address_(key.address), size_(key.size)
+{
+    require_ucs(ucp_ep_rkey_unpack(ep, key.bytes.data(), &key_), "ucp_ep_rkey_unpack");
+}
+
+Remote::Remote(const Node& node, int from)
+    : Remote(node.worker, node.ep(or_other(node.rank, from)),
+             PackedKey::receive(node.rank, or_other(node.rank, from)))
+{
+}
+
+Remote::~Remote()
+{
+    ucp_rkey_destroy(key_);
+}
+
+ucs_status_ptr_t Remote::post_put(CUdeviceptr from, size_t size, size_t offset) const
+{
+    return ucp_put_nbx(ep_, as_pointer(from), size, address_ + offset, key_, &plain);
+}
+
+ucs_status_ptr_t Remote::post_get(CUdeviceptr to, size_t size, size_t offset) const
+{
+    return ucp_get_nbx(ep_, as_pointer(to), size, address_ + offset, key_, &plain);
+}
+
+ucs_status_t Remote::put(CUdeviceptr from, size_t size, size_t offset) const
+{
+    const ucs_status_t status = worker_.wait(post_put(from, size, offset));
+    return status != UCS_OK ? status : worker_.flush(ep_);
+}
+
+ucs_status_t Remote::get(CUdeviceptr to, size_t size, size_t offset) const
+{
+    return worker_.wait(post_get(to, size, offset));
+}
+
+} // namespace ipcx::test

@@ -1,0 +1,348 @@
+// ipcx lives with whatever a program does to its contexts, its GPU and its process.
+#include "gtest/transport/fixture.h"
+
+#include <sys/wait.h>
+
+#include <cstring>
+#include <deque>
+
+namespace ipcx::test {
+namespace {
+
+const Scenario own_contexts{.makes_own_contexts = true};
+
+void expect_fast_path(const Node& node)
+{
+    const auto by_kernel_or_bounce = [] {
+        return counter("kernel_bytes") + counter("bounce_bytes");
+    };
+    const uint64_t before = by_kernel_or_bounce();
+    EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, 64 * kib));
+    EXPECT_TRUE(pass_message(node, 64 * kib, 1, Memory::vmm, Memory::vmm));
+    EXPECT_EQ(sum_of_both(node, by_kernel_or_bounce() - before), 3 * 64 * kib);
+}
+
+bool primary_is_active()
+{
+    unsigned flags = 0;
+    int active = 0;
+    REQUIRE_CU_OK(cuDevicePrimaryCtxGetState(0, &flags, &active));
+    return active != 0;
+}
+
+TEST(Contexts, OneMadeAfterUcxHasStartedGetsTheFastPath)
+{
+    run_scenario(own_contexts, [](Rank& rank) {
+        std::optional<PrimaryContext> context;
+        const Node node(rank);
+        EXPECT_FALSE(primary_is_active());
+        EXPECT_EQ(count_threads("ipcx-"), 0);
+        context.emplace();
+        expect_fast_path(node);
+    });
+}
+
+TEST(Contexts, TheProgramsOwnWorkAndActivateNoPrimaryOne)
+{
+    run_scenario(own_contexts, [](Rank& rank) {
+        const OwnContext first;
+        const Node node(rank);
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, 64 * kib));
+        EXPECT_EQ(counter("driver_bytes"), 0);
+
+        // The mapping is open in the first context, and the buffer lies in a second.
+        const Checked own(mib, rank.index());
+        offer(node, own.address(), mib);
+        const Remote remote(node);
+        {
+            const OwnContext second;
+            Checked local(mib, 5);
+            local.expect_seed(rank.other());
+            EXPECT_EQ(remote.get(local.address(), mib), UCS_OK);
+            EXPECT_TRUE(local.is_as_expected());
+            EXPECT_EQ(counter("driver_bytes"), mib);
+            node.barrier();
+        }
+        EXPECT_EQ(current_context(), first.get());
+        EXPECT_FALSE(primary_is_active());
+    });
+}
+
+TEST(Contexts, AThreadWithNoneSendsProgressesAndCloses)
+{
+    run_scenario({}, [](Rank& rank) {
+        std::deque<Checked> buffers;
+        for (const Memory kind : shareable_kinds) {
+            buffers.emplace_back(mib, rank.index(), kind).expect_seed(0);
+        }
+        std::thread([&] {
+            {
+                const Node node(rank);
+                for (const Checked& buffer : buffers) {
+                    EXPECT_EQ(rank.index() == 0 ? node.send(buffer.address(), mib)
+                                                : node.receive(buffer.address(), mib),
+                              UCS_OK);
+                }
+                EXPECT_EQ(sum_of_both(node, bytes_moved()), buffers.size() * mib);
+            }
+            EXPECT_EQ(current_context(), nullptr);
+        }).join();
+        for (const Checked& buffer : buffers) {
+            EXPECT_TRUE(buffer.is_as_expected());
+        }
+    });
+}
+
+TEST(Contexts, TransfersGoOnAfterADeviceResetAndUcxClosesAfterAnother)
+{
+    run_scenario(own_contexts, [](Rank& rank) {
+        CUcontext context = nullptr;
+        const auto activate = [&] {
+            REQUIRE_CU_OK(cuDevicePrimaryCtxRetain(&context, 0));
+            REQUIRE_CU_OK(cuCtxSetCurrent(context));
+        };
+        const auto reset = [] {
+            REQUIRE_CU_OK(cuDevicePrimaryCtxReset(0));
+            REQUIRE_CU_OK(cuDevicePrimaryCtxRelease(0));
+            REQUIRE_CU_OK(cuCtxSetCurrent(nullptr));
+        };
+        activate();
+        std::optional<Node> node(rank);
+        expect_fast_path(*node);
+
+        // Only rank 0 resets at first, holding a key whose mapping the reset takes away.
+        if (rank.index() == 1) {
+            const Checked kept(mib, 1);
+            offer(*node, kept.address(), mib);
+            node->barrier();
+        } else {
+            const Remote remote(*node);
+            reset();
+            activate();
+            Checked local(mib, 2);
+            local.expect_seed(1);
+            EXPECT_EQ(remote.get(local.address(), mib), UCS_OK);
+            EXPECT_TRUE(local.is_as_expected());
+            node->barrier();
+        }
+        node->barrier();
+        reset();
+        activate();
+        expect_fast_path(*node);
+        node->barrier();
+        reset();
+        node.reset();
+        EXPECT_FALSE(primary_is_active());
+    });
+}
+
+TEST(Contexts, ProgressAndReclaimDoNotSpoilAGraphCapture)
+{
+    run_nodes({}, [](Node& node) {
+        std::deque<Checked> buffers;
+        for (const Memory kind : shareable_kinds) {
+            buffers.emplace_back(5 * mib, node.rank.index(), kind);
+        }
+        if (node.rank.index() == 1) {
+            for (const Checked& buffer : buffers) {
+                offer(node, buffer.address(), buffer.size());
+            }
+            node.barrier();
+            buffers.clear();
+            node.barrier();
+            return;
+        }
+        std::deque<Exposed> registered; // UCX's own look at a buffer is not safe in a capture.
+        for (const Checked& buffer : buffers) {
+            registered.emplace_back(node.context, buffer.address(), buffer.size());
+        }
+        const Stream stream;
+        ASSERT_CU_OK(cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL));
+        const auto is_capturing = [&] {
+            CUstreamCaptureStatus status{};
+            cuStreamIsCapturing(stream.get(), &status);
+            return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+        };
+        for (Checked& buffer : buffers) {
+            SCOPED_TRACE(counter("cache_misses"));
+            const Remote remote(node);
+            EXPECT_TRUE(is_capturing()) << "after the import";
+            EXPECT_EQ(remote.get(buffer.address(), kib), UCS_OK);
+            EXPECT_TRUE(is_capturing()) << "after a small transfer";
+            EXPECT_EQ(remote.get(buffer.address(), buffer.size()), UCS_OK);
+            EXPECT_TRUE(is_capturing()) << "after a large transfer";
+            buffer.expect_seed(1);
+        }
+        node.barrier();
+        node.barrier();
+        EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 1; }));
+        EXPECT_TRUE(is_capturing()) << "after the closes";
+        std::this_thread::sleep_for(400ms); // The unused pool goes too.
+        CUgraph graph = nullptr;
+        EXPECT_CU_OK(cuStreamEndCapture(stream.get(), &graph));
+        cuGraphDestroy(graph);
+        for (const Checked& buffer : buffers) {
+            EXPECT_TRUE(buffer.is_as_expected());
+        }
+    });
+}
+
+TEST(Process, ExitWithEverythingOpenPrintsNothing)
+{
+    for (const char* transports : {"self,sm,cuda_copy,cuda_ipcx", "all"}) {
+        const RunOptions options{
+            .environment = {{"UCX_TLS", transports}},
+            .ranks = {{0, {.ending = Ending::exit}}, {1, {.ending = Ending::exit}}}};
+        const RunResult result = run_ranks(2, options, [](Rank& rank) {
+            const PrimaryContext context;
+            const Node node(rank);
+            std::deque<Checked> buffers;
+            std::deque<Remote> keys;
+            for (const Memory kind : shareable_kinds) {
+                offer(node, buffers.emplace_back(mib, 1, kind).address(), mib);
+                EXPECT_EQ(keys.emplace_back(node).get(buffers.back().address(), mib), UCS_OK);
+            }
+            EXPECT_EQ(bytes_moved(), keys.size() * mib);
+            keys.front().post_get(buffers.front().address(), mib);
+            node.rank.barrier();
+            if (rank.index() == 1) {
+                // One goes on for a while after the other has gone.
+                EXPECT_TRUE(eventually(node.worker, [] { return counter("mapped_regions") == 0; }));
+            }
+            std::exit(0);
+        });
+        for (const std::string& output : result.output) {
+            EXPECT_EQ(output, "");
+        }
+    }
+}
+
+TEST(Process, AForkedChildChangesNothing)
+{
+    run_nodes({}, [](Node& node) {
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::vmm, mib));
+        const size_t sockets = count_descriptors("socket:");
+        const pid_t child = fork();
+        if (child == 0) {
+            // UCX's own exit handlers are not for a child either.
+            _exit(count_descriptors("socket:") < sockets ? 0 : 1);
+        }
+        int status = -1;
+        EXPECT_EQ(waitpid(child, &status, 0), child);
+        EXPECT_EQ(status, 0) << "the child has kept the channel's sockets";
+        for (const Memory kind : shareable_kinds) {
+            EXPECT_TRUE(get_and_put(node, Memory::legacy, kind, mib));
+        }
+    });
+}
+
+TEST(Process, UcxMayCloseAndOpenAgain)
+{
+    run_scenario({}, [](Rank& rank) {
+        const Checked kept(mib, rank.index(), Memory::pool);
+        for (uint64_t round = 1; round <= 3; ++round) {
+            const Node node(rank);
+            offer(node, kept.address(), mib);
+            Checked local(mib, 5);
+            local.expect_seed(rank.other());
+            EXPECT_EQ(Remote(node).get(local.address(), mib), UCS_OK);
+            EXPECT_TRUE(local.is_as_expected());
+            EXPECT_EQ(bytes_moved(), round * mib);
+        }
+    });
+}
+
+// Rank 0's kernel holds every SM until the last word of the message is there.
+void expect_arrival_under_a_full_gpu(const Node& node, WaitingKernel& kernel, Checked& buffer)
+{
+    const size_t size = buffer.size();
+    if (node.rank.index() == 1) {
+        node.barrier();
+        EXPECT_EQ(node.send(buffer.address(), size), UCS_OK);
+        node.barrier();
+        return;
+    }
+    const Bytes bytes = random_bytes(size, 1);
+    uint32_t last_word = 0;
+    std::memcpy(&last_word, &bytes[size - 4], 4);
+    kernel.start({.time_limit = on_simcuda() ? 20s : 3s,
+                  .hold_every_sm = true,
+                  .word = buffer.address(size - 4),
+                  .value = last_word});
+    node.barrier();
+    EXPECT_EQ(node.receive(buffer.address(), size), UCS_OK);
+    EXPECT_TRUE(kernel.finish()) << size << " bytes have waited for the kernel";
+    node.barrier();
+    buffer.expect_seed(1);
+    EXPECT_TRUE(buffer.is_as_expected());
+}
+
+TEST(LivenessAlone, ATransferEndsWhileAKernelHoldsEverySmAndWaitsForIt)
+{
+    for (const bool sleeps : {false, true}) {
+        run_nodes({}, {.sleeps = sleeps}, [](Node& node) {
+            WaitingKernel kernel;
+            // The first is the process's first transfer.
+            for (const size_t size : {64 * kib, size_t{4}, 2 * mib + 4, 40 * mib}) {
+                Checked buffer(size, node.rank.index());
+                expect_arrival_under_a_full_gpu(node, kernel, buffer);
+            }
+            EXPECT_EQ(sum_of_both(node, counter("kernel_bytes")), 0);
+            EXPECT_GE(sum_of_both(node, counter("withdrawn_batches")), 2);
+        });
+    }
+}
+
+TEST(LivenessAlone, AWithdrawnBatchNeverWritesLaterAndTheKernelIsUsedAgain)
+{
+    run_nodes({}, [](Node& node) {
+        Checked buffer(64 * kib, node.rank.index());
+        if (node.rank.index() == 1) {
+            offer(node, buffer.address(), buffer.size());
+            node.barrier();
+            return;
+        }
+        const Remote remote(node);
+        WaitingKernel kernel;
+        kernel.start({.time_limit = on_simcuda() ? 20s : 3s, .hold_every_sm = true});
+        EXPECT_EQ(remote.get(buffer.address(), buffer.size()), UCS_OK);
+        EXPECT_EQ(counter("withdrawn_batches"), 1);
+        EXPECT_EQ(counter("bounce_bytes"), buffer.size());
+
+        // The program reuses its buffer while the withdrawn kernel is still waiting.
+        write_device(buffer.address(), random_bytes(buffer.size(), 9));
+        buffer.expect_seed(9);
+        EXPECT_TRUE(kernel.finish());
+        EXPECT_CU_OK(cuCtxSynchronize());
+        EXPECT_TRUE(buffer.is_as_expected());
+
+        EXPECT_TRUE(eventually([&] {
+            EXPECT_EQ(remote.get(buffer.address(), buffer.size()), UCS_OK);
+            return counter("kernel_bytes") != 0;
+        }));
+        node.barrier();
+    });
+}
+
+TEST(Liveness, SmallTransfersDoNotWaitBehindALargeOneToAnotherPeer)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.ranks = 3, .options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}})}, [](Node& node) {
+        const LegacyBuffer buffer(16 * mib);
+        if (node.rank.index() != 0) {
+            offer(node, buffer.address(), buffer.size(), 0);
+            node.barrier();
+            return;
+        }
+        const Remote far(node, 1);
+        const Remote near(node, 2);
+        ucs_status_ptr_t large = far.post_put(buffer.address(), buffer.size());
+        EXPECT_EQ(near.put(buffer.address(), kib), UCS_OK);
+        EXPECT_EQ(simulator::resources().streams, 2) << "both went by one stream";
+        EXPECT_EQ(node.worker.wait(large), UCS_OK);
+        node.barrier();
+    });
+}
+
+} // namespace
+} // namespace ipcx::test

@@ -1,0 +1,448 @@
+// Memory comes back when its owner frees it or dies, and closing it harms nobody.
+#include "gtest/transport/fixture.h"
+
+#include <deque>
+
+namespace ipcx::test {
+namespace {
+
+constexpr int importer = 0;
+constexpr int owner = 1;
+
+// Of the GPU, what its other users and its contexts may move meanwhile.
+constexpr size_t slack = 24 * mib;
+
+bool mapped_regions_become(uint64_t regions)
+{
+    return eventually([&] { return counter("mapped_regions") == regions; });
+}
+
+bool memory_is_back(size_t free_before)
+{
+    return eventually([&] { return free_device_memory() + slack >= free_before; });
+}
+
+// Makes ipcx and UCX take what they keep for good.
+size_t free_memory_after_warming_up(const Node& node)
+{
+    EXPECT_TRUE(pass_message(node, 5 * mib, 1, Memory::vmm));
+    node.barrier();
+    const size_t free = free_device_memory();
+    node.barrier();
+    return free;
+}
+
+// The importer holds its key and has a transfer that it has never seen end.
+void expect_return_without_progress(const Node& node, Memory kind)
+{
+    SCOPED_TRACE(name_of(kind));
+    constexpr size_t size = 256 * mib;
+    const LegacyBuffer local(mib);
+    const size_t free = free_memory_after_warming_up(node);
+    if (node.rank.index() == owner) {
+        std::unique_ptr<Buffer> buffer = allocate(kind, size);
+        offer(node, buffer->address(), size);
+        node.rank.barrier();
+        EXPECT_LT(free_device_memory() + size, free + slack);
+        buffer.reset();
+        EXPECT_TRUE(memory_is_back(free));
+        node.rank.barrier();
+        return;
+    }
+    const Remote remote(node);
+    ucs_status_ptr_t request = remote.post_get(local.address(), mib);
+    node.rank.barrier();
+    node.rank.barrier();
+    EXPECT_EQ(node.worker.wait(request), UCS_OK);
+    EXPECT_EQ(remote.get(local.address(), mib), UCS_ERR_INVALID_ADDR);
+}
+
+const std::vector<std::string> freed_key{"the key's owner has freed the memory"};
+
+TEST(ReclaimAlone, EveryKindComesBackWhileTheImporterHoldsItsKeyAndSleeps)
+{
+    run_nodes({.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}, {"UCX_TLS", std::nullopt}}),
+               .messages = freed_key},
+              [](Node& node) {
+                  for (const Memory kind : shareable_kinds) {
+                      expect_return_without_progress(node, kind);
+                  }
+              });
+}
+
+TEST(ReclaimAlone, ByDefaultGrowingBuffersHoldOneRoundAndALargeOneMakesRoomAtOnce)
+{
+    run_nodes({}, [](Node& node) {
+        const LegacyBuffer local(kib);
+        const size_t free = free_memory_after_warming_up(node);
+        const auto round = [&](size_t size) {
+            if (node.rank.index() == owner) {
+                const LegacyBuffer buffer(size);
+                EXPECT_EQ(node.send(buffer.address(), kib), UCS_OK);
+            } else {
+                EXPECT_EQ(node.receive(local.address(), kib), UCS_OK);
+            }
+        };
+        for (size_t size = 64 * mib; size <= 640 * mib; size += 64 * mib) {
+            round(size);
+            node.barrier();
+            EXPECT_GE(free_device_memory() + size + slack, free)
+                << "after " << size / mib << " MiB";
+            node.barrier();
+        }
+        // Nothing lies between one free and the next allocation.
+        for (int again = 0; again < 3; ++again) {
+            round(free / 10 * 6);
+        }
+    });
+}
+
+TEST(ReclaimAlone, DeadMappingsGoWhenTheGpuFillsUpLater)
+{
+    run_nodes({}, [](Node& node) {
+        const LegacyBuffer local(kib);
+        const size_t free = free_memory_after_warming_up(node);
+        if (node.rank.index() == importer) {
+            EXPECT_EQ(node.receive(local.address(), kib), UCS_OK);
+            node.rank.barrier();
+            EXPECT_EQ(counter("mapped_regions"), 1);
+            node.rank.barrier();
+            EXPECT_TRUE(mapped_regions_become(0));
+            node.rank.barrier();
+            return;
+        }
+        EXPECT_EQ(node.send(LegacyBuffer(free / 10 * 3).address(), kib), UCS_OK);
+        node.rank.barrier();
+        node.rank.barrier();
+        const LegacyBuffer unshared(free / 10 * 6);
+        node.rank.barrier();
+    });
+}
+
+TEST(ReclaimAlone, AKilledPeerIsNoticedAndItsMemoryComesBack)
+{
+    constexpr int bystander = 2;
+    constexpr size_t size = 128 * mib;
+    Scenario scenario{.ranks = 3};
+    scenario.options.ranks[owner].ending = Ending::killed;
+    // Shared memory notices nothing by itself for 20 s, so what is told comes from ipcx.
+    scenario.options.environment = {{"UCX_TLS", "self,sm,cuda_copy,cuda_ipcx"},
+                                    {"UCX_MM_ERROR_HANDLING", "y"},
+                                    {"UCX_NET_DEVICES", std::nullopt}};
+    run_nodes(scenario, {.error_handling = true}, [](Node& node) {
+        const Checked own(mib, node.rank.index());
+        if (node.rank.index() == owner) {
+            node.rank.receive<char>(importer);
+            std::vector<std::unique_ptr<Buffer>> buffers;
+            for (const Memory kind : shareable_kinds) {
+                offer(node, buffers.emplace_back(allocate(kind, size))->address(), size, importer);
+            }
+            Rank::wait_to_be_killed();
+        }
+        if (node.rank.index() == bystander) {
+            offer(node, own.address(), mib, importer);
+            node.rank.barrier();
+            return;
+        }
+        Checked local(mib, 5);
+        const Remote alive(node, bystander);
+        EXPECT_EQ(alive.get(local.address(), mib), UCS_OK);
+        const size_t free = free_device_memory();
+        node.rank.send(owner, 'x');
+        std::deque<Remote> keys;
+        std::vector<ucs_status_ptr_t> in_flight;
+        for (size_t i = 0; i < shareable_kinds.size(); ++i) {
+            in_flight.push_back(keys.emplace_back(node, owner).post_put(own.address(), mib));
+        }
+        node.rank.kill(owner);
+
+        EXPECT_TRUE(memory_is_back(free)) << "with no progress call";
+        EXPECT_EQ(keys.front().put(own.address(), kib), UCS_ERR_CONNECTION_RESET);
+        for (ucs_status_ptr_t request : in_flight) {
+            EXPECT_NE(node.worker.wait(request), UCS_INPROGRESS);
+        }
+        EXPECT_TRUE(eventually(node.worker,
+                               [&] { return node.worker.failure_of(node.ep(owner)) != UCS_OK; }));
+        EXPECT_EQ(node.worker.failure_of(node.ep(owner)), UCS_ERR_CONNECTION_RESET);
+        EXPECT_EQ(node.worker.failure_of(node.ep(bystander)), UCS_OK);
+        EXPECT_EQ(alive.get(local.address(), mib), UCS_OK);
+        local.expect_seed(bystander);
+        EXPECT_TRUE(local.is_as_expected());
+        EXPECT_TRUE(mapped_regions_become(1));
+        node.rank.barrier();
+    });
+}
+
+TEST(Reclaim, ASleepingOwnerHearsOfItsImportersDeath)
+{
+    Scenario scenario{.options = with({{"UCX_TLS", "self,sm,cuda_copy,cuda_ipcx"},
+                                       {"UCX_MM_ERROR_HANDLING", "y"},
+                                       {"UCX_NET_DEVICES", std::nullopt}})};
+    scenario.options.ranks[importer].ending = Ending::killed;
+    run_nodes(scenario, {.error_handling = true}, [](Node& node) {
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
+        if (node.rank.index() == importer) {
+            Rank::wait_to_be_killed();
+        }
+        node.rank.kill(importer);
+        EXPECT_TRUE(eventually(node.worker, [&] {
+            return node.worker.failure_of(node.ep()) == UCS_ERR_CONNECTION_RESET;
+        }));
+    });
+}
+
+TEST(Reclaim, APeerWithTheSamePidAndAddressesIsANewPeer)
+{
+    // Ranks 1 and 2 are both pid 1, and were forked with the same address space.
+    Scenario scenario{.ranks = 3,
+                      .options = {.environment = {{"UCX_TLS", "self,tcp,cuda_copy,cuda_ipcx"}},
+                                  .pid_namespaces = true}};
+    scenario.options.ranks[1].ending = Ending::killed;
+    run_nodes(scenario, {.error_handling = true}, [](Node& node) {
+        if (node.rank.index() != importer) {
+            const Checked in_vmm(mib, node.rank.index(), Memory::vmm);
+            const Checked in_pool(mib, node.rank.index(), Memory::pool);
+            offer(node, in_vmm.address(), mib, importer);
+            offer(node, in_pool.address(), mib, importer);
+            if (node.rank.index() == 1) {
+                Rank::wait_to_be_killed();
+            }
+            node.barrier();
+            return;
+        }
+        std::deque<Remote> keys;
+        for (const int peer : {1, 2}) {
+            for (int kind = 0; kind < 2; ++kind) {
+                Checked local(mib, 5);
+                local.expect_seed(peer);
+                EXPECT_EQ(keys.emplace_back(node, peer).get(local.address(), mib), UCS_OK);
+                EXPECT_TRUE(local.is_as_expected());
+            }
+            if (peer == 1) {
+                node.rank.kill(peer);
+            }
+        }
+        EXPECT_EQ(keys[1].address(), keys[3].address());
+        EXPECT_EQ(bytes_moved(), 4 * mib);
+        node.barrier();
+    });
+}
+
+TEST(Reclaim, AKernelThatWaitsOnATransferIsNotDeadlockedByAPeersFree)
+{
+    run_nodes({}, [](Node& node) {
+        constexpr uint32_t signal = 77;
+        const LegacyBuffer word(mib);
+        if (node.rank.index() == owner) {
+            word.write(std::bit_cast<std::array<uint8_t, 4>>(signal));
+            for (const Memory kind : shareable_kinds) {
+                std::unique_ptr<Buffer> doomed = allocate(kind, 4 * mib);
+                EXPECT_EQ(node.send(doomed->address(), mib), UCS_OK);
+                node.barrier();
+                doomed.reset();
+                std::this_thread::sleep_for(20ms); // Time for a close that must not come.
+                EXPECT_EQ(node.send(word.address(), mib), UCS_OK);
+            }
+            return;
+        }
+        WaitingKernel kernel;
+        for (const Memory kind : shareable_kinds) {
+            EXPECT_EQ(node.receive(word.address(), mib), UCS_OK);
+            word.write(Bytes(4));
+            kernel.start({.word = word.address(), .value = signal});
+            node.barrier();
+            EXPECT_EQ(node.receive(word.address(), mib), UCS_OK);
+            EXPECT_TRUE(kernel.finish()) << name_of(kind);
+        }
+    });
+}
+
+TEST(Reclaim, DeadLegacyMappingsWaitForTheProcesssOwnSynchronousFree)
+{
+    for (const char* threshold : {"auto", "INF", "100 MiB"}) {
+        run_nodes(
+            {.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", threshold}}), .messages = freed_key},
+            [](Node& node) {
+                const LegacyBuffer local(kib);
+                if (node.rank.index() == owner) {
+                    const LegacyBuffer doomed(8 * mib);
+                    offer(node, doomed.address(), kib);
+                    node.barrier();
+                    return;
+                }
+                WaitingKernel kernel;
+                const Stream stream;
+                std::optional<LegacyBuffer> freed_last(4 * mib);
+                CUdeviceptr freed_first = 0;
+                ASSERT_CU_OK(cuMemAlloc(&freed_first, 4 * mib));
+                const Remote remote(node);
+                node.barrier();
+                EXPECT_TRUE(eventually([&] { return remote.get(local.address(), kib) != UCS_OK; }));
+
+                kernel.start();
+                EXPECT_CU_OK(cuMemFreeAsync(freed_first, stream.get()));
+                EXPECT_TRUE(kernel.finish()) << "cuMemFreeAsync has waited for the kernel";
+                EXPECT_CU_OK(cuStreamSynchronize(stream.get()));
+                EXPECT_EQ(counter("mapped_regions"), 1);
+                freed_last.reset();
+                EXPECT_EQ(counter("mapped_regions"), 0);
+            });
+    }
+}
+
+TEST(Reclaim, AStoppedImporterDelaysOneFreeAndNoAsynchronousOne)
+{
+    run_nodes({.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}})}, [](Node& node) {
+        constexpr size_t count = 20;
+        const LegacyBuffer local(kib);
+        if (node.rank.index() == importer) {
+            for (size_t i = 0; i < 2 * count; ++i) {
+                EXPECT_EQ(node.receive(local.address(), kib), UCS_OK);
+            }
+            node.barrier();
+            node.barrier();
+            EXPECT_TRUE(mapped_regions_become(0));
+            return;
+        }
+        const Pool pool;
+        std::vector<std::unique_ptr<Buffer>> pooled;
+        std::vector<std::unique_ptr<Buffer>> others;
+        for (size_t i = 0; i < count; ++i) {
+            pooled.push_back(std::make_unique<PoolBuffer>(mib, pool.get()));
+            others.push_back(allocate(i % 2 == 0 ? Memory::vmm : Memory::legacy, 2 * mib));
+            EXPECT_EQ(node.send(pooled.back()->address(), kib), UCS_OK);
+            EXPECT_EQ(node.send(others.back()->address(), kib), UCS_OK);
+        }
+        node.barrier();
+        node.rank.stop(importer);
+        // Each wait would take the whole limit, so these bounds are far from any real time.
+        constexpr auto limit = 500ms;
+        const auto start = std::chrono::steady_clock::now();
+        pooled.clear();
+        const auto middle = std::chrono::steady_clock::now();
+        others.clear();
+        const auto end = std::chrono::steady_clock::now();
+        node.rank.resume(importer);
+        EXPECT_GE(end - middle, limit) << "the one wait was spent on pool memory, or not at all";
+        EXPECT_LT(end - start, limit * count / 2);
+        node.barrier();
+    });
+}
+
+TEST(Reclaim, TransfersInFlightFinishFirstAndQueuedOnesFail)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes(
+        {.options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}, {"UCX_CUDA_IPCX_TIMEOUT", "200ms"}}),
+         .messages = freed_key},
+        [](Node& node) {
+            if (node.rank.index() == owner) {
+                {
+                    const Checked buffer(mib, 1, Memory::vmm);
+                    offer(node, buffer.address(), mib);
+                    node.rank.barrier();
+                }
+                node.rank.barrier();
+                return;
+            }
+            const Remote remote(node);
+            Checked in_flight(mib, 2);
+            const Checked queued(kib, 3);
+            std::optional<simulator::PausedStreams> paused(std::in_place);
+            ucs_status_ptr_t first = remote.post_get(in_flight.address(), mib);
+            ucs_status_ptr_t second = remote.post_get(queued.address(), kib);
+            node.rank.barrier();
+            node.rank.barrier();
+            EXPECT_TRUE(
+                eventually([&] { return UCS_PTR_IS_ERR(remote.post_get(queued.address(), kib)); }));
+            EXPECT_EQ(counter("mapped_regions"), 1);
+            paused.reset();
+            EXPECT_TRUE(mapped_regions_become(0));
+            EXPECT_EQ(node.worker.wait(first), UCS_OK);
+            EXPECT_EQ(node.worker.wait(second), UCS_ERR_INVALID_ADDR);
+            in_flight.expect_seed(1);
+            EXPECT_TRUE(in_flight.is_as_expected());
+            EXPECT_TRUE(queued.is_as_expected());
+        });
+}
+
+TEST(Reclaim, APointerKeepsItsMappingForAsLongAsItsKey)
+{
+    run_nodes({.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}})}, [](Node& node) {
+        for (const Memory kind : shareable_kinds) {
+            if (node.rank.index() == owner) {
+                {
+                    const Checked buffer(mib, 1, kind);
+                    offer(node, buffer.address(), mib);
+                    node.barrier();
+                }
+                node.barrier();
+                continue;
+            }
+            std::optional<Remote> remote(std::in_place, node);
+            void* pointer = nullptr;
+            EXPECT_EQ(ucp_rkey_ptr(remote->key(), remote->address() + mib, &pointer),
+                      UCS_ERR_INVALID_ADDR);
+            ASSERT_EQ(ucp_rkey_ptr(remote->key(), remote->address() + 5, &pointer), UCS_OK);
+            const Bytes expected = random_bytes(mib, 1);
+            const auto seen = [&] {
+                return read_device(reinterpret_cast<CUdeviceptr>(pointer), mib - 5);
+            };
+            EXPECT_TRUE(same_bytes(seen(), std::span(expected).subspan(5))) << name_of(kind);
+            node.barrier();
+            node.barrier();
+            EXPECT_EQ(counter("mapped_regions"), 1);
+            remote.reset();
+            EXPECT_TRUE(mapped_regions_become(0));
+        }
+    });
+}
+
+class Limits : public testing::TestWithParam<Environment> {};
+
+INSTANTIATE_TEST_SUITE_P(Reclaim, Limits,
+                         testing::Values(Environment{{"UCX_CUDA_IPCX_CACHE_MAX_REGIONS", "3"}},
+                                         Environment{{"UCX_CUDA_IPCX_CACHE_MAX_SIZE", "6 mb"}}),
+                         [](const auto& limit) { return limit.index == 0 ? "regions" : "bytes"; });
+
+TEST_P(Limits, TheLeastRecentlyUsedGoesFirstAndNeverOneInUse)
+{
+    run_nodes({.options = with(GetParam())}, [](Node& node) {
+        constexpr size_t size = 2 * mib;
+        const std::array kinds{Memory::vmm, Memory::legacy, Memory::pool, Memory::legacy,
+                               Memory::vmm};
+        if (node.rank.index() == owner) {
+            std::vector<std::unique_ptr<Buffer>> buffers;
+            for (const Memory kind : kinds) {
+                buffers.push_back(allocate(kind, size));
+                buffers.back()->write(random_bytes(kib, buffers.size() - 1));
+                offer(node, buffers.back()->address(), size);
+            }
+            node.barrier();
+            return;
+        }
+        std::vector<PackedKey> keys;
+        while (keys.size() < kinds.size()) {
+            keys.push_back(PackedKey::receive(node.rank, owner));
+        }
+        const LegacyBuffer local(kib);
+        const auto read = [&](const Remote& remote, size_t index) {
+            EXPECT_EQ(remote.get(local.address(), kib), UCS_OK);
+            EXPECT_TRUE(same_bytes(local.read(), random_bytes(kib, index)));
+        };
+        const Remote held(node.worker, node.ep(), keys[0]);
+        std::string misses;
+        for (const size_t index : {1, 2, 1, 3, 1, 2, 4, 2, 1}) {
+            const uint64_t before = counter("cache_misses");
+            read(Remote(node.worker, node.ep(), keys[index]), index);
+            misses += counter("cache_misses") == before ? '-' : 'm';
+            EXPECT_LE(counter("mapped_regions"), 3);
+        }
+        EXPECT_EQ(misses, "mm-m-mm-m");
+        read(held, 0);
+        node.barrier();
+    });
+}
+
+} // namespace
+} // namespace ipcx::test

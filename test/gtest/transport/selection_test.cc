@@ -1,0 +1,159 @@
+// Which transport a job gets, by its settings and by who has the plugin.
+#include "gtest/transport/fixture.h"
+
+#include <sys/mount.h>
+#include <ucp/api/device/ucp_host.h>
+
+#include <filesystem>
+#include <fstream>
+
+namespace ipcx::test {
+namespace {
+
+enum class Carrier { ipcx, builtin, staging };
+
+// UCX's own transport leaves mappings and contexts behind, so here nothing looks for leaks.
+RunResult expect_carrier(Carrier carrier, RunOptions options)
+{
+    options.environment.try_emplace("UCX_TLS", std::nullopt);
+    return run_scenario(
+        {.options = options, .allows_other_messages = true, .checks_for_leaks = false},
+        [&](Rank& rank) {
+            const Node node(rank);
+            EXPECT_EQ(pass_message(node, mib, 1), carrier == Carrier::ipcx);
+            EXPECT_EQ(get_and_put(node, Memory::legacy, Memory::legacy, 100 * kib),
+                      carrier == Carrier::ipcx);
+            const bool has_ipc_lane = node.worker.has_lane(node.ep(), "cuda_ipc") ||
+                                      node.worker.has_lane(node.ep(), "cuda_ipcx");
+            EXPECT_EQ(has_ipc_lane, carrier != Carrier::staging);
+            if (carrier != Carrier::ipcx) {
+                EXPECT_EQ(bytes_moved(), 0);
+            }
+        });
+}
+
+void expect_quiet(const RunResult& result)
+{
+    for (const std::string& output : result.output) {
+        EXPECT_EQ(output, "");
+    }
+}
+
+TEST(Selection, UcxTlsSelectsOrExcludesIt)
+{
+    using Case = std::pair<const char*, Carrier>;
+    for (const auto& [transports, carrier] :
+         {Case{"^cuda_ipcx", Carrier::builtin}, Case{"sm,tcp,cuda", Carrier::builtin},
+          Case{"^cuda_ipc", Carrier::staging}, Case{"sm,tcp,cuda,cuda_ipcx", Carrier::ipcx}}) {
+        SCOPED_TRACE(transports);
+        expect_quiet(expect_carrier(carrier, with({{"UCX_TLS", transports}})));
+    }
+}
+
+TEST(Selection, ItTakesTheLaneWholeAndTheBuiltinMapsNothing)
+{
+    run_nodes({.options = with({{"UCX_TLS", std::nullopt}})}, [](Node& node) {
+        EXPECT_FALSE(node.worker.has_lane(node.ep(), "cuda_ipc"));
+        EXPECT_TRUE(pass_message(node, 32 * mib, 1));
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, 32 * mib));
+        if (on_simcuda()) {
+            EXPECT_EQ(simulator::call_count("cuIpcOpenMemHandle"), 1);
+        }
+    });
+}
+
+TEST(Selection, TheGpuSideApiKeepsTheBuiltin)
+{
+    run_nodes({.options = with({{"UCX_TLS", std::nullopt}}), .checks_for_leaks = false},
+              {.more_features = UCP_FEATURE_DEVICE}, [](Node& node) {
+                  EXPECT_TRUE(pass_message(node, mib, 1));
+                  const Checked own(mib, 1);
+                  offer(node, own.address(), mib);
+                  const Remote remote(node);
+                  ucp_device_mem_list_elem_t element{};
+                  element.field_mask = UCP_DEVICE_MEM_LIST_ELEM_FIELD_RKEY |
+                                       UCP_DEVICE_MEM_LIST_ELEM_FIELD_EP |
+                                       UCP_DEVICE_MEM_LIST_ELEM_FIELD_REMOTE_ADDR;
+                  element.rkey = remote.key();
+                  element.ep = node.ep();
+                  element.remote_addr = remote.address();
+                  ucp_device_mem_list_params_t params{};
+                  params.field_mask = UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENTS |
+                                      UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENT_SIZE |
+                                      UCP_DEVICE_MEM_LIST_PARAMS_FIELD_NUM_ELEMENTS;
+                  params.element_size = sizeof(element);
+                  params.num_elements = 1;
+                  params.elements = &element;
+                  ucp_device_remote_mem_list_h list = nullptr;
+                  ASSERT_EQ(ucp_device_remote_mem_list_create(&params, &list), UCS_OK);
+                  ucp_device_mem_list_release(list);
+                  node.barrier();
+              });
+}
+
+TEST(Selection, EnableOffAndABadSettingLeaveTheJobToTheBuiltin)
+{
+    expect_quiet(expect_carrier(Carrier::builtin, with({{"UCX_CUDA_IPCX_ENABLE", "OFF"},
+                                                        {"UCX_CUDA_IPCX_REPLACE_BUILTIN", "y"},
+                                                        {"UCX_CUDA_IPCX_STATS", "y"}})));
+    for (const std::string& output :
+         expect_carrier(Carrier::builtin, with({{"UCX_CUDA_IPCX_CACHE_MAX_SIZE", "-1"}})).output) {
+        EXPECT_EQ(
+            count_of(output,
+                     "Invalid value for CACHE_MAX_SIZE: '-1'. Expected: auto, inf, or a size"),
+            1)
+            << output;
+    }
+}
+
+TEST(Selection, ReplacingTheBuiltinServesOldJobScripts)
+{
+    for (const char* transports : {"sm,tcp,cuda", "sm,tcp,cuda_copy,cuda_ipc", "all"}) {
+        SCOPED_TRACE(transports);
+        expect_quiet(
+            expect_carrier(Carrier::ipcx, with({{"UCX_TLS", transports},
+                                                {"UCX_CUDA_IPCX_REPLACE_BUILTIN", "y"},
+                                                {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}})));
+    }
+}
+
+TEST(Selection, JobsInWhichTheRanksDifferMoveTheRightBytes)
+{
+    const Environment without_plugin{{"UCX_MODULES", "^ipcx"}};
+    const Environment replacing{{"UCX_CUDA_IPCX_REPLACE_BUILTIN", "y"}};
+    const auto mixed = [](const Environment& first, const Environment& second) {
+        return RunOptions{.ranks = {{0, {first}}, {1, {second}}}};
+    };
+    expect_quiet(expect_carrier(Carrier::builtin, mixed({}, without_plugin)));
+    expect_quiet(expect_carrier(Carrier::staging, mixed(without_plugin, replacing)));
+    expect_quiet(expect_carrier(Carrier::ipcx, mixed(replacing, {})));
+}
+
+// Gives this process its own view of the file system.
+void enter_mount_namespace()
+{
+    if (unshare(CLONE_NEWNS) != 0 ||
+        mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0) {
+        skip_test("mount namespaces are not permitted");
+    }
+}
+
+TEST(Selection, ReplacingTheBuiltinWarnsOnAHostWithMultiNodeNvlink)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_scenario(
+        {.ranks = 1,
+         .options = with({{"UCX_CUDA_IPCX_REPLACE_BUILTIN", "y"}, {"UCX_TLS", "tcp,cuda"}}),
+         .messages = {"gives up multi-node NVLink"}},
+        [](Rank&) {
+            enter_mount_namespace();
+            ASSERT_EQ(mount("tmpfs", "/dev", "tmpfs", 0, nullptr), 0);
+            std::filesystem::create_directory("/dev/nvidia-caps-imex-channels");
+            std::ofstream("/dev/nvidia-caps-imex-channels/channel0").put('\n');
+            std::filesystem::create_directory("/dev/shm");
+            const UcpContext context;
+        });
+}
+
+} // namespace
+} // namespace ipcx::test
