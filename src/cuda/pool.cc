@@ -29,6 +29,7 @@ Blob export_pool_pointer(const Allocation& allocation)
 ImportedPool::ImportedPool(const Shareable& shareable, int owning_device)
     : owning_device_(owning_device)
 {
+    const CaptureGuard capture;
     IPCX_CU(cuMemPoolImportFromShareableHandle, &handle_, import_argument(shareable),
             driver_type(shareable.type), 0)
         .or_throw();
@@ -36,6 +37,7 @@ ImportedPool::ImportedPool(const Shareable& shareable, int owning_device)
 
 ImportedPool::~ImportedPool()
 {
+    const CaptureGuard capture;
     // A recycled pool would keep this access. The driver rejects a call that names the owning
     // device, so `grant_access` has not recorded that one.
     for (uint64_t rest = granted_devices_; rest != 0; rest &= rest - 1) {
@@ -71,6 +73,7 @@ void ImportedPool::grant_access(int device)
 
 ImportedPointer::ImportedPointer(const ImportedPool& pool, const Blob& export_data)
 {
+    const CaptureGuard capture;
     auto data = std::bit_cast<CUmemPoolPtrExportData>(export_data);
     IPCX_CU(cuMemPoolImportPointer, &address_, pool.get(), &data).or_throw();
 }
