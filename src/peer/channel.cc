@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <limits>
 
 namespace ipcx::peer {
 namespace {
@@ -33,28 +34,43 @@ Channel::~Channel()
 
 void Channel::listen() noexcept
 {
-    std::call_once(listening_, [&] {
-        listen_in({});
-        if (!settings_.directory.empty()) {
-            listen_in(settings_.directory);
-        }
-    });
+    if (!settled_.load(std::memory_order_acquire)) {
+        const bool abstract = listen_in({}, abstract_);
+        const bool directory =
+            settings_.directory.empty() || listen_in(settings_.directory, directory_);
+        settled_ = abstract && directory;
+    }
 }
 
-void Channel::listen_in(const std::string& directory)
+// Returns whether the venue is settled.
+bool Channel::listen_in(const std::string& directory, Venue& venue) noexcept
 {
+    std::unique_lock lock(mutex_);
+    if (venue.settled) {
+        return true;
+    }
     try {
-        const std::lock_guard lock(mutex_);
         start();
-        listeners_.push_back(listen_as(self_, directory));
-        watch(listeners_.back().get(), EPOLL_CTL_ADD, EPOLLIN);
+        listeners_.reserve(listeners_.size() + 1);
+        Descriptor listener = listen_as(self_, directory);
+        watch(listener.get(), EPOLL_CTL_ADD, EPOLLIN);
+        listeners_.push_back(std::move(listener));
+        return venue.settled = true;
     } catch (...) {
+        const Error error = current_error();
+        remove_socket_file(self_, directory);
+        const bool settled = venue.settled = error.status() != Status::no_memory;
+        if (std::exchange(venue.warned, true)) {
+            return settled;
+        }
+        lock.unlock();
         if (directory.empty()) {
-            IPCX_LOG(warn, "cannot open the control channel: %s", current_error().what());
+            IPCX_LOG(warn, "cannot open the control channel: %s", error.what());
         } else {
             IPCX_LOG(warn, "cannot open the control channel in UCX_CUDA_IPCX_DIR='%s': %s",
-                     directory.c_str(), current_error().what());
+                     directory.c_str(), error.what());
         }
+        return settled;
     }
 }
 
@@ -62,7 +78,11 @@ std::shared_ptr<Connection> Channel::connect(const Identity& owner)
 {
     const std::lock_guard lock(mutex_);
     if (const auto known = by_owner_.find(owner); known != by_owner_.end()) {
-        return known->second;
+        // After a refusal the owner may well talk again, before the thread has tidied up.
+        if (known->second->ending() != Ending::refused) {
+            return known->second;
+        }
+        by_owner_.erase(known);
     }
     Descriptor socket;
     try {
@@ -74,7 +94,9 @@ std::shared_ptr<Connection> Channel::connect(const Identity& owner)
         socket = connect_to(owner, {});
     }
     start();
-    return adopt(std::move(socket), owner);
+    auto connection = std::make_shared<Connection>(std::move(socket), epoll_.get(), self_, owner);
+    adopt(connection);
+    return connection;
 }
 
 void Channel::prepare_exit(bool say_goodbye) noexcept
@@ -149,14 +171,13 @@ void Channel::watch(int descriptor, int operation, uint32_t events)
     }
 }
 
-std::shared_ptr<Connection> Channel::adopt(Descriptor socket, const std::optional<Identity>& owner)
+void Channel::adopt(const std::shared_ptr<Connection>& connection)
 {
-    const int number = socket.get();
-    auto connection = std::make_shared<Connection>(std::move(socket), epoll_.get(), self_, owner);
+    const int number = connection->socket_.get();
     by_socket_.emplace(number, connection);
     try {
-        if (owner) {
-            by_owner_.emplace(*owner, connection);
+        if (connection->is_outgoing()) {
+            by_owner_.emplace(*connection->peer(), connection);
         }
         watch(number, EPOLL_CTL_ADD, EPOLLIN);
     } catch (...) {
@@ -164,7 +185,6 @@ std::shared_ptr<Connection> Channel::adopt(Descriptor socket, const std::optiona
         std::erase_if(by_owner_, [&](const auto& entry) { return entry.second == connection; });
         throw;
     }
-    return connection;
 }
 
 void Channel::serve() noexcept
@@ -173,8 +193,8 @@ void Channel::serve() noexcept
     std::array<epoll_event, 64> events{};
     for (;;) {
         try {
-            const int ready =
-                epoll_wait(epoll_.get(), events.data(), events.size(), attend_to_timers());
+            const int patience = attend_to_timers(buffer);
+            const int ready = epoll_wait(epoll_.get(), events.data(), events.size(), patience);
             if (ready < 0 && errno != EINTR) {
                 IPCX_LOG(warn, "the control channel has stopped: %s",
                          system_error(Status::no_channel, "epoll_wait").what());
@@ -202,16 +222,20 @@ void Channel::serve() noexcept
 }
 
 // Returns the milliseconds until the next timer, or -1: with no timer the thread sleeps.
-int Channel::attend_to_timers()
+int Channel::attend_to_timers(std::span<std::byte> buffer)
 {
     const Time now = Clock::now();
     while (!strangers_.empty()) {
         const std::shared_ptr<Connection> connection = strangers_.front().connection.lock();
-        if (connection && !connection->peer()) {
+        if (connection && !connection->peer() && connection->ending() == Ending::none) {
             if (now < strangers_.front().deadline && strangers_.size() <= max_strangers) {
                 break;
             }
-            connection->refuse(Refusal::overloaded);
+            // It may have spoken in time, while this thread was held up in the driver.
+            attend_to(connection, EPOLLIN, buffer);
+            if (!connection->peer()) {
+                connection->refuse(Refusal::overloaded);
+            }
         }
         strangers_.pop_front();
     }
@@ -228,27 +252,45 @@ int Channel::attend_to_timers()
     if (next == Time::max()) {
         return -1;
     }
-    return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(next - now).count());
+    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(next - now);
+    return static_cast<int>(std::min<int64_t>(wait.count(), std::numeric_limits<int>::max()));
 }
 
 void Channel::accept_from(int listener)
 {
-    Descriptor socket(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    // Made first: a caller that is dropped without a word takes this process to have ended.
+    std::shared_ptr<Connection> connection;
+    try {
+        connection = std::make_shared<Connection>(Descriptor(), epoll_.get(), self_, std::nullopt);
+    } catch (const std::bad_alloc&) {
+        pause_accepting(listener);
+        return;
+    }
+    Descriptor& socket = connection->socket_;
+    socket = Descriptor(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket) {
         if (errno != EAGAIN && errno != ECONNABORTED) {
-            // Out of descriptors: the listener would stay ready, and the thread would spin.
-            watch(listener, EPOLL_CTL_MOD, 0);
-            resume_accepting_ = Clock::now() + accept_pause;
+            pause_accepting(listener);
         }
         return;
     }
-    const bool same_user = is_same_user(socket);
-    const std::shared_ptr<Connection> connection = adopt(std::move(socket), std::nullopt);
-    if (same_user) {
-        strangers_.push_back({connection, Clock::now() + settings_.timeout});
-    } else {
+    if (!is_same_user(socket)) {
         connection->refuse(Refusal::other_user);
+        return;
     }
+    try {
+        strangers_.push_back({connection, Clock::now() + settings_.timeout});
+        adopt(connection);
+    } catch (...) {
+        connection->refuse(Refusal::overloaded);
+    }
+}
+
+// Out of descriptors or memory: the listener would stay ready, and the thread would spin.
+void Channel::pause_accepting(int listener)
+{
+    watch(listener, EPOLL_CTL_MOD, 0);
+    resume_accepting_ = Clock::now() + accept_pause;
 }
 
 void Channel::attend_to(const std::shared_ptr<Connection>& connection, uint32_t events,
@@ -278,8 +320,9 @@ void Channel::forget(const std::shared_ptr<Connection>& connection)
     {
         const std::lock_guard lock(mutex_);
         by_socket_.erase(connection->socket_.get());
-        if (peer && connection->is_outgoing()) {
-            by_owner_.erase(*peer);
+        if (const auto known = peer ? by_owner_.find(*peer) : by_owner_.end();
+            known != by_owner_.end() && known->second == connection) {
+            by_owner_.erase(known);
         }
         connection->close();
     }

@@ -4,6 +4,7 @@
 
 #include "peer/connection.h"
 
+#include <atomic>
 #include <string>
 #include <thread>
 
@@ -37,10 +38,11 @@ public:
 
     [[nodiscard]] Duration timeout() const { return settings_.timeout; }
 
-    // A failure is a warning: keys that need no channel still work.
+    // A failure is one warning: keys that need no channel still work. If descriptors or memory ran
+    // out, the next call tries again.
     void listen() noexcept;
 
-    // The open connection to `owner`, or a new one. Throws Status::no_channel.
+    // The open connection to `owner`, or a new one. Throws if there can be none.
     std::shared_ptr<Connection> connect(const Identity& owner);
 
     // For a process that is about to exit. Without a goodbye, its peers take that for a death.
@@ -60,15 +62,22 @@ private:
         Time deadline;
     };
 
+    // The abstract namespace, or the directory.
+    struct Venue {
+        bool settled = false; // It has a listener, or never will.
+        bool warned = false;
+    };
+
     // These need `mutex_`.
     void start();
     void watch(int descriptor, int operation, uint32_t events);
-    std::shared_ptr<Connection> adopt(Descriptor socket, const std::optional<Identity>& owner);
+    void adopt(const std::shared_ptr<Connection>& connection);
 
-    void listen_in(const std::string& directory);
+    bool listen_in(const std::string& directory, Venue& venue) noexcept;
     void serve() noexcept;
-    int attend_to_timers();
+    int attend_to_timers(std::span<std::byte> buffer);
     void accept_from(int listener);
+    void pause_accepting(int listener);
     void attend_to(const std::shared_ptr<Connection>& connection, uint32_t events,
                    std::span<std::byte> buffer);
     void forget(const std::shared_ptr<Connection>& connection);
@@ -77,8 +86,10 @@ private:
     const ChannelSettings settings_;
     ChannelHandler& handler_;
 
-    std::once_flag listening_;
+    std::atomic<bool> settled_{false}; // Both venues are.
     std::mutex mutex_;
+    Venue abstract_;
+    Venue directory_;
     bool stopped_ = false;
     Descriptor epoll_;
     Descriptor stop_signal_;

@@ -127,9 +127,8 @@ std::optional<Message> Connection::receive(std::span<std::byte> buffer)
 
     const std::lock_guard lock(mutex_);
     if (!message) {
-        // A listener that closes drops its waiting callers without a word.
-        const Ending silent = heard_from_ ? Ending::died : Ending::refused;
-        end(heard_goodbye_ ? Ending::goodbye : silent, Refusal::overloaded);
+        // A listener drops its waiting callers without a word, whether it closes or dies.
+        end(heard_from_ && !heard_goodbye_ ? Ending::died : Ending::goodbye);
         return std::nullopt;
     }
     heard_from_ = true;

@@ -16,7 +16,7 @@ namespace ipcx::peer {
 
 enum class Ending : uint8_t {
     none,
-    goodbye, // The peer closed UCX, or exited with status 0.
+    goodbye, // The peer closed UCX, exited with status 0, or ended before its first word.
     died,
     refused, // One side would not go on; the peer may well be alive.
 };

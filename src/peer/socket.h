@@ -11,7 +11,7 @@
 
 namespace ipcx::peer {
 
-// An empty `directory` means the abstract namespace. Both throw Status::no_channel.
+// An empty `directory` means the abstract namespace. Both throw if they fail.
 Descriptor listen_as(const Identity& identity, const std::string& directory);
 Descriptor connect_to(const Identity& identity, const std::string& directory);
 

@@ -16,7 +16,12 @@ public:
         if (!members_.insert(value).second) {
             return false;
         }
-        order_.push_back(value);
+        try {
+            order_.push_back(value);
+        } catch (...) {
+            members_.erase(value);
+            throw;
+        }
         if (order_.size() > Limit) {
             members_.erase(order_.front());
             order_.pop_front();

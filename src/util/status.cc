@@ -33,8 +33,12 @@ Error current_error() noexcept
 
 Error system_error(Status status, const char* what)
 {
+    const int number = errno;
+    const bool ran_out =
+        number == EMFILE || number == ENFILE || number == ENOMEM || number == ENOBUFS;
     std::array<char, 128> buffer{};
-    return {status, "%s: %s", what, strerror_r(errno, buffer.data(), buffer.size())};
+    return {ran_out ? Status::no_memory : status, "%s: %s", what,
+            strerror_r(number, buffer.data(), buffer.size())};
 }
 
 } // namespace ipcx

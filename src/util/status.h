@@ -37,7 +37,7 @@ private:
 // The exception being handled, whatever its type.
 Error current_error() noexcept;
 
-// For a failed system call; reads errno.
+// For a failed system call; reads errno. Running out of something is always Status::no_memory.
 Error system_error(Status status, const char* what);
 
 } // namespace ipcx
