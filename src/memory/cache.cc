@@ -1,5 +1,6 @@
 #include "memory/cache.h"
 
+#include "cuda/trace.h"
 #include "memory/legacy.h"
 #include "memory/vmm.h"
 #include "util/counters.h"
@@ -43,6 +44,17 @@ Cache::Cache(const Settings& settings)
       reclaimer_(table_, pools_, timelines_),
       dead_legacy_(settings.reclaim_threshold, table_, reclaimer_)
 {
+}
+
+template <typename Step>
+void Cache::or_take_stock(Step step) noexcept
+{
+    try {
+        step();
+    } catch (...) {
+        IPCX_LOG(debug, "closing mappings later: %s", current_error().what());
+        take_stock_soon();
+    }
 }
 
 LeaseHandle Cache::acquire(const Key& key, const cuda::Context& context, peer::Channel& channel)
@@ -99,8 +111,17 @@ void Cache::on_notice(const std::shared_ptr<peer::Connection>& owner, const peer
 
 void Cache::on_owner_ended(const peer::Identity& owner)
 {
-    dispose(table_.revoke_owner(owner));
-    dead_legacy_.on_owner_ended(owner);
+    table_.mark_unwatched(owner); // In case the rest fails.
+    or_take_stock([&] {
+        dispose(table_.revoke_owner(owner));
+        dead_legacy_.on_owner_ended(owner);
+    });
+}
+
+void Cache::on_connection_lost(const peer::Identity& owner) noexcept
+{
+    table_.mark_unwatched(owner);
+    take_stock_soon();
 }
 
 void Cache::prepare_exit()
@@ -112,7 +133,7 @@ void Cache::shut_down() noexcept
 {
     try {
         reclaimer_.stop();
-        dead_legacy_.clear();
+        dead_legacy_.forget_regions();
         const Time deadline = Clock::now() + timeout_;
         for (const Revoked& revoked : table_.revoke_all()) {
             if (!reclaimer_.close_now(revoked, deadline)) {
@@ -132,8 +153,9 @@ void Cache::shut_down() noexcept
 void Cache::import(const Key& key, const cuda::Context& context, peer::Channel& channel,
                    RegionTable::Claim& claim, Lease& lease)
 {
+    const cuda::TraceRange range("ipcx import");
     require_peer_access(context.device, key.gpu);
-    reclaimer_.start([this] { return dead_legacy_.poll_pressure(); });
+    reclaimer_.start([this] { return do_chores(); });
     const cuda::ContextScope scope(context);
 
     OwnerLink owner(channel, key);
@@ -158,15 +180,17 @@ void Cache::import(const Key& key, const cuda::Context& context, peer::Channel& 
     try {
         region = map();
     } catch (const Error& error) {
-        watch->confirm(timeout_);
+        // The memory may have been freed since the owner last answered.
+        Watch(owner.connection(), key, items).confirm(timeout_);
         // Dead mappings may be what the driver lacks room for.
-        if (error.status() != Status::driver_error || !dead_legacy_.close_all_in(context)) {
+        if (error.status() != Status::driver_error || !close_dead_legacy(context)) {
             throw;
         }
         region = map();
     }
     watch->confirm(timeout_);
-    make_room(table_.publish(claim, region, lease), context);
+    table_.publish(claim, region, lease);
+    or_take_stock([&] { make_room_for(*region, context); });
 }
 
 void Cache::displace_stale(const Key& key, const std::vector<Entry>& stale, Watch& watch,
@@ -184,7 +208,12 @@ void Cache::displace_stale(const Key& key, const std::vector<Entry>& stale, Watc
         unseen.push_back(entry.item());
     }
     if (!unseen.empty()) {
-        dispose(table_.revoke(key.owner, unseen));
+        try {
+            dispose(table_.revoke(key.owner, unseen));
+        } catch (...) {
+            take_stock_soon();
+            throw;
+        }
     }
 
     bool reuses_legacy = false;
@@ -198,20 +227,29 @@ void Cache::displace_stale(const Key& key, const std::vector<Entry>& stale, Watc
     }
     // UCX's own cuda_ipc closes here too, so a program that works with it can bear the wait.
     if (reuses_legacy && key.kind == Kind::legacy) {
-        dead_legacy_.close_all_in(context);
+        close_dead_legacy(context);
     }
 }
 
-void Cache::make_room(std::vector<Revoked> evicted, const cuda::Context& context)
+void Cache::make_room_for(const Region& region, const cuda::Context& context)
 {
-    std::erase_if(evicted,
-                  [&](const Revoked& each) { return reclaimer_.close_now(each, Clock::now()); });
+    std::vector<Revoked> evicted = table_.make_room_for(region);
+    std::erase_if(evicted, [&](const Revoked& each) {
+        return each.region->kind() != Kind::legacy && reclaimer_.close_now(each, Clock::now());
+    });
     dispose(std::move(evicted));
     // With limits of the user's own, UCX's cuda_ipc would close here as well.
     if (has_own_limits_ && table_.is_over_limit()) {
-        dead_legacy_.close_all_in(context);
+        close_dead_legacy(context);
     }
     dead_legacy_.on_surplus();
+}
+
+bool Cache::close_dead_legacy(const cuda::Context& context) noexcept
+{
+    bool closed_any = false;
+    or_take_stock([&] { closed_any = dead_legacy_.close_all_in(context); });
+    return closed_any;
 }
 
 void Cache::dispose(std::vector<Revoked> revoked, uint64_t free_memory, const Ack& ack)
@@ -231,17 +269,35 @@ void Cache::give_back(Lease& lease) noexcept
     if (!lease.region_) {
         return;
     }
-    try {
+    or_take_stock([&] {
         if (lease.has_lent_pointer_) {
             lease.region_->return_pointer();
             reclaimer_.wake();
         }
         dispose(table_.unbind(lease));
         dead_legacy_.on_surplus();
-    } catch (...) {
-        IPCX_LOG(warn, "%s; leaked a mapping of a peer's memory until UCX closes",
-                 current_error().what());
+    });
+}
+
+void Cache::take_stock_soon() noexcept
+{
+    must_take_stock_ = true;
+    reclaimer_.wake();
+}
+
+std::optional<Time> Cache::do_chores()
+{
+    if (must_take_stock_.exchange(false)) {
+        try {
+            dead_legacy_.forget_regions(); // They are among the stock.
+            dispose(table_.take_stock());
+            dead_legacy_.on_surplus();
+        } catch (...) {
+            must_take_stock_ = true;
+            throw;
+        }
     }
+    return dead_legacy_.poll_pressure();
 }
 
 } // namespace ipcx::memory

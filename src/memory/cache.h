@@ -19,12 +19,14 @@ public:
 
     void on_notice(const std::shared_ptr<peer::Connection>& owner, const peer::Message& notice);
     void on_owner_ended(const peer::Identity& owner);
+    // The owner lives on, but has forgotten what this process maps.
+    void on_connection_lost(const peer::Identity& owner) noexcept;
 
     // Whether `before_own_free` has anything to do.
     [[nodiscard]] bool has_dead_legacy() const { return !dead_legacy_.is_empty(); }
 
     // The program is about to wait for the kernels of `context`, so closing costs it nothing more.
-    void before_own_free(const cuda::Context& context) { dead_legacy_.close_all_in(context); }
+    void before_own_free(const cuda::Context& context) { close_dead_legacy(context); }
 
     void prepare_exit();
 
@@ -38,13 +40,22 @@ private:
                 RegionTable::Claim& claim, Lease& lease);
     void displace_stale(const Key& key, const std::vector<RegionTable::Entry>& stale, Watch& watch,
                         const cuda::Context& context);
-    void make_room(std::vector<Revoked> evicted, const cuda::Context& context);
+    void make_room_for(const Region& region, const cuda::Context& context);
+    bool close_dead_legacy(const cuda::Context& context) noexcept;
     void dispose(std::vector<Revoked> revoked, uint64_t free_memory = unlimited,
                  const Ack& ack = nullptr);
     void give_back(Lease& lease) noexcept;
 
+    // A failure between revoking a region and closing it would lose the region. So the background
+    // thread then takes stock, until that works.
+    template <typename Step>
+    void or_take_stock(Step step) noexcept;
+    void take_stock_soon() noexcept;
+    std::optional<Time> do_chores();
+
     const Duration timeout_;
     const bool has_own_limits_;
+    std::atomic<bool> must_take_stock_{false};
     Timelines timelines_;
     Pools pools_;
     RegionTable table_;

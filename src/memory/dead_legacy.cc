@@ -100,10 +100,13 @@ std::optional<Time> DeadLegacy::poll_pressure()
     return polls ? std::optional(next_poll_) : std::nullopt;
 }
 
-void DeadLegacy::clear()
+void DeadLegacy::forget_regions()
 {
     const std::lock_guard lock(mutex_);
-    graves_.clear();
+    for (auto& [gpu, grave] : graves_) {
+        grave.regions.clear();
+        grave.bytes = 0;
+    }
     bytes_ = 0;
 }
 

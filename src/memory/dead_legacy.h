@@ -27,7 +27,7 @@ public:
     // Asks the owners how much memory is free, while enough is held to matter. Returns when next.
     std::optional<Time> poll_pressure();
 
-    void clear();
+    void forget_regions();
 
 private:
     struct Grave {

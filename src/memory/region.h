@@ -111,6 +111,7 @@ private:
     enum class Standing : uint8_t { in_use, idle, surplus, retired };
     Standing standing_ = Standing::in_use;
     bool superseded_ = false;
+    bool unwatched_ = false;
     size_t leases_ = 0;
     std::list<std::shared_ptr<Region>>::iterator place_;
 };

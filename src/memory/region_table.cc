@@ -54,8 +54,7 @@ std::vector<RegionTable::Entry> RegionTable::overlapping(const Key& key)
     return entries;
 }
 
-std::vector<Revoked> RegionTable::publish(Claim& claim, const std::shared_ptr<Region>& region,
-                                          Lease& lease)
+void RegionTable::publish(Claim& claim, const std::shared_ptr<Region>& region, Lease& lease)
 {
     // Allocated first, so that the table never holds half a region.
     Index entries;
@@ -64,7 +63,6 @@ std::vector<Revoked> RegionTable::publish(Claim& claim, const std::shared_ptr<Re
                         Entry{region, piece});
     }
     Regions node{region};
-    std::vector<Revoked> revoked;
 
     const std::lock_guard lock(mutex_);
     const auto is_ours = [&](const Item& item) {
@@ -76,8 +74,6 @@ std::vector<Revoked> RegionTable::publish(Claim& claim, const std::shared_ptr<Re
                     "the memory went away while it was being mapped");
     }
 
-    // A region within the new one has nothing left to offer.
-    std::vector<std::shared_ptr<Region>> superseded;
     const auto end = index_.lower_bound({region->owner(), region->span().end()});
     for (auto entry = first_overlapping(region->owner(), region->span()); entry != end;) {
         const Entry& old = entry->second;
@@ -85,8 +81,8 @@ std::vector<Revoked> RegionTable::publish(Claim& claim, const std::shared_ptr<Re
             entry = index_.erase(entry);
             continue;
         }
-        if (!old.region->superseded_ && region->span().contains(old.region->span())) {
-            superseded.push_back(old.region);
+        // A region within the new one has nothing left to offer.
+        if (region->span().contains(old.region->span())) {
             old.region->superseded_ = true;
         }
         ++entry;
@@ -99,10 +95,17 @@ std::vector<Revoked> RegionTable::publish(Claim& claim, const std::shared_ptr<Re
     mapped_bytes_ += region->span().length;
     count(Counter::mapped_regions);
     count(Counter::mapped_bytes, region->span().length);
+    region->unwatched_ = claim.unwatched_;
     bind(lease, region);
+}
 
-    for (const std::shared_ptr<Region>& old : superseded) {
-        retire_if_spent(old, revoked);
+std::vector<Revoked> RegionTable::make_room_for(const Region& region)
+{
+    const std::lock_guard lock(mutex_);
+    std::vector<Revoked> revoked;
+    const auto end = index_.lower_bound({region.owner(), region.span().end()});
+    for (auto entry = first_overlapping(region.owner(), region.span()); entry != end; ++entry) {
+        retire_if_spent(entry->second.region, revoked);
     }
     evict(revoked);
     return revoked;
@@ -181,6 +184,44 @@ std::vector<Revoked> RegionTable::revoke_all()
             retire(list_of(standing).front(), Status::canceled, revoked);
         }
     }
+    return revoked;
+}
+
+void RegionTable::mark_unwatched(const peer::Identity& owner) noexcept
+{
+    const std::lock_guard lock(mutex_);
+    for (Claim* claim : claims_) {
+        claim->unwatched_ = claim->unwatched_ || claim->key_.owner == owner;
+    }
+    for (auto entry = index_.lower_bound({owner, 0});
+         entry != index_.end() && entry->first.first == owner; ++entry) {
+        entry->second.region->unwatched_ = true;
+    }
+}
+
+std::vector<Revoked> RegionTable::take_stock()
+{
+    const std::lock_guard lock(mutex_);
+    std::vector<Revoked> revoked;
+    for (const std::shared_ptr<Region>& region : list_of(Standing::retired)) {
+        revoked.push_back({region, {}});
+    }
+    for (const Standing standing : {Standing::in_use, Standing::idle, Standing::surplus}) {
+        for (const std::shared_ptr<Region>& region : Regions(list_of(standing))) {
+            retire_if_spent(region, revoked);
+            if (region->standing_ == Standing::retired ||
+                region->live_pieces() == region->piece_count()) {
+                continue;
+            }
+            Revoked& part = revoked.emplace_back(Revoked{region, {}});
+            for (uint32_t piece = 0; piece < region->piece_count(); ++piece) {
+                if (region->is_revoked(piece)) {
+                    part.pieces.push_back(piece);
+                }
+            }
+        }
+    }
+    evict(revoked);
     return revoked;
 }
 
@@ -321,7 +362,8 @@ void RegionTable::retire_if_spent(const std::shared_ptr<Region>& region,
                                   std::vector<Revoked>& revoked)
 {
     // A range that has mostly been freed is not worth its address space.
-    const bool worthless = region->superseded_ || region->live_pieces() * 2 < region->piece_count();
+    const bool worthless = region->superseded_ || region->unwatched_ ||
+                           region->live_pieces() * 2 < region->piece_count();
     if (region->live_pieces() == 0 || (worthless && region->leases_ == 0)) {
         retire(region, Status::canceled, revoked);
     }

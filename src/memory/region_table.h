@@ -37,6 +37,7 @@ public:
         RegionTable& table_;
         const Key& key_;
         bool held_ = false;
+        bool unwatched_ = false;
         Status spoiled_ = Status::ok; // By news that came during the import.
         std::vector<Item> freed_;
     };
@@ -50,14 +51,24 @@ public:
     // The pieces that lie where the key's memory does, in the order of their addresses.
     std::vector<Entry> overlapping(const Key& key);
 
-    // Adds the result of an import and binds the lease to it. Returns what has to make room.
-    std::vector<Revoked> publish(Claim& claim, const std::shared_ptr<Region>& region, Lease& lease);
+    // Adds the result of an import and binds the lease to it, or throws and does neither.
+    void publish(Claim& claim, const std::shared_ptr<Region>& region, Lease& lease);
+
+    // What a region just published makes useless, or leaves no room for.
+    std::vector<Revoked> make_room_for(const Region& region);
 
     std::vector<Revoked> unbind(Lease& lease);
 
     std::vector<Revoked> revoke(const peer::Identity& owner, std::span<const Item> items);
     std::vector<Revoked> revoke_owner(const peer::Identity& owner);
     std::vector<Revoked> revoke_all();
+
+    // The owner no longer reports frees of its regions, so each is to go once no key uses it.
+    void mark_unwatched(const peer::Identity& owner) noexcept;
+
+    // The calls above may throw after they have revoked something. This finishes their work, and
+    // lists everything that is revoked and may not be closed yet.
+    std::vector<Revoked> take_stock();
 
     // Returns the regions that keys of this registration were using.
     std::vector<std::shared_ptr<Region>> void_keys(const peer::Identity& owner,

@@ -154,7 +154,13 @@ void Sharing::on_end(const peer::Connection& connection, peer::Ending ending)
 {
     watchers_.forget(connection);
     const std::optional<peer::Identity> peer = connection.peer();
-    if (!peer || ending == peer::Ending::refused || exiting_) {
+    if (!peer || exiting_) {
+        return;
+    }
+    if (ending == peer::Ending::refused) {
+        if (connection.is_outgoing()) {
+            cache_->on_connection_lost(*peer);
+        }
         return;
     }
     if (ending == peer::Ending::died) {
