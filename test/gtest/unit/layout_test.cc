@@ -1,7 +1,7 @@
 // What src/uct declares of UCX's private structures, against the libuct in $IPCX_TEST_UCX_LIBDIR.
+#include "config.h"
 #include "uct/locate.h"
 #include "uct/release.h"
-#include "config.h"
 #include "gtest/support/run_ranks.h"
 
 #include <dlfcn.h>

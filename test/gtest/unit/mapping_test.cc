@@ -1,0 +1,329 @@
+// What is particular to pools and to VMM ranges, and what imports may wait for.
+#include "gtest/unit/fixture.h"
+
+#include <future>
+
+namespace ipcx::test {
+namespace {
+
+using simcuda::Moment;
+using simulator::call_count;
+
+constexpr Shape in_common_pool{.kind = Kind::pool, .in_common_pool = true};
+
+memory::Settings keeping_nothing()
+{
+    memory::Settings settings = patient_settings();
+    settings.max_regions = 0;
+    return settings;
+}
+
+void on_threads(size_t count, const std::function<void()>& body)
+{
+    std::vector<std::jthread> threads;
+    while (threads.size() < count) {
+        threads.emplace_back([&] { EXPECT_NO_THROW(body()); });
+    }
+}
+
+Span chunks_of(const Key& whole, size_t first, size_t count)
+{
+    return {whole.bounds.start + first * chunk_size, count * chunk_size};
+}
+
+CUmemAccess_flags access_of(int device, const Pool& pool)
+{
+    CUmemAccess_flags flags{};
+    CUmemLocation location = device_access(device).location;
+    REQUIRE_CU_OK(cuMemPoolGetAccess(&flags, pool.get(), &location));
+    return flags;
+}
+
+TEST(PoolImport, LeavesARecycledPoolNoAccess)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner(with_devices(3), [](const Owner& owner) {
+        const PrimaryContext second(1);
+        const PrimaryContext third(2);
+        CUmemoryPool imported = nullptr;
+        {
+            Instance instance;
+            const LeaseHandle lease = instance.unpack(owner.allocate({Kind::pool}));
+            for (const int device : {0, 1, 2}) {
+                EXPECT_TRUE(shows_owners_bytes(lease, owner, device));
+            }
+            imported = cuda::allocation_at(lease->region().view_for(primary_of(0)).address).pool;
+        }
+        const PrimaryContext first(0);
+        const Pool recycled;
+        ASSERT_EQ(recycled.get(), imported);
+        EXPECT_EQ(access_of(1, recycled), CU_MEM_ACCESS_FLAGS_PROT_NONE);
+        EXPECT_EQ(access_of(2, recycled), CU_MEM_ACCESS_FLAGS_PROT_NONE);
+    });
+}
+
+TEST(PoolImport, HappensOnceForThePoolAndOnceForEachPointer)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        std::vector<Key> keys;
+        while (keys.size() < 6) {
+            keys.push_back(owner.allocate(in_common_pool));
+            keys.push_back(owner.key_for({keys.back().bounds.start + kib, kib}));
+        }
+        Instance instance;
+        on_threads(4, [&] {
+            for (const Key& key : keys) {
+                EXPECT_TRUE(instance.unpack(key));
+            }
+        });
+        EXPECT_EQ(call_count("cuMemPoolImportFromShareableHandle"), 1);
+        EXPECT_EQ(call_count("cuMemPoolImportPointer"), 3);
+    });
+}
+
+TEST(PoolImport, TellsANewPoolFromTheOneThatHadItsHandle)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const simcuda::Resources before = simulator::resources();
+        Instance instance;
+        Key key = owner.allocate({Kind::pool});
+        for (const Hooks hooks : {Hooks::on, Hooks::off, Hooks::on}) {
+            EXPECT_TRUE(shows_owners_bytes(instance.unpack(key), owner));
+            owner.free(key, hooks);
+            const Key old = std::exchange(key, owner.allocate({Kind::pool}));
+            ASSERT_EQ(key.pool, old.pool);
+        }
+        EXPECT_TRUE(shows_owners_bytes(instance.unpack(key), owner));
+        owner.free(key);
+        EXPECT_TRUE(resources_return_to(before));
+    });
+}
+
+TEST(PoolImport, WaitsForTheFreeOfTheSamePointer)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const Key key = owner.allocate({Kind::pool});
+        Instance instance(keeping_nothing());
+        LeaseHandle lease = instance.unpack(key);
+        std::atomic<bool> freeing = false;
+        std::atomic<bool> imported = false;
+        std::atomic<bool> freed = false;
+        {
+            // Gives an import every chance to get in ahead of the free.
+            const simulator::ScopedHook slow("cuMemFree", Moment::before, [&](const char*) {
+                freeing = true;
+                EXPECT_FALSE(eventually([&] { return imported.load(); }, 200ms));
+            });
+            const simulator::ScopedHook done("cuMemFree", Moment::after,
+                                             [&](const char*) { freed = true; });
+            const simulator::ScopedHook import("cuMemPoolImportPointer", Moment::after,
+                                               [&](const char*) { imported = true; });
+            lease.reset();
+            EXPECT_TRUE(eventually([&] { return freeing.load(); }));
+            lease = instance.unpack(key);
+            EXPECT_TRUE(eventually([&] { return freed.load(); }));
+        }
+        EXPECT_TRUE(shows_owners_bytes(lease, owner));
+    });
+}
+
+TEST(Imports, RaceWithClosesOfTheSameMemory)
+{
+    with_owner([](const Owner& owner) {
+        for (const Shape& shape : each_kind) {
+            SCOPED_TRACE(shape);
+            const Key key = owner.allocate(shape);
+            const uint64_t stamp = owner.stamp_at(key.bounds.start);
+            Instance instance(keeping_nothing());
+            on_threads(3, [&] {
+                for (int round = 0; round < 100; ++round) {
+                    const LeaseHandle lease = instance.unpack(key);
+                    ASSERT_TRUE(lease);
+                    ASSERT_EQ(stamp_through(*lease, key.bounds.start), stamp);
+                }
+            });
+            EXPECT_TRUE(mapped_regions_become(0));
+        }
+    });
+}
+
+TEST(Imports, AndClosesOnAnyThreadSpareAGraphCapture)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner(with_devices(2), [](const Owner& owner) {
+        const PrimaryContext second(1);
+        const Stream stream;
+        const simcuda::Resources before = simulator::resources();
+        for (const Shape& shape : each_kind) {
+            SCOPED_TRACE(shape);
+            const Key freed = owner.allocate(shape);
+            ASSERT_CU_OK(cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL));
+            {
+                Instance instance;
+                EXPECT_TRUE(instance.unpack(freed, 1));
+                owner.free(freed);
+                EXPECT_TRUE(resources_return_to(before));
+                EXPECT_TRUE(instance.unpack(owner.allocate(shape), 1));
+            }
+            CUgraph graph = nullptr;
+            ASSERT_CU_OK(cuStreamEndCapture(stream.get(), &graph));
+            EXPECT_CU_OK(cuGraphDestroy(graph));
+        }
+    });
+}
+
+TEST(Imports, ThatAreSlowDelayOnlyThoseWhoNeedTheSameMemory)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        for (const auto& [shape, call] : {std::pair(Shape{Kind::legacy}, "cuIpcOpenMemHandle"),
+                                          std::pair(Shape{Kind::vmm}, "cuMemMap"),
+                                          std::pair(in_common_pool, "cuMemPoolImportPointer")}) {
+            SCOPED_TRACE(shape);
+            Instance instance;
+            const Key slow = owner.allocate(shape);
+            std::atomic<int> calls = 0;
+            std::atomic<bool> others_are_done = false;
+            const simulator::ScopedHook hook(call, Moment::before, [&](const char*) {
+                if (++calls == 1) {
+                    EXPECT_TRUE(eventually([&] { return others_are_done.load(); }));
+                }
+            });
+            const auto unpack_slow = [&] { return instance.unpack(slow); };
+            auto first = std::async(std::launch::async, unpack_slow);
+            EXPECT_TRUE(eventually([&] { return calls == 1; }));
+            auto second = std::async(std::launch::async, unpack_slow);
+
+            const Key other = owner.allocate(shape);
+            EXPECT_TRUE(shows_owners_bytes(instance.unpack(other), owner));
+            owner.free(other);
+            EXPECT_TRUE(mapped_regions_become(0));
+            EXPECT_EQ(second.wait_for(0s), std::future_status::timeout);
+
+            others_are_done = true;
+            EXPECT_TRUE(shows_owners_bytes(first.get(), owner));
+            EXPECT_TRUE(shows_owners_bytes(second.get(), owner));
+            EXPECT_EQ(calls, 2);
+        }
+    });
+}
+
+TEST(Imports, OfMemoryThatIsFreedMeanwhileGiveAKeyThatFails)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const simcuda::Resources before = simulator::resources();
+        for (const auto& [shape, call] : {std::pair(Shape{Kind::legacy}, "cuIpcOpenMemHandle"),
+                                          std::pair(Shape{Kind::vmm, 2}, "cuMemSetAccess"),
+                                          std::pair(in_common_pool, "cuMemPoolImportPointer")}) {
+            for (const Moment moment : {Moment::before, Moment::after}) {
+                SCOPED_TRACE(shape);
+                Instance instance;
+                const Key key = owner.allocate(shape);
+                const simulator::ScopedHook hook(call, moment,
+                                                 [&, once = true](const char*) mutable {
+                                                     if (std::exchange(once, false)) {
+                                                         owner.free(key);
+                                                     }
+                                                 });
+                // Staging is no answer: the owner would copy from memory that is not there.
+                const LeaseHandle lease = instance.unpack(key);
+                ASSERT_TRUE(lease);
+                EXPECT_TRUE(eventually([&] { return lease->check(key.bounds) == Status::freed; }));
+                EXPECT_TRUE(resources_return_to(before));
+            }
+        }
+    });
+}
+
+TEST(VmmImport, TakesTheMostChunksWithFewDescriptorsAndNoMore)
+{
+    SKIP_UNLESS_SIMCUDA();
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    GTEST_SKIP() << "too slow under a sanitizer";
+#endif
+    with_owner({.environment = {{"SIMCUDA_MEMORY", "130G"}}}, [](const Owner& owner) {
+        static constexpr rlimit usual{1024, 1024};
+        checked(setrlimit(RLIMIT_NOFILE, &usual), "setrlimit");
+        const Span most = owner.run([](Holdings& holdings) {
+            checked(setrlimit(RLIMIT_NOFILE, &usual), "setrlimit");
+            auto buffer =
+                std::make_unique<VmmBuffer>(std::vector(memory::max_chunks + 1, chunk_size));
+            const Span span{buffer->address(), buffer->size() - chunk_size};
+            holdings.stamp(span.start);
+            holdings.stamp(span.end() - chunk_size);
+            holdings.held[span.start].buffer = std::move(buffer);
+            return span;
+        });
+        const size_t descriptors = open_descriptors();
+        {
+            Instance instance;
+            const LeaseHandle lease = instance.unpack(owner.key_for(most));
+            ASSERT_TRUE(lease);
+            EXPECT_EQ(lease->region().piece_count(), 65536);
+            for (const uint64_t address : {most.start, most.end() - chunk_size}) {
+                EXPECT_EQ(stamp_through(*lease, address), owner.stamp_at(address));
+            }
+            EXPECT_FALSE(instance.unpack(owner.key_for({most.start, most.length + 1})));
+            EXPECT_TRUE(one_mentions(take_messages(), {"more than 65536 VMM chunks"}));
+        }
+        EXPECT_EQ(open_descriptors(), descriptors);
+    });
+}
+
+TEST(VmmImport, OfOverlappingKeysSharesChunksAndEvictsNothing)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const Key whole = owner.allocate({Kind::vmm, 64});
+        const std::array keys{owner.key_for(chunks_of(whole, 0, 4)),
+                              owner.key_for(chunks_of(whole, 2, 4)),
+                              owner.key_for(chunks_of(whole, 3, 2))};
+        Instance instance;
+        for (int round = 0; round < 3; ++round) {
+            for (const Key& key : keys) {
+                EXPECT_TRUE(shows_owners_bytes(instance.unpack(key), owner));
+            }
+        }
+        EXPECT_EQ(call_count("cuMemImportFromShareableHandle"), 6);
+        EXPECT_EQ(counted(Counter::cache_misses), 2);
+        EXPECT_EQ(call_count("cuMemUnmap"), 0);
+        EXPECT_EQ(simulator::resources().vmm_reserved_bytes, 8 * chunk_size);
+
+        // A growing range takes the place of what it covers.
+        for (size_t count = 6; count <= 64; ++count) {
+            EXPECT_TRUE(instance.unpack(owner.key_for(chunks_of(whole, 0, count))));
+        }
+        EXPECT_TRUE(shows_owners_bytes(instance.unpack(whole), owner));
+        EXPECT_EQ(call_count("cuMemImportFromShareableHandle"), 64);
+        EXPECT_TRUE(mapped_regions_become(1));
+        EXPECT_EQ(simulator::resources().vmm_reserved_bytes, 64 * chunk_size);
+    });
+}
+
+TEST(VmmImport, OfACachedRangeCostsOneQueryForEachChunk)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const Key whole = owner.allocate({Kind::vmm, 16});
+        Instance instance;
+        EXPECT_TRUE(instance.unpack(whole));
+        const auto owners_queries = [&] {
+            return owner.run([](Holdings&) { return call_count("cuPointerGetAttributes"); });
+        };
+        const uint64_t queries = owners_queries();
+        const Span five_chunks{whole.bounds.start + 3 * chunk_size + 1, 4 * chunk_size};
+        const LeaseHandle lease = instance.unpack(owner.key_for(five_chunks));
+        EXPECT_EQ(owners_queries() - queries, 5);
+        EXPECT_EQ(call_count("cuPointerGetAttributes"), 0);
+        EXPECT_EQ(counted(Counter::cache_hits), 1);
+        EXPECT_EQ(lease->check(five_chunks), Status::ok);
+        EXPECT_EQ(lease->check({five_chunks.start - 1, 1}), Status::bad_range);
+    });
+}
+
+} // namespace
+} // namespace ipcx::test

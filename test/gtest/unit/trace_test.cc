@@ -1,0 +1,70 @@
+// The ranges that a profiler sees. This file stands in for the profiler.
+#include "copy/queue.h"
+#include "gtest/unit/fixture.h"
+
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExt.h>
+
+namespace ipcx::test {
+namespace {
+
+thread_local Lines* heard = nullptr;
+
+int push(const char* name)
+{
+    if (heard != nullptr) {
+        heard->emplace_back(name);
+    }
+    return 0;
+}
+
+int pop()
+{
+    return push("end");
+}
+
+int attach(NvtxGetExportTableFunc_t get_table)
+{
+    const auto* callbacks =
+        static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
+    NvtxFunctionTable table = nullptr;
+    unsigned size = 0;
+    callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &table, &size);
+    *table[NVTX_CBID_CORE_RangePushA] = reinterpret_cast<NvtxFunctionPointer>(push);
+    *table[NVTX_CBID_CORE_RangePop] = reinterpret_cast<NvtxFunctionPointer>(pop);
+    return 1;
+}
+
+TEST(Trace, ImportsAndBatchesAreRanges)
+{
+    with_owner([](const Owner& owner) {
+        Instance instance;
+        copy::Contexts contexts(std::nullopt, instance.sharing.timelines());
+        const LegacyBuffer local(kib);
+        const Key key = owner.allocate({});
+        Lines ranges;
+        heard = &ranges;
+        const LeaseHandle lease = instance.unpack(key);
+        EXPECT_EQ(ranges, (Lines{"ipcx import", "end"}));
+
+        copy::Queue queue(
+            contexts, [](void*, Status) {}, ample_time);
+        copy::Flow flow;
+        const copy::Part part{{local.address(), kib}, key.bounds.start, lease.get()};
+        queue.post(flow, copy::Direction::put, {&part, 1}, nullptr);
+        EXPECT_TRUE(eventually([&] {
+            queue.progress();
+            return queue.is_flushed();
+        }));
+        EXPECT_EQ(ranges, (Lines{"ipcx import", "end", "ipcx batch", "end"}));
+        heard = nullptr;
+    });
+}
+
+} // namespace
+} // namespace ipcx::test
+
+// NOLINTNEXTLINE(readability-identifier-naming): NVTX looks for this name.
+NvtxInitializeInjectionNvtxFunc_t InitializeInjectionNvtx2_fnptr = ipcx::test::attach;
+#endif

@@ -1,0 +1,248 @@
+// Keys, hashes, settings, containers and messages: what needs no driver.
+#include "util/parse.h"
+#include "util/ring.h"
+#include "gtest/unit/fixture.h"
+
+namespace ipcx::test {
+namespace {
+
+using memory::Cause;
+using Packed = std::array<uint8_t, sizeof(Key)>;
+
+Key sample_key()
+{
+    Packed noise{};
+    std::ranges::copy(random_bytes(noise.size(), 1), noise.begin());
+    auto key = std::bit_cast<Key>(noise);
+    key.version = memory::key_version;
+    key.kind = Kind::vmm;
+    key.item_count = 2;
+    key.grant.span = {gib, 4 * mib};
+    key.bounds = {gib + 1, 3 * mib};
+    return key;
+}
+
+Packed packed(const Key& key)
+{
+    Packed bytes{};
+    write_key(key, bytes.data());
+    return bytes;
+}
+
+std::optional<Cause> rejection_of(std::span<const uint8_t> bytes)
+{
+    Cause cause{};
+    return read_key(bytes.data(), cause) ? std::nullopt : std::optional(cause);
+}
+
+TEST(Keys, TravelAtAnyAlignment)
+{
+    for (size_t offset = 0; offset < 16; ++offset) {
+        Bytes buffer(offset + sizeof(Key));
+        write_key(sample_key(), &buffer[offset]);
+        Cause cause{};
+        std::optional<Key> key = read_key(&buffer[offset], cause);
+        ASSERT_TRUE(key);
+        key->checksum = sample_key().checksum;
+        EXPECT_EQ(std::bit_cast<Packed>(*key), std::bit_cast<Packed>(sample_key()));
+    }
+}
+
+TEST(Keys, WithAnyByteChangedAreRejected)
+{
+    const Packed original = packed(sample_key());
+    for (size_t index = 0; index < original.size(); ++index) {
+        for (unsigned change = 1; change < 256; ++change) {
+            Packed bytes = original;
+            bytes[index] ^= change;
+            ASSERT_EQ(rejection_of(bytes), index == 0 ? Cause::other_version : Cause::corrupt_key)
+                << "byte " << index;
+        }
+    }
+}
+
+TEST(Keys, OfAnotherVersionAreNotReadPastTheirFirstByte)
+{
+    EXPECT_EQ(rejection_of(Bytes{memory::key_version + 1}), Cause::other_version);
+}
+
+TEST(Keys, ThatContradictThemselvesAreRejected)
+{
+    for (const auto change : std::initializer_list<void (*)(Key&)>{
+             [](Key& key) { key.kind = Kind{4}; }, [](Key& key) { key.kind = Kind::legacy; },
+             [](Key& key) { key.item_count = 0; },
+             [](Key& key) { key.item_count = memory::max_chunks + 1; },
+             [](Key& key) {
+                 key.grant.span = key.bounds = {gib, 0};
+             },
+             [](Key& key) { key.grant.span.length = ~0UL; },
+             [](Key& key) { key.bounds.start = gib - 1; },
+             [](Key& key) { key.bounds.length = 4 * mib; },
+             [](Key& key) { key.bounds.length = ~0UL; },
+             [](Key& key) { (key = {}).cause = Cause{200}; },
+             [](Key& key) { (key = {}).handle.fill('x'); }}) {
+        Key key = sample_key();
+        change(key);
+        EXPECT_EQ(rejection_of(packed(key)), Cause::corrupt_key);
+    }
+}
+
+// The reference implementation's vectors, for the lengths that are whole words.
+TEST(Hash, IsSipHash24)
+{
+    constexpr std::array<uint64_t, 4> counting{0x0706050403020100, 0x0f0e0d0c0b0a0908,
+                                               0x1716151413121110, 0x1f1e1d1c1b1a1918};
+    constexpr std::array<uint64_t, 5> expected{0x726fdb47dd0e0e31, 0x93f5f5799a932462,
+                                               0x3f2acc7f57c29bdb, 0xb8ad50c6f649af94,
+                                               0x7127512f72f27cce};
+    for (size_t words = 0; words < expected.size(); ++words) {
+        EXPECT_EQ(keyed_hash({counting[0], counting[1]}, std::span(counting).first(words)),
+                  expected[words]);
+    }
+}
+
+TEST(Parse, Switches)
+{
+    for (const char* text : {"y", "YES", " on ", "True", "1", "y\n"}) {
+        EXPECT_EQ(parse_switch(text), true) << text;
+    }
+    for (const char* text : {"n", "No", "OFF", "\tfalse", "0"}) {
+        EXPECT_EQ(parse_switch(text), false) << text;
+    }
+    for (const char* text : {"", " ", "2", "yes please", "ye", "o n"}) {
+        EXPECT_EQ(parse_switch(text), std::nullopt) << text;
+    }
+}
+
+TEST(Parse, Sizes)
+{
+    const std::map<std::string, uint64_t> sizes{{"0", 0},
+                                                {"16384", 16384},
+                                                {" 7 b ", 7},
+                                                {"010", 10},
+                                                {"4k", 4 * kib},
+                                                {"64 MiB", 64 * mib},
+                                                {"2gb", 2 * gib},
+                                                {"1.5G", 3 * gib / 2},
+                                                {".5Ki", kib / 2},
+                                                {"3.M", 3 * mib},
+                                                {"1T", 1024 * gib},
+                                                {"2.0", 2},
+                                                {"9223372036854775807", INT64_MAX}};
+    for (const auto& [text, bytes] : sizes) {
+        EXPECT_EQ(parse_size(text), bytes) << text;
+    }
+    for (const char* text : {"", ".", "G", "-1", "1.5", "1,5G", "1.2.3M", "1 2", "1e6", "0x10",
+                             "1ib", "1 k b", "1kk", "1P", "8388608T", "18446744073709551616"}) {
+        EXPECT_EQ(parse_size(text), std::nullopt) << text;
+    }
+    EXPECT_EQ(parse_size(std::string(6000, '9')), std::nullopt);
+    EXPECT_EQ(parse_size("0." + std::string(6000, '9') + "k"), std::nullopt);
+}
+
+TEST(Parse, Durations)
+{
+    const std::map<std::string, Duration> durations{
+        {"0", 0s},        {"2", 2s},    {"2S", 2s},   {"0.1 sec", 100ms}, {" 500 ms", 500ms},
+        {"250us", 250us}, {"7ns", 7ns}, {"1m", 1min}, {"1.5min", 90s}};
+    for (const auto& [text, duration] : durations) {
+        EXPECT_EQ(parse_duration(text), duration) << text;
+    }
+    for (const char* text : {"", "s", "-1", "2h", "1m30s", "1,5", "nan", "99999999999"}) {
+        EXPECT_EQ(parse_duration(text), std::nullopt) << text;
+    }
+}
+
+TEST(Ring, KeepsOrderAndIndexesAsItGrows)
+{
+    std::mt19937_64 random(1);
+    Ring<uint64_t> ring;
+    std::deque<uint64_t> model;
+    uint64_t popped = 0;
+    for (int step = 0; step < 3000; ++step) {
+        if (model.empty() || random() % 5 < 3) {
+            model.push_back(ring.push(random()));
+        } else {
+            ASSERT_EQ(ring.pop(), model.front());
+            model.pop_front();
+            ++popped;
+        }
+        ASSERT_EQ(ring.head(), popped);
+        ASSERT_EQ(ring.size(), model.size());
+        if (!model.empty()) {
+            const size_t place = random() % model.size();
+            ASSERT_EQ(ring[popped + place], model[place]);
+            ASSERT_EQ(ring.back(), model.back());
+        }
+    }
+}
+
+TEST(Ring, AllocatesOnlyToMakeRoom)
+{
+    Ring<int> ring;
+    ring.push(7);
+    {
+        const FailingAllocation failing(1);
+        EXPECT_THROW(ring.make_room(100), std::bad_alloc);
+    }
+    ring.make_room(100);
+    {
+        const FailingAllocation failing(1);
+        for (int value = 0; value < 100; ++value) {
+            ring.push(value);
+        }
+    }
+    EXPECT_FALSE(FailingAllocation::has_fired());
+    EXPECT_EQ(ring.front(), 7);
+}
+
+TEST(Recent, ForgetsTheOldestAndAddsWhollyOrNotAtAll)
+{
+    Recent<int, 300> recent;
+    for (int value = 0; value < 400; ++value) {
+        for (unsigned nth = 1;; ++nth) {
+            try {
+                const FailingAllocation failing(nth);
+                ASSERT_TRUE(recent.add(value));
+                break;
+            } catch (const std::bad_alloc&) {
+                ASSERT_FALSE(recent.contains(value));
+            }
+        }
+    }
+    EXPECT_FALSE(recent.contains(99));
+    EXPECT_FALSE(recent.add(100));
+    EXPECT_EQ(std::distance(recent.begin(), recent.end()), 300);
+}
+
+TEST(Log, KeepsForeignTextOnOneLineOfLimitedLength)
+{
+    IPCX_LOG(warn, "%s", "a\nb\r\x1b[2Jc\x7f\td %s \xc3\xa9");
+    EXPECT_EQ(take_messages(), Lines{"a?b??[2Jc??d %s \xc3\xa9"});
+    IPCX_LOG(warn, "%s", std::string(mib, 'x').c_str());
+    EXPECT_LT(take_messages().at(0).size(), kib);
+}
+
+TEST(Fallbacks, WarnOnceOfWhatIsLargeAndCurableUnlessStrict)
+{
+    run_ranks(1, [](Rank&) {
+        memory::Fallbacks usual(false);
+        usual.report(Cause::pool_not_exportable, mib - 1);
+        usual.report(Cause::managed, gib);
+        EXPECT_EQ(take_messages(), Lines());
+        usual.report(Cause::pool_not_exportable, mib);
+        usual.report(Cause::pool_not_exportable, mib);
+        const Lines warnings = take_messages();
+        EXPECT_EQ(warnings.size(), 1);
+        EXPECT_TRUE(one_mentions(warnings, {"not IPC-enabled", "handleTypes"}));
+        EXPECT_EQ(counted(Counter::fallbacks_pool_not_exportable), 3);
+
+        memory::Fallbacks strict(true);
+        strict.report(Cause::managed, 1);
+        strict.report(Cause::managed, 1);
+        EXPECT_EQ(take_messages(log::Level::error).size(), 2);
+    });
+}
+
+} // namespace
+} // namespace ipcx::test
