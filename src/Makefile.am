@@ -57,6 +57,8 @@ src_libipcx_la_SOURCES = \
     src/cuda/shareable.h \
     src/cuda/stream.cc \
     src/cuda/stream.h \
+    src/cuda/trace.cc \
+    src/cuda/trace.h \
     src/cuda/types.h \
     src/cuda/vmm.cc \
     src/cuda/vmm.h \

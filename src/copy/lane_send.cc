@@ -1,6 +1,8 @@
 // How a lane's queued transfers become batches and reach an engine.
 #include "copy/lane.h"
 
+#include "cuda/trace.h"
+
 namespace ipcx::copy {
 namespace {
 
@@ -135,6 +137,7 @@ void Lane::issue(Batch& batch, Engine engine, Time now) noexcept
 
 void Lane::issue_moves(Batch& batch, Track& track)
 {
+    const cuda::TraceRange range("ipcx batch");
     if (batch.engine == Engine::kernel) {
         batch.ticket = engines_->kernel().launch(*kernels_, moves_, batch.number,
                                                  route_.path == Path::other_gpu);
