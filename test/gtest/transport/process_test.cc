@@ -282,10 +282,12 @@ TEST(LivenessAlone, ATransferEndsWhileAKernelHoldsEverySmAndWaitsForIt)
     for (const bool sleeps : {false, true}) {
         run_nodes({}, {.sleeps = sleeps}, [](Node& node) {
             WaitingKernel kernel;
-            // The first is the process's first transfer.
+            // The first is the process's first transfer. All stay, because a key for a reused
+            // address closes the old mapping, and that waits for kernels.
+            std::deque<Checked> buffers;
             for (const size_t size : {64 * kib, size_t{4}, 2 * mib + 4, 40 * mib}) {
-                Checked buffer(size, node.rank.index());
-                expect_arrival_under_a_full_gpu(node, kernel, buffer);
+                expect_arrival_under_a_full_gpu(node, kernel,
+                                                buffers.emplace_back(size, node.rank.index()));
             }
             EXPECT_EQ(sum_of_both(node, counter("kernel_bytes")), 0);
             EXPECT_GE(sum_of_both(node, counter("withdrawn_batches")), 2);

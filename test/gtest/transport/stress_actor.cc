@@ -146,6 +146,10 @@ void Actor::visit(int peer)
             }
             return;
         }
+        // A weak fence does not order what waits for the connection.
+        if (!wait(ucp_ep_flush_nbx(visited.ep, &plain), peer)) {
+            return;
+        }
     }
     if (!visited.remote || visited.version != window.version) {
         visited.remote.emplace(

@@ -135,9 +135,11 @@ TEST(StressAlone, FourProcessesOfFourThreadsKeepEveryByte)
     Board& board = *new (shared) Board;
 
     // A process that is killed while it writes to a shared-memory queue would block it for good.
-    const RunOptions options{
-        .environment = {{"UCX_TLS", "self,tcp,cuda_copy,cuda_ipcx"}, {"UCX_NET_DEVICES", "lo"}},
-        .time_limit = length + 200s};
+    // A strong fence would block until a peer answers, which may be in a fence itself.
+    const RunOptions options{.environment = {{"UCX_TLS", "self,tcp,cuda_copy,cuda_ipcx"},
+                                             {"UCX_NET_DEVICES", "lo"},
+                                             {"UCX_FENCE_MODE", "weak"}},
+                             .time_limit = length + 200s};
     const RunResult result = run_ranks(processes, options, [&](Rank& rank) {
         if (rank.index() == victim) {
             replace_victims(board, seed, length);
