@@ -12,10 +12,11 @@ skip_if_sanitized ucx_perftest
 command -v make >/dev/null || skip "no make"
 [[ ! -e $IPCX_TEST_UCX_LIBDIR/ucx/libuct_ipcx.so.0 ]] || skip "this UCX has an ipcx installed"
 
-# make_in PREFIX TARGET: nothing is rebuilt, since other tests are using the build.
+# make_in PREFIX TARGET...: nothing is rebuilt, since other tests are using the build. That is why
+# the two halves of "install" are named: it would start another make, which forgets -o.
 make_in() {
-    expect_status 0 env -u MAKEFLAGS make -C "$IPCX_BUILD_DIR" -o Makefile -o all-am \
-        -o lib/ucx/libuct_ipcx.so.0 -o src/tools/ipcx_info -o src/tools/ipcx_bench "$2" \
+    expect_status 0 env -u MAKEFLAGS make -C "$IPCX_BUILD_DIR" -o Makefile \
+        -o lib/ucx/libuct_ipcx.so.0 -o src/tools/ipcx_info -o src/tools/ipcx_bench "${@:2}" \
         prefix="$1" libdir="$1/lib" bindir="$1/bin" docdir="$1/share/doc/ipcx"
 }
 
@@ -30,7 +31,7 @@ prefix=$scratch/prefix
 examples=$prefix/share/doc/ipcx/examples
 
 echo "a prefix of its own"
-make_in "$prefix" install-am
+make_in "$prefix" install-exec-am install-data-am
 [[ -z $(find "$prefix" -name 'libcuda*') ]] || fail "simcuda was installed"
 expect_no_ipcx
 UCX_PLUGIN_PATH=$prefix/lib/ucx expect_perftest_through_ipcx
@@ -60,7 +61,7 @@ cp "$(command -v ucx_info)" "$(command -v ucx_perftest)" "$ucx/bin/"
 cp -L "$IPCX_TEST_UCX_LIBDIR"/libuc[mpst].so.0 "$ucx/lib/"
 cp -L "$IPCX_TEST_UCX_LIBDIR"/ucx/*_cuda.so.0 "$ucx/lib/ucx/"
 PATH=$ucx/bin:$PATH LD_LIBRARY_PATH=$ucx/lib:$LD_LIBRARY_PATH
-make_in "$ucx" install-am
+make_in "$ucx" install-exec-am install-data-am
 expect_perftest_through_ipcx
 make_in "$ucx" uninstall
 expect_no_ipcx
