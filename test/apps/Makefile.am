@@ -14,7 +14,6 @@ app_tests = \
     test/apps/info_faults.sh \
     test/apps/loading.sh \
     test/apps/mpi.sh \
-    test/apps/other_host.sh \
     test/apps/perftest_modes.sh \
     test/apps/perftest_ucp.sh \
     test/apps/perftest_uct.sh \

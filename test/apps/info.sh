@@ -40,6 +40,6 @@ expect_text 'gives up multi-node NVLink'
 if command -v ompi_info >/dev/null; then
     expect_status 3 env OMPI_MCA_pml=ob1 "$info"
     expect_text 'export OMPI_MCA_pml=ucx'
-    expect_status 3 env -u OMPI_MCA_pml OMPI_MCA_pml_ucx_devices=absent "$info"
+    expect_status 3 env OMPI_MCA_pml=^cm OMPI_MCA_pml_ucx_devices=absent "$info"
     expect_text OMPI_MCA_pml_ucx_devices=any
 fi

@@ -7,7 +7,13 @@ program=$IPCX_BUILD_DIR/test/apps/mpi_exchange
 [[ -x $program ]] || skip "built without MPI"
 need_mpi
 
-for run in '2 sendrecv' '3 sendrecv' '3 alltoall' '2 put' '2 get'; do
+# An Open MPI without CUDA crashes when it copies a rank's own block.
+all_to_all=alltoallv
+if ompi_info --parsable --all | grep 'mpi_built_with_cuda_support:value:true' >/dev/null; then
+    all_to_all=alltoall
+fi
+
+for run in '2 sendrecv' '3 sendrecv' "3 $all_to_all" '2 put' '2 get'; do
     read -r ranks pattern <<<"$run"
     echo "$pattern on $ranks ranks"
     expect_status 0 run_mpi "$ranks" "$program" "$pattern"
