@@ -40,6 +40,11 @@ ucs_status_t query_md_resources(layout::Component* self, uct_md_resource_desc_t*
             IPCX_LOG(debug, "turned off by UCX_CUDA_IPCX_ENABLE or UCX_TLS");
             return UCS_OK;
         }
+        // UCP needs cuda_copy for GPU memory, and before 1.21 makes no worker if only ipcx has it.
+        if (find_component("cuda_cpy") == nullptr) {
+            IPCX_LOG(debug, "staying out, because UCX has not loaded its CUDA module");
+            return UCS_OK;
+        }
         if (cuda::devices().empty()) {
             return UCS_OK;
         }

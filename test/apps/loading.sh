@@ -32,3 +32,4 @@ mkdir "$scratch/lib"
 : >"$scratch/lib/libcuda.so.1" # Found first, and cannot be loaded.
 expect_silence LD_LIBRARY_PATH="$scratch/lib:$LD_LIBRARY_PATH" LD_PRELOAD=
 expect_silence CUDA_VISIBLE_DEVICES=
+expect_silence UCX_MODULES=ipcx # Without the CUDA module of UCX.
