@@ -101,7 +101,8 @@ void Advisor::copy_engine_took(Load load, Timing timing)
     const double estimate = copy_engine_.of(load);
     const double seen =
         std::min(std::max(scale_, timing.at_least / estimate), timing.at_most / estimate);
-    scale_ += learning_rate * (std::clamp(seen, 0.25, 4.0) - scale_);
+    // Processes that share a GPU also share its link to the host.
+    scale_ += learning_rate * (std::clamp(seen, 0.25, 16.0) - scale_);
 }
 
 void Advisor::found_late(double delay, unsigned weight, Time now)

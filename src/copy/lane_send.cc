@@ -84,9 +84,16 @@ std::optional<Engine> Lane::choose_engine(const Batch& batch, Time now)
         if (!blocked) {
             withdrawn_until_.reset();
         }
+        // One wait for the GPU serves all batches, while the copy engines take them in turn.
+        Load load = batch.load;
+        if (route_.path == Path::bulk && !blocked) {
+            for (uint64_t index = batches_.head(); index != batches_.tail(); ++index) {
+                load.moves += batches_[index].load.moves;
+                load.bytes += batches_[index].load.bytes;
+            }
+        }
         if ((blocked && !has_room(kernel_track)) ||
-            !advisor_.prefers_kernel(batch.load, blocked ? seconds(now - blocked_since_) : 0,
-                                     now)) {
+            !advisor_.prefers_kernel(load, blocked ? seconds(now - blocked_since_) : 0, now)) {
             engine = copy_engine_;
         }
     }

@@ -212,6 +212,13 @@ TEST(Advisor, KeepsTheKernelForBatchesThatAreWorthATimeSlice)
     EXPECT_EQ(sender.send(1000, {128, 512 * kib}, 152us, 750us), 1);
 }
 
+TEST(Advisor, GoesBackToTheKernelWhenManyProcessesCrowdTheCopyEngines)
+{
+    Sender sender(copy::Advisor::within_gpu(h100_copy_rate));
+    sender.send(100, {1, 4 * mib}, 1100us, 2000us);
+    EXPECT_EQ(sender.send(100, {1, 4 * mib}, 1100us, 2000us), 1);
+}
+
 TEST(Advisor, IsNotPutOffByOneLateKernelOrByAWorkerThatPollsLate)
 {
     Sender sender(copy::Advisor::within_gpu(h100_copy_rate));
