@@ -12,6 +12,12 @@ constexpr std::array every_shape{Shape{Kind::legacy},
                                  Shape{Kind::vmm, 3, by_fabric},
                                  Shape{Kind::pool, 1, by_fabric}};
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool can_do_without_descriptors = false;
+#else
+constexpr bool can_do_without_descriptors = true;
+#endif
+
 // `step` returns whether its fault fired; the first that did not ends the series.
 void for_each_step(const std::function<bool(unsigned nth)>& step)
 {
@@ -245,6 +251,9 @@ TEST(Import, SurvivesEachDriverCallOfTheOwnerFailing)
 TEST(Import, SurvivesRunningOutOfDescriptors)
 {
     SKIP_UNLESS_SIMCUDA();
+    if (!can_do_without_descriptors) {
+        GTEST_SKIP() << "UBSan opens a pipe to check a virtual call";
+    }
     for_each_shape([](const Owner& owner, const Shape& shape) {
         const Key key = owner.allocate(shape);
         // The channel takes three, and each chunk or pool one more for a moment.
@@ -270,6 +279,9 @@ TEST(Import, SurvivesRunningOutOfDescriptors)
 TEST(Import, WorksOnceTheOwnerHasDescriptorsAgain)
 {
     SKIP_UNLESS_SIMCUDA();
+    if (!can_do_without_descriptors) {
+        GTEST_SKIP() << "UBSan opens a pipe to check a virtual call";
+    }
     with_owner([](const Owner& owner) {
         const Span span = owner.allocate({Kind::vmm, 3}).bounds;
         for (size_t left = 0; left <= 5; ++left) {
