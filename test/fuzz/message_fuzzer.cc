@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cstring>
 
 namespace {
 
@@ -59,19 +60,27 @@ struct Owner {
         items.push_back({allocation.span, allocation.id});
     }
 
-    // A fuzzer cannot guess addresses or a secret, so small numbers stand for real ones.
+    // A fuzzer cannot guess addresses or a secret, so an even number stands for a real one.
     void make_plausible(Message& request) const
     {
-        const auto name_real_memory = [&](uint64_t& address) {
-            address = address < items.size() ? items[address].span.start : address;
-        };
-        peer::Grant& grant = request.header.grant;
-        name_real_memory(request.header.value);
-        name_real_memory(grant.span.start);
-        for (peer::Item& item : request.items) {
-            item = item.span.start < items.size() ? items[item.span.start] : item;
+        const auto is_even = [](uint64_t number) { return number % 2 == 0; };
+        const auto item_for = [&](uint64_t number) { return items[number / 2 % items.size()]; };
+        peer::Header& header = request.header;
+        peer::Grant& grant = header.grant;
+        if (is_even(header.value)) {
+            header.value = item_for(header.value).span.start;
         }
-        if (grant.secret % 2 == 0) {
+        if (is_even(header.gpu[0])) {
+            header.gpu = cuda::devices().front().uuid;
+        }
+        if (is_even(grant.span.start)) {
+            grant.span = {item_for(grant.span.start).span.start,
+                          (1 + grant.span.length % chunk_count) * chunk_size};
+        }
+        for (peer::Item& item : request.items) {
+            item = is_even(item.span.start) ? item_for(item.span.start) : item;
+        }
+        if (is_even(grant.secret)) {
             grant.secret = memory::secret_for(grant, credentials.secret);
         }
     }
@@ -79,6 +88,30 @@ struct Owner {
     memory::Credentials credentials;
     std::vector<peer::Item> items;
 };
+
+// With the version and the counts that its length calls for.
+std::vector<std::byte> well_framed(std::span<const std::byte> bytes)
+{
+    std::vector<std::byte> framed(bytes.begin(), bytes.end());
+    framed.resize(std::max(framed.size(), sizeof(peer::Header)));
+    peer::Header header;
+    std::memcpy(&header, framed.data(), sizeof(header));
+    header.version = peer::protocol_version;
+    header.answer = peer::Answer::ok;
+    header.item_count = (framed.size() - sizeof(header)) / sizeof(peer::Item);
+    header.fabric_count = 0;
+    std::memcpy(framed.data(), &header, sizeof(header));
+    framed.resize(sizeof(header) + header.item_count * sizeof(peer::Item));
+    return framed;
+}
+
+std::optional<Message> decode_exactly(std::span<const std::byte> bytes)
+{
+    peer::Refusal refusal{};
+    std::optional<Message> message = peer::decode(bytes, refusal);
+    FUZZ_REQUIRE(!message || std::ranges::equal(encode(*message), bytes));
+    return message;
+}
 
 void check_answers(const Descriptor& caller, const peer::Grant& grant, bool has_secret)
 {
@@ -108,12 +141,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
 {
     static const Owner owner;
     const std::span<const std::byte> bytes = std::as_bytes(std::span(data, size));
-    peer::Refusal refusal{};
-    std::optional<Message> request = peer::decode(bytes, refusal);
+    std::optional<Message> request = decode_exactly(bytes);
+    if (!request) {
+        request = decode_exactly(well_framed(bytes));
+    }
     if (!request) {
         return 0;
     }
-    FUZZ_REQUIRE(std::ranges::equal(encode(*request), bytes));
 
     owner.make_plausible(*request);
     std::array<int, 2> ends{};
