@@ -57,7 +57,8 @@ void Cache::or_take_stock(Step step) noexcept
     }
 }
 
-LeaseHandle Cache::acquire(const Key& key, const cuda::Context& context, peer::Channel& channel)
+LeaseHandle Cache::acquire(const Key& key, const cuda::Context& context, peer::Channel& channel,
+                           Fallbacks& fallbacks)
 {
     LeaseHandle lease(new Lease(shared_from_this(), key));
     RegionTable::Claim claim(table_, key);
@@ -67,7 +68,7 @@ LeaseHandle Cache::acquire(const Key& key, const cuda::Context& context, peer::C
             lease->region().view_for(context);
         } else {
             count(Counter::cache_misses);
-            import(key, context, channel, claim, *lease);
+            import(key, context, channel, fallbacks, claim, *lease);
         }
     } catch (...) {
         if (key.kind == Kind::pool) {
@@ -151,7 +152,7 @@ void Cache::shut_down() noexcept
 }
 
 void Cache::import(const Key& key, const cuda::Context& context, peer::Channel& channel,
-                   RegionTable::Claim& claim, Lease& lease)
+                   Fallbacks& fallbacks, RegionTable::Claim& claim, Lease& lease)
 {
     const cuda::TraceRange range("ipcx import");
     require_peer_access(context.device, key.gpu);
@@ -190,6 +191,9 @@ void Cache::import(const Key& key, const cuda::Context& context, peer::Channel& 
     }
     watch->confirm(timeout_);
     table_.publish(claim, region, lease);
+    if (!owner.connection()) {
+        fallbacks.report_unreachable_owner();
+    }
     or_take_stock([&] { make_room_for(*region, context); });
 }
 

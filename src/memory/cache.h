@@ -12,7 +12,8 @@ public:
 
     // Maps the key's memory for `context`, unless it is mapped. Throws if it cannot be shared; if
     // the memory or its owner is gone, gives a lease whose every use fails.
-    LeaseHandle acquire(const Key& key, const cuda::Context& context, peer::Channel& channel);
+    LeaseHandle acquire(const Key& key, const cuda::Context& context, peer::Channel& channel,
+                        Fallbacks& fallbacks);
     LeaseHandle failed_lease(const Key& key, Status reason);
 
     Timelines& timelines() { return timelines_; }
@@ -37,7 +38,7 @@ private:
     friend class Lease;
 
     void import(const Key& key, const cuda::Context& context, peer::Channel& channel,
-                RegionTable::Claim& claim, Lease& lease);
+                Fallbacks& fallbacks, RegionTable::Claim& claim, Lease& lease);
     void displace_stale(const Key& key, const std::vector<RegionTable::Entry>& stale, Watch& watch,
                         const cuda::Context& context);
     void make_room_for(const Region& region, const cuda::Context& context);

@@ -100,4 +100,16 @@ void Fallbacks::report(Cause cause, uint64_t bytes, const char* detail) noexcept
                 explanation.cure);
 }
 
+void Fallbacks::report_unreachable_owner() noexcept
+{
+    const auto index = static_cast<size_t>(Cause::no_channel);
+    const uint32_t bit = 1U << index;
+    if ((warned_.fetch_or(bit) & bit) == 0) {
+        IPCX_LOG(warn,
+                 "a peer's control channel cannot be reached, so memory that it frees comes back "
+                 "late, and its VMM and pool memory is staged. %s",
+                 explanations[index].cure);
+    }
+}
+
 } // namespace ipcx::memory

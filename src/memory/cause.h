@@ -37,6 +37,9 @@ public:
     // Counts every fallback, and logs the first of each cause; in strict mode, all of them.
     void report(Cause cause, uint64_t bytes, const char* detail = "") noexcept;
 
+    // For memory that was mapped all the same. This and `no_channel` share one warning.
+    void report_unreachable_owner() noexcept;
+
 private:
     bool strict_;
     std::atomic<uint32_t> warned_{0}; // A bit for each cause.

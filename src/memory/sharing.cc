@@ -90,7 +90,7 @@ LeaseHandle Sharing::unpack(const void* packed, int local_device) noexcept
             return cache_->failed_lease(*key, Status::peer_gone);
         }
         return cache_->acquire(*key, context_for_import(local_device, cuda::find_device(key->gpu)),
-                               channel_);
+                               channel_, fallbacks_);
     } catch (...) {
         const Error error = current_error();
         fallbacks_.report(cause_of(error.status()), key->bounds.length, error.what());

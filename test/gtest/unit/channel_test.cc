@@ -384,11 +384,12 @@ TEST(Channel, CrossesNetworkNamespacesThroughADirectoryOfAnyLength)
                  {Shape{}, Shape{Kind::vmm, 1, by_fabric}, Shape{Kind::pool, 1, by_fabric}}) {
                 EXPECT_TRUE(shows_owners_bytes(instance.unpack(owner.allocate(shape)), owner));
             }
-            EXPECT_FALSE(instance.unpack(owner.key_for(span)));
-            EXPECT_FALSE(instance.unpack(owner.allocate({Kind::pool})));
             const Lines warnings = take_messages();
             EXPECT_EQ(warnings.size(), 1);
             EXPECT_TRUE(one_mentions(warnings, {"UCX_CUDA_IPCX_DIR"}));
+            EXPECT_FALSE(instance.unpack(owner.key_for(span)));
+            EXPECT_FALSE(instance.unpack(owner.allocate({Kind::pool})));
+            EXPECT_EQ(take_messages().size(), 0);
         }
         // A socket's path holds 107 bytes, of which its own name takes 38.
         for (const size_t length : {68, 69, 70, 71, 240}) {
