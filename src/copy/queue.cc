@@ -30,7 +30,8 @@ Queue::~Queue()
         for (Transfer transfer; lane->retire(transfer);) {
         }
         try {
-            state_of(lane->context()).keep(std::move(lane));
+            ContextState& state = state_of(lane->context());
+            state.keep(std::move(lane));
         } catch (...) { // Then it is destroyed now, which only takes longer.
         }
     }

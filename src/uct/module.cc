@@ -61,7 +61,7 @@ extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global
 // Earlier releases load no plugins. With LD_PRELOAD, this takes the place of the call by which
 // every user of UCT finds the components, however late and under whatever name UCX was loaded.
 extern "C" __attribute__((visibility("default"))) ucs_status_t
-uct_query_components(uct_component_h** components, unsigned* count)
+uct_query_components(uct_component_h** components, unsigned* num_components)
 {
     using namespace ipcx::uct;
     try {
@@ -72,7 +72,7 @@ uct_query_components(uct_component_h** components, unsigned* count)
             return UCS_ERR_UNSUPPORTED;
         }
         join(std::move(libuct));
-        return query(components, count);
+        return query(components, num_components);
     } catch (...) {
         return UCS_ERR_NO_MEMORY;
     }

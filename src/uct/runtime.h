@@ -29,7 +29,7 @@ public:
     Detector detector;
 
 private:
-    Runtime(const memory::Credentials& credentials, const Settings& settings);
+    Runtime(const memory::Credentials& own, const Settings& settings);
 
     static void install_process_handlers();
     static void before_fork();

@@ -4,6 +4,7 @@
 #include <ucs/config/global_opts.h>
 #include <ucs/vfs/base/vfs_obj.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <sstream>

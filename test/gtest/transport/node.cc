@@ -4,6 +4,7 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <thread>
 
 void PrintTo(ucs_status_t status, std::ostream* stream)

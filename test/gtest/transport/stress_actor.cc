@@ -1,5 +1,7 @@
 #include "gtest/transport/stress_actor.h"
 
+#include <algorithm>
+
 namespace ipcx::test::stress {
 namespace {
 
