@@ -55,7 +55,8 @@ layout::Transport& transport_of(layout::Component& builtin)
 layout::Component* find_builtin()
 {
     layout::Component* builtin = find_component("cuda_ipc");
-    return builtin != nullptr && !ucs_list_is_empty(&builtin->tl_list) ? builtin : nullptr;
+    // Under AddressSanitizer, ucs_list_is_empty would link the module to libucs.
+    return builtin != nullptr && builtin->tl_list.next != &builtin->tl_list ? builtin : nullptr;
 }
 
 // Multi-node NVLink works only through an IMEX channel.

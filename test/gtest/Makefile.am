@@ -19,6 +19,7 @@ test_gtest_transport_tests_SOURCES = \
     test/gtest/transport/node.h \
     test/gtest/transport/process_test.cc \
     test/gtest/transport/reclaim_test.cc \
+    test/gtest/transport/sanitizers.cc \
     test/gtest/transport/selection_test.cc \
     test/gtest/transport/stress_actor.cc \
     test/gtest/transport/stress_actor.h \

@@ -138,6 +138,7 @@ TEST(StressAlone, FourProcessesOfFourThreadsKeepEveryByte)
     // A strong fence would block until a peer answers, which may be in a fence itself.
     const RunOptions options{.environment = {{"UCX_TLS", "self,tcp,cuda_copy,cuda_ipcx"},
                                              {"UCX_NET_DEVICES", "lo"},
+                                             {"UCX_HANDLE_ERRORS", "bt"},
                                              {"UCX_FENCE_MODE", "weak"}},
                              .time_limit = length + 200s};
     const RunResult result = run_ranks(processes, options, [&](Rank& rank) {

@@ -1,0 +1,38 @@
+// Lets the sanitizers run beside a UCX that was built without them.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+// The sanitizers' own versions of these take the other process's addresses for this one's.
+ssize_t process_vm_readv(pid_t pid, const iovec* local, unsigned long local_count,
+                         const iovec* remote, unsigned long remote_count,
+                         unsigned long flags) noexcept
+{
+    return syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
+}
+
+ssize_t process_vm_writev(pid_t pid, const iovec* local, unsigned long local_count,
+                          const iovec* remote, unsigned long remote_count,
+                          unsigned long flags) noexcept
+{
+    return syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags);
+}
+
+// UCM holds its lock for reading around a driver call, and takes it again in simcuda's mmap.
+extern "C" const char* __tsan_default_suppressions()
+{
+    return "deadlock:ucm_event_enter\n";
+}
+
+// What UCX allocates for itself, which a program that exits with everything open leaves behind.
+extern "C" const char* __lsan_default_suppressions()
+{
+    return "leak:ucs_malloc\nleak:ucs_calloc\nleak:ucs_posix_memalign\nleak:kh_resize_uct\n";
+}
+
+extern "C" const char* __lsan_default_options()
+{
+    return "print_suppressions=0";
+}
+#endif
