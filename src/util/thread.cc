@@ -7,13 +7,17 @@
 namespace ipcx {
 namespace {
 
-// A new thread inherits the mask, so it is never open to a signal.
+// A new thread inherits the mask, so no signal for the program ever reaches it.
 class SignalsBlocked {
 public:
     SignalsBlocked()
     {
         sigset_t all;
         sigfillset(&all);
+        // A blocked fault would end the process without the program's, or UCX's, backtrace.
+        for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) {
+            sigdelset(&all, fault);
+        }
         pthread_sigmask(SIG_SETMASK, &all, &before_);
     }
     SignalsBlocked(const SignalsBlocked&) = delete;
