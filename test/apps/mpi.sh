@@ -6,6 +6,7 @@ source "$(dirname "$0")/support/script-test.sh"
 program=$IPCX_BUILD_DIR/test/apps/mpi_exchange
 [[ -x $program ]] || skip "built without MPI"
 need_mpi
+export OMPI_MCA_osc=ucx # Debian's and Ubuntu's parameters exclude it.
 
 # An Open MPI without CUDA crashes when it copies a rank's own block.
 all_to_all=alltoallv
