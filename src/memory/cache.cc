@@ -191,7 +191,7 @@ void Cache::import(const Key& key, const cuda::Context& context, peer::Channel& 
     }
     watch->confirm(timeout_);
     table_.publish(claim, region, lease);
-    if (!owner.connection()) {
+    if (owner.is_out_of_reach()) {
         fallbacks.report_unreachable_owner();
     }
     or_take_stock([&] { make_room_for(*region, context); });

@@ -41,6 +41,10 @@ public:
     OwnerLink(peer::Channel& channel, const Key& key);
 
     [[nodiscard]] const std::shared_ptr<peer::Connection>& connection() const { return owner_; }
+    [[nodiscard]] bool is_out_of_reach() const
+    {
+        return unreachable_ && unreachable_->status() == Status::no_channel;
+    }
 
     // Checked against the key.
     std::vector<Item> items();
