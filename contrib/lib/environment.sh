@@ -74,5 +74,7 @@ enter_environment() {
 enter_test_environment() {
     enter_environment "$1"
     export UCX_NET_DEVICES=lo OMPI_MCA_btl=self
+    # UCX's patches of mmap and its kin run in threads that ThreadSanitizer has already torn down.
+    if [[ $IPCX_TEST_SANITIZER == thread ]]; then export UCX_MEM_MMAP_HOOK_MODE=none; fi
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 }

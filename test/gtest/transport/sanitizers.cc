@@ -19,10 +19,10 @@ ssize_t process_vm_writev(pid_t pid, const iovec* local, unsigned long local_cou
     return syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags);
 }
 
-// UCM holds its lock for reading around a driver call, and takes it again in simcuda's mmap.
-extern "C" const char* __tsan_default_suppressions()
+// At exit ipcx does not join a thread that may be waiting for the program's kernels.
+extern "C" const char* __tsan_default_options()
 {
-    return "deadlock:ucm_event_enter\n";
+    return "report_thread_leaks=0";
 }
 
 // What UCX allocates for itself, which a program that exits with everything open leaves behind.
