@@ -6,8 +6,9 @@
 #else
 namespace {
 
-void nvtxRangePushA(const char* /*name*/) {} // NOLINT(readability-identifier-naming)
-void nvtxRangePop() {}                       // NOLINT(readability-identifier-naming)
+void nvtxInitialize(const void* /*reserved*/) {}
+void nvtxRangePushA(const char* /*name*/) {}
+void nvtxRangePop() {}
 
 } // namespace
 #endif
@@ -16,6 +17,8 @@ namespace ipcx::cuda {
 
 TraceRange::TraceRange(const char* name) noexcept
 {
+    // Left to itself, NVTX fills its table while other threads read it.
+    [[maybe_unused]] static const bool ready = (nvtxInitialize(nullptr), true);
     nvtxRangePushA(name);
 }
 

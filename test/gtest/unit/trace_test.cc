@@ -65,6 +65,6 @@ TEST(Trace, ImportsAndBatchesAreRanges)
 } // namespace
 } // namespace ipcx::test
 
-// NOLINTNEXTLINE(readability-identifier-naming): NVTX looks for this name.
+// NVTX looks for this name.
 NvtxInitializeInjectionNvtxFunc_t InitializeInjectionNvtx2_fnptr = ipcx::test::attach;
 #endif
