@@ -223,9 +223,14 @@ TEST(Imports, OfMemoryThatIsFreedMeanwhileGiveAKeyThatFails)
                 SCOPED_TRACE(shape);
                 Instance instance;
                 const Key key = owner.allocate(shape);
+                const Key stale = owner.allocate({Kind::vmm});
+                owner.free(stale);
+                // A watch that arrives between a free's report and the free goes unanswered, so
+                // a round trip first lets the owner see it.
                 const simulator::ScopedHook hook(call, moment,
                                                  [&, once = true](const char*) mutable {
                                                      if (std::exchange(once, false)) {
+                                                         instance.unpack(stale);
                                                          owner.free(key);
                                                      }
                                                  });
