@@ -19,7 +19,8 @@ int attribute_or_zero(CUdevice_attribute attribute, int device)
 Device describe(int device)
 {
     CUuuid uuid{};
-    IPCX_CU(cuDeviceGetUuid, &uuid, device).or_throw();
+    // In CUDA 12's header the plain name is the first version, which gives MIG instances one UUID.
+    IPCX_CU(cuDeviceGetUuid_v2, &uuid, device).or_throw();
     const double kilohertz = attribute_or_zero(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, device);
     const double bits = attribute_or_zero(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, device);
     // The memory moves data on both edges of its clock.

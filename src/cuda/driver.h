@@ -7,7 +7,7 @@
     X(cuInit)                                                                                      \
     X(cuGetErrorName)                                                                              \
     X(cuDeviceGetCount)                                                                            \
-    X(cuDeviceGetUuid)                                                                             \
+    X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceCanAccessPeer)                                                                       \
     X(cuDevicePrimaryCtxGetState)                                                                  \
