@@ -1,5 +1,6 @@
 #include "cuda/context.h"
 
+#include "cuda/device.h"
 #include "cuda/driver.h"
 #include "util/status.h"
 
@@ -76,6 +77,15 @@ std::optional<Context> Context::active_primary(int device)
         return std::nullopt;
     }
     return Context{hold.handle(), id, device, true};
+}
+
+std::optional<Context> Context::any()
+{
+    std::optional<Context> context = current();
+    for (int device = 0; !context && device < std::ssize(devices()); ++device) {
+        context = active_primary(device);
+    }
+    return context;
 }
 
 std::optional<Context> Context::on_device(int device)

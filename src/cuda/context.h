@@ -19,6 +19,9 @@ struct Context {
     static std::optional<Context> current();
     static std::optional<Context> active_primary(int device);
 
+    // The current context, or else the first active primary one.
+    static std::optional<Context> any();
+
     // The current context if it is on `device`, or else that device's active primary one.
     static std::optional<Context> on_device(int device);
 

@@ -1,12 +1,37 @@
 #include "cuda/pool.h"
 
-#include "cuda/context.h"
 #include "cuda/own_call.h"
 #include "cuda/shareable.h"
+#include "cuda/stream.h"
+#include "util/clock.h"
+#include "util/log.h"
+#include "util/status.h"
 
 #include <bit>
+#include <thread>
 
 namespace ipcx::cuda {
+namespace {
+
+constexpr Duration longest_free = std::chrono::seconds(2);
+
+// Driver 580's cuMemFree of an imported pointer reads freed host memory, and in time crashes, if
+// another thread synchronises a stream meanwhile. A free on a stream does not.
+void free_on_stream(const Context& context, uint64_t address)
+{
+    const ContextScope scope(context);
+    Stream stream(context, Stream::Priority::high);
+    stream.free(address);
+    // The next import of the pointer must not begin before this free has ended.
+    for (const Time deadline = Clock::now() + longest_free; !stream.is_idle();) {
+        if (Clock::now() >= deadline) {
+            throw Error(Status::timed_out, "cuMemFreeAsync has not ended");
+        }
+        std::this_thread::yield();
+    }
+}
+
+} // namespace
 
 Shareable export_pool(CUmemoryPool pool, HandleType type)
 {
@@ -72,6 +97,7 @@ void ImportedPool::grant_access(int device)
 }
 
 ImportedPointer::ImportedPointer(const ImportedPool& pool, const Blob& export_data)
+    : context_(Context::current())
 {
     const CaptureGuard capture;
     auto data = std::bit_cast<CUmemPoolPtrExportData>(export_data);
@@ -80,10 +106,23 @@ ImportedPointer::ImportedPointer(const ImportedPool& pool, const Blob& export_da
 
 ImportedPointer::~ImportedPointer()
 {
-    // Needs no context, and waits for no kernel.
+    constexpr const char* resource = "an import of a peer's pool allocation";
+    // Neither way waits for a kernel.
     const CaptureGuard capture;
     const OwnCall own;
-    IPCX_CU(cuMemFree, address_).or_warn("an import of a peer's pool allocation");
+    try {
+        if (const auto context = context_ && context_->is_alive() ? context_ : Context::any()) {
+            free_on_stream(*context, address_);
+            return;
+        }
+    } catch (...) {
+        if (const Error error = current_error(); error.status() != Status::no_context) {
+            IPCX_LOG(warn, "%s; leaked %s", error.what(), resource);
+            return;
+        }
+    }
+    // Without a context there is no stream, for this thread or another.
+    IPCX_CU(cuMemFree, address_).or_warn(resource);
 }
 
 } // namespace ipcx::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/allocation.h"
+#include "cuda/context.h"
 
 #include <atomic>
 
@@ -45,6 +46,7 @@ public:
     [[nodiscard]] uint64_t address() const { return address_; }
 
 private:
+    std::optional<Context> context_; // Only for the free; the import outlives it.
     CUdeviceptr address_ = 0;
 };
 

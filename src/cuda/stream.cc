@@ -65,6 +65,11 @@ void Stream::call(void (*function)(void*), void* argument)
     IPCX_CU(cuLaunchHostFunc, handle_, function, argument).or_throw();
 }
 
+void Stream::free(uint64_t address)
+{
+    IPCX_CU(cuMemFreeAsync, address, handle_).or_throw();
+}
+
 bool Stream::is_idle()
 {
     const Outcome outcome = IPCX_CU(cuStreamQuery, handle_);

@@ -29,6 +29,7 @@ public:
     // Once all earlier work has ended.
     void store(uint64_t address, uint32_t value);
     void call(void (*function)(void*), void* argument);
+    void free(uint64_t address);
 
     // Throws if earlier work has failed.
     bool is_idle();

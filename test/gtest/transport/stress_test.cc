@@ -2,6 +2,7 @@
 // is killed and replaced again and again. IPCX_STRESS_SECONDS and IPCX_STRESS_SEED set the run.
 #include "gtest/transport/stress_actor.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -59,6 +60,7 @@ void expect_flat(const std::array<Peak, 4>& quarters, int process)
 
 void run_process(Board& board, int process, uint64_t seed, Clock::duration length)
 {
+    mallopt(M_PERTURB, 0xa5); // So that the driver too crashes soon on freed host memory.
     const PrimaryContext context;
     const UcpContext ucp;
     std::vector<std::jthread> running;

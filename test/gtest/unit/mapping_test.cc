@@ -1,5 +1,8 @@
 // What is particular to pools and to VMM ranges, and what imports may wait for.
+#include "gtest/support/kernels.h"
 #include "gtest/unit/fixture.h"
+
+#include <malloc.h>
 
 #include <future>
 
@@ -113,11 +116,11 @@ TEST(PoolImport, WaitsForTheFreeOfTheSamePointer)
         std::atomic<bool> freed = false;
         {
             // Gives an import every chance to get in ahead of the free.
-            const simulator::ScopedHook slow("cuMemFree", Moment::before, [&](const char*) {
+            const simulator::ScopedHook slow("cuMemFreeAsync", Moment::before, [&](const char*) {
                 freeing = true;
                 EXPECT_FALSE(eventually([&] { return imported.load(); }, 200ms));
             });
-            const simulator::ScopedHook done("cuMemFree", Moment::after,
+            const simulator::ScopedHook done("cuMemFreeAsync", Moment::after,
                                              [&](const char*) { freed = true; });
             const simulator::ScopedHook import("cuMemPoolImportPointer", Moment::after,
                                                [&](const char*) { imported = true; });
@@ -126,6 +129,54 @@ TEST(PoolImport, WaitsForTheFreeOfTheSamePointer)
             lease = instance.unpack(key);
             EXPECT_TRUE(eventually([&] { return freed.load(); }));
         }
+        EXPECT_TRUE(shows_owners_bytes(lease, owner));
+    });
+}
+
+TEST(PoolImport, IsFreedWhileAnotherThreadSynchronises)
+{
+    with_owner([](const Owner& owner) {
+        mallopt(M_PERTURB, 0xa5); // The driver's use of freed host memory then crashes at once.
+        const Key key = owner.allocate({Kind::pool});
+        Instance instance(keeping_nothing());
+        const std::jthread synchroniser([](const std::stop_token& stop) {
+            const PrimaryContext context;
+            while (!stop.stop_requested()) {
+                const PoolBuffer buffer(kib, default_pool());
+            }
+        });
+        for (int round = 0; round < (on_simcuda() ? 20 : 3000); ++round) {
+            ASSERT_TRUE(instance.unpack(key));
+        }
+        EXPECT_TRUE(shows_owners_bytes(instance.unpack(key), owner));
+        EXPECT_TRUE(mapped_regions_become(0));
+        if (on_simcuda()) {
+            EXPECT_EQ(call_count("cuMemFree"), 0);
+        }
+    });
+}
+
+TEST(PoolImport, IsFreedWhileAKernelHoldsEverySm)
+{
+    with_owner([](const Owner& owner) {
+        const Key key = owner.allocate({Kind::pool});
+        Instance instance(keeping_nothing());
+        const TestModule module;
+        const LegacyBuffer word(kib);
+        const std::array<Stream, 40> streams;
+        WaitingKernel kernel;
+        kernel.start({.hold_every_sm = true});
+        // Work that waits behind it, on more streams than the GPU has queues.
+        for (const Stream& stream : streams) {
+            EXPECT_CU_OK(module.move_word(word.address(), word.address(), stream.get()));
+        }
+        for (int round = 0; round < 40; ++round) {
+            EXPECT_TRUE(instance.unpack(key));
+            EXPECT_TRUE(mapped_regions_become(0));
+        }
+        const LeaseHandle lease = instance.unpack(key);
+        EXPECT_TRUE(kernel.finish()) << "a free has waited for the kernel";
+        EXPECT_CU_OK(cuCtxSynchronize());
         EXPECT_TRUE(shows_owners_bytes(lease, owner));
     });
 }
