@@ -73,7 +73,7 @@ void deny_pidfd_getfd()
 [[noreturn]] void become_worker(const Contender& contender, const Channel& channel, uid_t user,
                                 gid_t group)
 {
-    try {
+    run_or_give_up(channel, [&] {
         if (contender.isolation.pid_namespace) {
             furnish_pid_namespace(user, group);
         }
@@ -94,13 +94,7 @@ void deny_pidfd_getfd()
         environment.push_back(nullptr);
         execle("/proc/self/exe", "ipcx_bench", worker_argument.data(), nullptr, environment.data());
         need(false, "exec");
-    } catch (const Unsupported& error) {
-        channel.send<Reply>({{.outcome = Reply::Outcome::unsupported}, error.what()});
-    } catch (const std::exception& error) {
-        channel.send<Reply>({{.outcome = Reply::Outcome::failed}, error.what()});
-    }
-    // Closing with the first request unread would make the kernel drop our reply.
-    channel.receive<Request>();
+    });
     _exit(1);
 }
 

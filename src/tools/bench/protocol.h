@@ -4,6 +4,8 @@
 #include "tools/bench/workload.h"
 #include "tools/common/channel.h"
 
+#include <unistd.h>
+
 namespace ipcx::bench {
 
 using namespace tools;
@@ -46,5 +48,22 @@ struct Reply {
     double seconds = 0;
     Footprint footprint{};
 };
+
+// For a worker. The other ranks and threads may wait for it for ever, so there is no way back.
+template <typename Step>
+void run_or_give_up(const Channel& channel, Step step)
+{
+    try {
+        step();
+        return;
+    } catch (const Unsupported& error) {
+        channel.send<Reply>({{.outcome = Reply::Outcome::unsupported}, error.what()});
+    } catch (const std::exception& error) {
+        channel.send<Reply>({{.outcome = Reply::Outcome::failed}, error.what()});
+    }
+    // Closing with a request unread would make the kernel drop the reply.
+    channel.receive<Request>();
+    _exit(1);
+}
 
 } // namespace ipcx::bench

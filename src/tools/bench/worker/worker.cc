@@ -17,22 +17,6 @@ uint32_t usable_cores()
     return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-// The other ranks and threads may wait for this one for ever, so there is no way back.
-template <typename Step>
-void run_or_give_up(const Channel& channel, Step step)
-{
-    try {
-        step();
-        return;
-    } catch (const Unsupported& error) {
-        channel.send<Reply>({{.outcome = Reply::Outcome::unsupported}, error.what()});
-    } catch (const std::exception& error) {
-        channel.send<Reply>({{.outcome = Reply::Outcome::failed}, error.what()});
-    }
-    channel.receive<Request>();
-    _exit(1);
-}
-
 class Worker {
 public:
     Worker(const Channel& channel, const Request& start);
