@@ -117,14 +117,17 @@ void KernelEngine::launch_listed(CUfunction function, const kernel::BatchHeader&
     }
     Copy* const list =
         static_cast<Copy*>(lists_->data()) + size_t{header.done_value % list_count} * list_capacity;
-    uint32_t blocks = 0;
+    uint32_t tiles = 0;
     for (const Move& move : moves) {
-        const Copy copy{move.to, move.from, move.length, blocks};
+        const Copy copy{move.to, move.from, move.length, tiles};
         for (uint32_t rest = kernel::blocks_for(move.length); rest != 0; --rest) {
-            list[blocks++] = copy;
+            list[tiles++] = copy;
         }
     }
     kernel::ListedBatch batch{header, lists_->device_address(list)};
+    batch.header.count = tiles;
+    const uint32_t blocks =
+        (tiles + kernel::tiles_per_listed_block - 1) / kernel::tiles_per_listed_block;
     track_.stream.launch(function, blocks, kernel::threads_per_block, &batch);
 }
 

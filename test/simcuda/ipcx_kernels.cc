@@ -2,6 +2,7 @@
 #include "copy/kernel/copy_share.h"
 #include "simcuda/core/kernel.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -35,19 +36,20 @@ struct CheckedMemory {
     DeviceMemory& memory;
 };
 
-template <typename BlockShape, typename CopyOfBlock>
+// The blocks share `tiles` among them, `tiles_per_block` at a time.
+template <typename BlockShape, typename CopyOfTile>
 void run_blocks(const Launch& launch, DeviceMemory& memory, const kernel::BatchHeader& header,
-                CopyOfBlock copy_of_block)
+                uint32_t tiles, uint32_t tiles_per_block, CopyOfTile copy_of_tile)
 {
     CheckedMemory checked{memory};
     // A GPU keeps no order among blocks. Running them backwards exposes code that relies on one.
-    for (uint32_t block = launch.blocks; block-- > 0;) {
+    for (uint32_t tile = std::min(tiles, launch.blocks * tiles_per_block); tile-- > 0;) {
         if (!kernel::is_admitted(checked, header, launch.blocks)) {
             continue;
         }
-        const kernel::Copy copy = copy_of_block(block);
+        const kernel::Copy copy = copy_of_tile(tile);
         for (uint32_t thread = 0; thread < launch.threads_per_block; ++thread) {
-            kernel::copy_share<BlockShape>(checked, copy, block, thread);
+            kernel::copy_share<BlockShape>(checked, copy, tile, thread);
         }
     }
     if (header.done_address != 0) {
@@ -60,7 +62,7 @@ void run_batch(const Launch& launch, DeviceMemory& memory)
 {
     const auto batch = launch.parameter<kernel::Batch<Capacity>>(0);
     require(batch.header.count <= Capacity, CUDA_ERROR_ILLEGAL_ADDRESS);
-    run_blocks<BlockShape>(launch, memory, batch.header, [&](uint32_t block) {
+    run_blocks<BlockShape>(launch, memory, batch.header, launch.blocks, 1, [&](uint32_t block) {
         return batch.copies[kernel::find_copy(batch.copies, batch.header.count, block)];
     });
 }
@@ -68,12 +70,14 @@ void run_batch(const Launch& launch, DeviceMemory& memory)
 void run_listed_batch(const Launch& launch, DeviceMemory& memory)
 {
     const auto batch = launch.parameter<kernel::ListedBatch>(0);
-    run_blocks<kernel::Wide>(launch, memory, batch.header, [&](uint32_t block) {
-        const uint64_t entry = batch.list_address + block * sizeof(kernel::Copy);
+    const auto copy_of_tile = [&](uint32_t tile) {
+        const uint64_t entry = batch.list_address + tile * sizeof(kernel::Copy);
         return std::bit_cast<kernel::Copy>(std::array{memory.load<uint64_t>(entry),
                                                       memory.load<uint64_t>(entry + 8),
                                                       memory.load<uint64_t>(entry + 16)});
-    });
+    };
+    run_blocks<kernel::Wide>(launch, memory, batch.header, batch.header.count,
+                             kernel::tiles_per_listed_block, copy_of_tile);
 }
 
 template <typename BlockShape, uint32_t Capacity>

@@ -57,11 +57,14 @@ struct Batch {
 };
 
 // For more copies than the parameters hold. The list, in pinned host memory, has an entry for each
-// block, because a search would cross the bus at every step.
+// tile (a wide block's share of a copy), because a search would cross the bus at every step. Reads
+// over the bus set the pace, so a block fetches several entries at once. `count` is in tiles.
 struct ListedBatch {
     BatchHeader header;
     uint64_t list_address;
 };
+
+inline constexpr uint32_t tiles_per_listed_block = 4;
 
 // A launch costs more the larger its parameters are, so there are two sizes.
 inline constexpr uint32_t short_capacity = 8;

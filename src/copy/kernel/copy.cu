@@ -97,19 +97,21 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
     ipcx_copy_listed(const __grid_constant__ ListedBatch batch)
 {
     constexpr uint32_t entry_words = sizeof(Copy) / sizeof(uint64_t);
-    __shared__ uint64_t entry[entry_words];
+    __shared__ uint64_t entries[tiles_per_listed_block * entry_words];
     GlobalMemory memory;
+    const uint32_t first_tile = blockIdx.x * tiles_per_listed_block;
+    const uint32_t tiles = min(tiles_per_listed_block, batch.header.count - first_tile);
     // One read over the bus for the whole block, while its first warp is at the gate.
-    if (const uint32_t word = threadIdx.x - warpSize; word < entry_words) {
-        entry[word] = __ldcv(reinterpret_cast<const unsigned long long*>(batch.list_address) +
-                             blockIdx.x * entry_words + word);
+    if (const uint32_t word = threadIdx.x - warpSize; word < tiles * entry_words) {
+        entries[word] = __ldcv(reinterpret_cast<const unsigned long long*>(batch.list_address) +
+                               first_tile * entry_words + word);
     }
     const bool admitted =
         __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header, gridDim.x));
-    if (admitted) {
+    for (uint32_t tile = 0; admitted && tile < tiles; ++tile) {
         Copy copy;
-        memcpy(&copy, entry, sizeof(copy));
-        copy_share(memory, copy, blockIdx.x, threadIdx.x);
+        memcpy(&copy, &entries[tile * entry_words], sizeof(copy));
+        copy_share(memory, copy, first_tile + tile, threadIdx.x);
     }
     signal(batch.header, admitted);
 }
