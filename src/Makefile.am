@@ -94,6 +94,8 @@ src_libipcx_la_SOURCES = \
     src/memory/sharing.h \
     src/memory/timeline.cc \
     src/memory/timeline.h \
+    src/memory/turnover.cc \
+    src/memory/turnover.h \
     src/memory/vmm.cc \
     src/memory/vmm.h \
     src/memory/watchers.cc \

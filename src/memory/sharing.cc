@@ -36,9 +36,7 @@ cuda::Context context_for_import(int local_device, int owning_device)
     if (!context && owning_device != cuda::no_device) {
         context = Context::active_primary(owning_device);
     }
-    for (int device = 0; !context && device < count; ++device) {
-        context = Context::active_primary(device);
-    }
+    context = context ? context : Context::any();
     if (!context) {
         throw Error(Status::no_context, "none is current, and no primary context is active");
     }

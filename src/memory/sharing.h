@@ -3,6 +3,7 @@
 
 #include "memory/cache.h"
 #include "memory/registration.h"
+#include "memory/turnover.h"
 #include "memory/watchers.h"
 #include "peer/deaths.h"
 
@@ -21,6 +22,7 @@ public:
 
     [[nodiscard]] const Credentials& credentials() const { return credentials_; }
     Fallbacks& fallbacks() { return fallbacks_; }
+    Turnover& turnover() { return turnover_; }
     peer::Deaths& deaths() { return deaths_; }
     peer::Channel& channel() { return channel_; }
     Timelines& timelines() { return cache_->timelines(); }
@@ -47,6 +49,7 @@ private:
 
     const Credentials& credentials_;
     Fallbacks fallbacks_;
+    Turnover turnover_;
     peer::Deaths deaths_;
     Watchers watchers_;
     const std::shared_ptr<Cache> cache_;

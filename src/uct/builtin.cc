@@ -18,6 +18,7 @@ constexpr uintptr_t longest_packed_keys = 4096;
 thread_local const void* last_own_key = nullptr;
 
 std::atomic<bool> builtin_has_endpoint{false};
+std::atomic<bool> builtin_lacks_get{false};
 decltype(layout::Component::rkey_unpack) builtin_rkey_unpack = nullptr;
 decltype(layout::Transport::iface_open) builtin_iface_open = nullptr;
 std::atomic<uct_ep_create_func_t> builtin_ep_create{nullptr};
@@ -38,6 +39,9 @@ ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_ifac
 {
     const ucs_status_t status = builtin_iface_open(md, worker, params, config, opened);
     if (status == UCS_OK) {
+        uct_iface_attr_t attributes{};
+        builtin_lacks_get = (*opened)->ops.iface_query(*opened, &attributes) == UCS_OK &&
+                            attributes.cap.get.max_zcopy == 0;
         builtin_ep_create = (*opened)->ops.ep_create;
         (*opened)->ops.ep_create = [](const uct_ep_params_t* ep_params, uct_ep_h* created) {
             builtin_has_endpoint = true;
@@ -95,6 +99,11 @@ void spare_builtin_our_keys()
 void note_own_key(const void* packed)
 {
     last_own_key = packed;
+}
+
+bool builtin_never_gets()
+{
+    return builtin_lacks_get;
 }
 
 void silence_builtin()

@@ -10,6 +10,9 @@ namespace ipcx::uct {
 void spare_builtin_our_keys();
 void note_own_key(const void* packed);
 
+// Whether the built-in is open and offers no get, as by default on a host without NVLink.
+bool builtin_never_gets();
+
 // Makes the built-in report no memory domain. Peers match transports by name, so otherwise our keys
 // would reach its unpacker.
 void silence_builtin();

@@ -102,6 +102,13 @@ struct MemAttr { // uct_md_mem_attr_v2; before 1.22 it is the public uct_md_mem_
     uint8_t mem_flags;
 };
 
+struct RegParams { // uct_md_mem_reg_params
+    static constexpr uint64_t has_flags = 1U << 0;
+
+    uint64_t field_mask;
+    uint64_t flags;
+};
+
 struct DeregParams { // uct_md_mem_dereg_params
     static constexpr uint64_t has_memh = 1U << 0;
     static constexpr uint64_t has_flags = 1U << 1;

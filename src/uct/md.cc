@@ -1,6 +1,7 @@
 #include "uct/md.h"
 
 #include "cuda/device.h"
+#include "uct/builtin.h"
 #include "uct/completion.h"
 
 #include <cstring>
@@ -39,12 +40,27 @@ ucs_status_t md_query(uct_md_h /*md*/, layout::MdAttr* attributes)
     return UCS_OK;
 }
 
-ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const void* /*params*/,
+// ucp_mem_map hides no errors, and the receiver of a message asks for less access.
+bool is_for_sending_a_message(const layout::RegParams& params)
+{
+    constexpr uint64_t signs = UCT_MD_MEM_ACCESS_REMOTE_GET | UCT_MD_MEM_FLAG_HIDE_ERRORS;
+    return (params.field_mask & layout::RegParams::has_flags) != 0 &&
+           (params.flags & signs) == signs;
+}
+
+ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::RegParams* params,
                      uct_mem_h* registered)
 {
     return guarded("cannot register memory", [&] {
-        *registered =
-            new Registration(Md::of(md).runtime->sharing.credentials(), span_of(address, length));
+        memory::Sharing& sharing = Md::of(md).runtime->sharing;
+        const Span span = span_of(address, length);
+        // A message without a key is put. That needs the sender's progress, which a program owes
+        // only where the built-in puts too.
+        if (is_for_sending_a_message(*params) && builtin_never_gets() &&
+            sharing.turnover().is_better_put(span.start)) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+        *registered = new Registration(sharing.credentials(), span);
         return UCS_OK;
     });
 }

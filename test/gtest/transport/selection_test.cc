@@ -62,6 +62,73 @@ TEST(Selection, ItTakesTheLaneWholeAndTheBuiltinMapsNothing)
     });
 }
 
+// Returns how many of the messages, each from a new buffer, their sender has put.
+uint64_t send_from_new_buffers(const Node& node, int messages)
+{
+    const uint64_t before = counter("short_lived_buffers");
+    for (int message = 0; message < messages; ++message) {
+        EXPECT_TRUE(pass_message(node, 100 * kib, message));
+    }
+    return sum_of_both(node, counter("short_lived_buffers") - before);
+}
+
+RunOptions with_builtin_get(const char* value)
+{
+    return with({{"UCX_TLS", std::nullopt},
+                 {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", value},
+                 {"UCX_CUDA_IPCX_STRICT", "y"}});
+}
+
+TEST(ShortLivedBuffers, ArePutUntilOneIsUsedAgain)
+{
+    run_nodes({.options = with_builtin_get("off")}, [](Node& node) {
+        const uint64_t puts = send_from_new_buffers(node, 6);
+        if (puts == 0 && !on_simcuda()) {
+            skip_test("with NVLink the built-in always gets");
+        }
+        EXPECT_EQ(puts, 4);
+        EXPECT_EQ(counter("cache_misses"), node.rank.index() == 0 ? 4 : 2);
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
+
+        // Its first message is put. Its second is not, nor does its key for put and get suffer.
+        const Checked kept(mib, 1);
+        for (int message = 0; message < 2; ++message) {
+            EXPECT_EQ(node.rank.index() == 0 ? node.send(kept.address(), mib)
+                                             : node.receive(kept.address(), mib),
+                      UCS_OK);
+        }
+        EXPECT_EQ(sum_of_both(node, counter("short_lived_buffers")), 5);
+        EXPECT_EQ(send_from_new_buffers(node, 2), 0);
+        EXPECT_EQ(counter("fallbacks"), 0);
+    });
+}
+
+TEST(ShortLivedBuffers, KeepTheirKeysForPutAndGet)
+{
+    run_nodes({.options = with_builtin_get("off")}, [](Node& node) {
+        for (int round = 0; round < 4; ++round) {
+            send_from_new_buffers(node, 3);
+            const Checked own(mib, 1);
+            if (round % 2 == 1) { // Then the key comes from the message's registration.
+                EXPECT_EQ(node.rank.index() == 0 ? node.send(own.address(), mib)
+                                                 : node.receive(own.address(), mib),
+                          UCS_OK);
+            }
+            offer(node, own.address(), mib);
+            const uint64_t before = bytes_moved();
+            EXPECT_EQ(Remote(node).get(own.address(), mib), UCS_OK);
+            EXPECT_EQ(bytes_moved() - before, mib);
+            node.barrier();
+        }
+    });
+}
+
+TEST(ShortLivedBuffers, NeedNoProgressOfTheSenderWhereTheBuiltinNeedsNone)
+{
+    run_nodes({.options = with_builtin_get("on")},
+              [](Node& node) { EXPECT_EQ(send_from_new_buffers(node, 6), 0); });
+}
+
 TEST(Selection, TheGpuSideApiKeepsTheBuiltin)
 {
     run_nodes({.options = with({{"UCX_TLS", std::nullopt}}), .checks_for_leaks = false},

@@ -213,6 +213,8 @@ void expect_parameters(const DebugInfo& info)
     expect_layout<RkeyUnpackParams>(
         info, "uct_rkey_unpack_params", Extent::start,
         {MEMBER(RkeyUnpackParams, field_mask), MEMBER(RkeyUnpackParams, sys_device)});
+    expect_layout<RegParams>(info, "uct_md_mem_reg_params", Extent::start,
+                             {MEMBER(RegParams, field_mask), MEMBER(RegParams, flags)});
     expect_layout<DeregParams>(info, "uct_md_mem_dereg_params", Extent::start,
                                {MEMBER(DeregParams, field_mask), MEMBER(DeregParams, flags),
                                 MEMBER(DeregParams, memh), MEMBER(DeregParams, comp)});
@@ -265,6 +267,7 @@ void expect_flags(const DebugInfo& info, const uct::Release& release)
 {
     using Flags = std::map<std::string, uint64_t>;
     Flags flags{{"UCT_MD_FLAG_LAST", MdAttr::invalidate_rma}, // Where the private flags begin.
+                {"UCT_MD_MEM_REG_FIELD_FLAGS", RegParams::has_flags},
                 {"UCT_MD_MEM_DEREG_FIELD_MEMH", DeregParams::has_memh},
                 {"UCT_MD_MEM_DEREG_FIELD_FLAGS", DeregParams::has_flags},
                 {"UCT_MD_MEM_DEREG_FIELD_COMPLETION", DeregParams::has_completion},

@@ -1,0 +1,30 @@
+// Notices a program that sends each message from a new cudaMalloc buffer. Mapping and closing such
+// a buffer costs several times the copy, so its owner had better put into the receiver's buffer.
+#pragma once
+
+#include "cuda/allocation.h"
+
+#include <mutex>
+#include <optional>
+
+namespace ipcx::memory {
+
+class Turnover {
+public:
+    // For each of UCP's tries to register a send buffer. Returns whether this is the allocation's
+    // first message, and likely to be its last.
+    bool is_better_put(uint64_t address);
+
+private:
+    void follow(const cuda::Allocation& allocation, bool is_new);
+
+    std::mutex mutex_;
+    uint64_t newest_id_ = 0;
+    bool awaits_second_try_ = false;
+    // One allocation at a time is followed until it is freed, sent from again, or old.
+    std::optional<cuda::Allocation> followed_;
+    unsigned age_ = 0;
+    unsigned short_lives_ = 0; // In a row.
+};
+
+} // namespace ipcx::memory
