@@ -41,10 +41,10 @@ KernelEngine::KernelEngine(const cuda::Context& context, Track& track, GateMirro
     track.signal(track.timeline.begin_batch());
 }
 
-uint32_t KernelEngine::capacity() const
+bool KernelEngine::can_take(uint32_t moves) const
 {
     // The lists are used in turn.
-    return track_.timeline.unfinished() < list_count ? max_moves : kernel::long_capacity;
+    return moves <= kernel::long_capacity || track_.timeline.unfinished() < list_count;
 }
 
 uint32_t KernelEngine::launch(const Kernels& kernels, std::span<const Move> moves, uint32_t batch,

@@ -33,8 +33,8 @@ public:
 
     KernelEngine(const cuda::Context& context, Track& track, GateMirror& mirror);
 
-    // How many moves the next launch can take.
-    [[nodiscard]] uint32_t capacity() const;
+    // Whether the next launch can take this many moves.
+    [[nodiscard]] bool can_take(uint32_t moves) const;
 
     // Returns the batch's ticket. `other_gpu` if some of the memory is another GPU's.
     uint32_t launch(const Kernels& kernels, std::span<const Move> moves, uint32_t batch,

@@ -56,6 +56,7 @@ public:
 
 private:
     static constexpr uint32_t full_batch = KernelEngine::max_moves;
+    static constexpr uint32_t tries_apart = full_batch / 4; // In transfers, while backed up.
     static constexpr uint64_t enough_bytes = uint64_t{8} << 20;
     static constexpr uint64_t enough_bytes_when_idle = uint64_t{1} << 20;
 
@@ -71,6 +72,7 @@ private:
     void send() noexcept;
     bool send_batch(Time now);
     std::optional<Engine> choose_engine(const Batch& batch, Time now);
+    bool has_room(Engine engine, const Batch& batch);
     void issue(Batch& batch, Engine engine, Time now) noexcept;
     void issue_moves(Batch& batch, Track& track);
 
@@ -98,6 +100,7 @@ private:
     uint64_t queued_bytes_ = 0;
     uint64_t last_allocation_ = 0;
     uint32_t frees_when_queued_ = 0;
+    bool is_backed_up_ = false; // The last try to send found no room.
 
     Ring<Batch> batches_; // Not yet finished.
     std::vector<Move> moves_;
@@ -131,6 +134,10 @@ inline void Lane::append(uint64_t local_allocation) noexcept
     transfers_.push();
     queued_bytes_ += transfer.length;
 
+    // Each try costs a pass over a batch.
+    if (is_backed_up_ && queued() % tries_apart != 0) {
+        return;
+    }
     // This much is worth overlapping with whatever the program does before its next progress call.
     if (is_full() || (queued_bytes_ >= enough_bytes_when_idle && is_idle())) {
         send();

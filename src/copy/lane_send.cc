@@ -9,11 +9,6 @@ namespace {
 // Well below the depth at which the driver makes a launch wait.
 constexpr uint32_t max_unfinished_batches = 64;
 
-bool has_room(const Track* track)
-{
-    return track == nullptr || track->timeline.unfinished() < max_unfinished_batches;
-}
-
 } // namespace
 
 void Lane::send() noexcept
@@ -46,10 +41,9 @@ void Lane::send() noexcept
 
 bool Lane::send_batch(Time now)
 {
-    const bool has_kernel_track = engines_->existing_track(Engine::kernel) != nullptr;
-    const uint32_t max_count = has_kernel_track ? engines_->kernel().capacity() : full_batch;
-    Batch batch = gather(transfers_, sent_, max_count, enough_bytes);
+    Batch batch = gather(transfers_, sent_, full_batch, enough_bytes);
     const std::optional<Engine> engine = choose_engine(batch, now);
+    is_backed_up_ = !engine;
     if (!engine) {
         return false;
     }
@@ -92,7 +86,7 @@ std::optional<Engine> Lane::choose_engine(const Batch& batch, Time now)
                 load.bytes += batches_[index].load.bytes;
             }
         }
-        if ((blocked && !has_room(kernel_track)) ||
+        if ((blocked && !has_room(Engine::kernel, batch)) ||
             !advisor_.prefers_kernel(load, blocked ? seconds(now - blocked_since_) : 0, now)) {
             engine = copy_engine_;
         }
@@ -110,7 +104,15 @@ std::optional<Engine> Lane::choose_engine(const Batch& batch, Time now)
         }
         engine = in_use.value_or(engine);
     }
-    return has_room(engines_->existing_track(engine)) ? std::optional(engine) : std::nullopt;
+    return has_room(engine, batch) ? std::optional(engine) : std::nullopt;
+}
+
+bool Lane::has_room(Engine engine, const Batch& batch)
+{
+    const Track* const track = engines_->existing_track(engine);
+    return track == nullptr ||
+           (track->timeline.unfinished() < max_unfinished_batches &&
+            (engine != Engine::kernel || engines_->kernel().can_take(batch.load.moves)));
 }
 
 void Lane::issue(Batch& batch, Engine engine, Time now) noexcept
