@@ -45,6 +45,20 @@ bool is_worth_waiting_for(const cuda::Allocation& allocation, uint64_t free_memo
 
 } // namespace
 
+template <typename Step>
+void Watchers::or_refuse_importers(Step step)
+{
+    try {
+        step();
+    } catch (...) {
+        const std::lock_guard lock(mutex_);
+        for (const Importer& importer : importers_) {
+            importer->refuse(peer::Refusal::overloaded);
+        }
+        throw;
+    }
+}
+
 void Watchers::welcome(const Importer& importer)
 {
     const std::lock_guard lock(mutex_);
@@ -71,17 +85,18 @@ void Watchers::forget(const peer::Connection& importer)
 void Watchers::add(const Importer& importer, const cuda::Allocation& allocation)
 {
     ever_watched_ = true;
-    std::vector<Watched> freed_unseen;
-    {
-        const std::lock_guard lock(mutex_);
+    or_refuse_importers([&] {
+        std::vector<Watched> freed_unseen;
+        std::unique_lock lock(mutex_);
         auto entry = watched_.find(allocation.span.start);
         if (entry == watched_.end() || entry->second.allocation.id != allocation.id) {
             freed_unseen = take_overlapping(allocation.span);
             entry = watched_.emplace(allocation.span.start, Watched{allocation, {}}).first;
         }
         ++entry->second.importers[importer];
-    }
-    send_notices(freed_unseen, [] { return false; });
+        lock.unlock();
+        send_notices(freed_unseen, [] { return false; });
+    });
 }
 
 void Watchers::remove(const Importer& importer, const peer::Item& item)
@@ -106,15 +121,17 @@ void Watchers::announce_free(Span freed, bool (*may_wait)())
     if (!ever_watched_) {
         return;
     }
-    std::unique_lock lock(mutex_);
-    const auto first = first_overlapping(freed);
-    // A free that does not name the start of an allocation is going to fail.
-    if (first == watched_.end() || first->first < freed.start) {
-        return;
-    }
-    const std::vector<Watched> gone = take_overlapping(freed);
-    lock.unlock();
-    send_notices(gone, may_wait);
+    or_refuse_importers([&] {
+        std::unique_lock lock(mutex_);
+        const auto first = first_overlapping(freed);
+        // A free that does not name the start of an allocation is going to fail.
+        if (first == watched_.end() || first->first < freed.start) {
+            return;
+        }
+        const std::vector<Watched> gone = take_overlapping(freed);
+        lock.unlock();
+        send_notices(gone, may_wait);
+    });
 }
 
 void Watchers::announce_void(uint64_t registration, Span span)

@@ -36,6 +36,11 @@ private:
     };
     using Table = std::map<uint64_t, Watched>; // By address; entries do not overlap.
 
+    // A step that fails may have lost notices. Without its connection, an importer knows that it
+    // hears of no more frees, and closes each mapping once no key uses it.
+    template <typename Step>
+    void or_refuse_importers(Step step);
+
     Table::iterator first_overlapping(Span span);
     std::vector<Watched> take_overlapping(Span span);
     void send_notices(const std::vector<Watched>& freed, bool (*may_wait)()) const;

@@ -457,5 +457,54 @@ TEST(Close, OfFreedMemoryOutlastsEachHostAllocationFailing)
     });
 }
 
+TEST(Close, OfFreedMemoryOutlastsEachHostAllocationOfTheOwnerFailing)
+{
+    SKIP_UNLESS_SIMCUDA();
+    for_each_shape([](const Owner& owner, const Shape& shape) {
+        for_each_step([&](unsigned nth) {
+            const Key key = owner.allocate(shape);
+            Instance instance;
+            instance.unpack(key);
+            const bool fired = owner.run([nth, span = key.bounds](Holdings& holdings) {
+                {
+                    const FailingAllocation failing(nth);
+                    holdings.instance->sharing.before_free(span, [] { return true; });
+                }
+                holdings.held.erase(span.start);
+                return FailingAllocation::has_fired();
+            });
+            EXPECT_TRUE(mapped_regions_become(0));
+            return fired;
+        });
+    });
+}
+
+TEST(Close, OfMemoryFreedUnseenOutlastsEachHostAllocationOfTheOwnerFailing)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        for_each_step([&](unsigned nth) {
+            const Key old = owner.allocate({Kind::vmm});
+            Instance first;
+            first.unpack(old);
+            owner.replace_chunk(old.bounds.start, Hooks::off);
+            const Key key = owner.key_for(old.bounds);
+            owner.run([nth](Holdings& holdings) {
+                holdings.failing.emplace(nth, FailingAllocation::On::other_threads);
+            });
+            // The owner learns of the free from another importer's watch.
+            Instance().unpack(key);
+            const bool fired = owner.run([](Holdings& holdings) {
+                holdings.failing.reset();
+                return FailingAllocation::has_fired();
+            });
+            Instance().unpack(key);
+            EXPECT_TRUE(mapped_regions_become(0));
+            take_messages();
+            return fired;
+        });
+    });
+}
+
 } // namespace
 } // namespace ipcx::test
