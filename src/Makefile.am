@@ -159,5 +159,6 @@ src_libipcx_la_SOURCES = \
     src/util/span.h \
     src/util/status.cc \
     src/util/status.h \
+    src/util/symbol.h \
     src/util/thread.cc \
     src/util/thread.h

@@ -2,6 +2,7 @@
 
 #include "util/log.h"
 #include "util/status.h"
+#include "util/symbol.h"
 
 #include <dlfcn.h>
 
@@ -10,14 +11,7 @@
 namespace ipcx::cuda {
 namespace {
 
-template <typename Function>
-void resolve(void* library, const char* name, Function& function)
-{
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) {
-        throw Error(Status::driver_error, "the CUDA driver is too old: it has no %s", name);
-    }
-}
+constexpr const char* too_old = "the CUDA driver is too old: it has no";
 
 const char* name_of(CUresult result)
 {
@@ -36,7 +30,7 @@ void load_driver()
     if (library == nullptr) {
         throw Error(Status::driver_error, "no CUDA driver: %s", dlerror());
     }
-#define IPCX_RESOLVE(name) resolve(library, IPCX_QUOTE(name), driver.name);
+#define IPCX_RESOLVE(name) resolve(library, IPCX_QUOTE(name), driver.name, too_old);
     IPCX_DRIVER_FUNCTIONS(IPCX_RESOLVE)
 #undef IPCX_RESOLVE
     driver.set_context_flags =

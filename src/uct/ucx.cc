@@ -2,20 +2,12 @@
 
 #include "cuda/device.h"
 #include "util/log.h"
-
-#include <dlfcn.h>
+#include "util/symbol.h"
 
 namespace ipcx::uct {
 namespace {
 
-template <typename Pointer>
-void resolve(void* library, const char* name, Pointer& pointer)
-{
-    pointer = reinterpret_cast<Pointer>(dlsym(library, name));
-    if (pointer == nullptr) {
-        throw Error(Status::driver_error, "it does not export %s", name);
-    }
-}
+constexpr const char* not_exported = "it does not export";
 
 void log_to_ucx(log::Level level, const char* file, unsigned line, const char* text)
 {
@@ -40,7 +32,7 @@ void bind_ucx(void* library)
     if (bound.release == nullptr) {
         throw Error(Status::driver_error, "%s", why_not);
     }
-#define IPCX_RESOLVE(name) resolve(library, #name, bound.name);
+#define IPCX_RESOLVE(name) resolve(library, #name, bound.name, not_exported);
     IPCX_PUBLIC_UCX_SYMBOLS(IPCX_RESOLVE)
     IPCX_RESOLVE(ucs_get_system_id)
     IPCX_RESOLVE(uct_components_list)
@@ -62,7 +54,7 @@ void bind_ucx(void* library)
 #undef IPCX_RESOLVE
     if (bound.release->minor >= 22) {
         resolve(library, "ucs_topo_find_device_by_bus_id_and_user_value",
-                bound.find_device_with_value);
+                bound.find_device_with_value, not_exported);
     }
     ucx = bound;
     log::set_sink(log_to_ucx);
