@@ -89,7 +89,10 @@ TEST_P(EachEngine, AFenceOrdersLargeAndSmallTransfers)
 {
     constexpr size_t large = 6 * mib;
     constexpr size_t rounds = 6;
-    run_nodes(scenario(), [&](Node& node) {
+    Scenario by_own_fence = scenario();
+    // Otherwise UCP may flush instead.
+    by_own_fence.options.environment.insert({"UCX_FENCE_MODE", "weak"});
+    run_nodes(by_own_fence, [&](Node& node) {
         if (node.rank.index() == 1) {
             const Checked target(large, 2);
             offer(node, target.address(), large);

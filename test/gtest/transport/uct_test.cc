@@ -98,6 +98,7 @@ public:
         EXPECT_TRUE(eventually([&] { return uct_worker_progress(worker), completion.calls != 0; }));
         uct_worker_progress(worker);
         EXPECT_EQ(completion.calls, 1);
+        EXPECT_EQ(completion.count, 0) << "it was called before its last transfer had ended";
         return completion.status;
     }
 

@@ -15,6 +15,7 @@ test_gtest_unit_tests_SOURCES = \
     test/gtest/unit/fault_test.cc \
     test/gtest/unit/fixture.cc \
     test/gtest/unit/fixture.h \
+    test/gtest/unit/lane_test.cc \
     test/gtest/unit/layout_test.cc \
     test/gtest/unit/mapping_test.cc \
     test/gtest/unit/queue_test.cc \

@@ -348,5 +348,27 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
     });
 }
 
+TEST(Cache, ClosesADeadLegacyMappingAtNoFreeInAnotherContext)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner(with_devices(2), [](const Owner& owner) {
+        memory::Settings settings = patient_settings();
+        settings.reclaim_threshold = memory::unlimited;
+        Instance instance(settings);
+        const Key key = owner.allocate({});
+        const LeaseHandle lease = instance.unpack(key, 0);
+        owner.free(key);
+        EXPECT_TRUE(eventually([&] { return lease->check(key.bounds) == Status::freed; }));
+        const auto is_closed_by_a_free_on = [&](int device) {
+            const PrimaryContext context(device);
+            const LegacyBuffer own(kib);
+            instance.sharing.before_free({own.address(), own.size()}, [] { return true; });
+            return counted(Counter::mapped_regions) == 0;
+        };
+        EXPECT_FALSE(eventually([&] { return is_closed_by_a_free_on(1); }, 50ms));
+        EXPECT_TRUE(eventually([&] { return is_closed_by_a_free_on(0); }));
+    });
+}
+
 } // namespace
 } // namespace ipcx::test

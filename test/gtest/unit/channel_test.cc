@@ -154,6 +154,13 @@ TEST(Channel, GivesOnlyWhatTheSecretCovers)
         EXPECT_EQ(descriptors_for(whole.start + chunk_size), 0) << "the next chunk";
         owner.replace_chunk(whole.start);
         EXPECT_EQ(descriptors_for(whole.start), 0) << "newer memory at the same address";
+
+        // The chunk beside this key's is now the older of the two.
+        const Key newer = owner.key_for({whole.start, chunk_size});
+        Message request = request_for(newer);
+        request.items.front().span.start += chunk_size;
+        caller.send(encode(request));
+        EXPECT_TRUE(caller.receive().value().descriptors.empty());
     });
 }
 
@@ -294,6 +301,70 @@ TEST(Channel, WaitsOnceForAStoppedOwner)
 
         owner.resume();
         EXPECT_TRUE(eventually([&] { return instance.unpack(vmm) != nullptr; }));
+    });
+}
+
+TEST(Channel, AsksNoAnswerToAFreeThatMustNotBlock)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        for (const bool may_block : {false, true}) {
+            const Key key = owner.allocate({Kind::vmm});
+            const Caller caller(key);
+            Message watch = request_for(key);
+            watch.header.type = Type::watch;
+            caller.send(encode(watch));
+            EXPECT_EQ(caller.receive().value().header.answer, peer::Answer::ok);
+            bool (*const may_wait)() = may_block ? +[] { return true; } : +[] { return false; };
+            owner.run([span = key.bounds, may_wait](Holdings& holdings) {
+                holdings.instance->sharing.before_free(span, may_wait);
+            });
+            const peer::Header notice = caller.receive().value().header;
+            EXPECT_EQ(notice.type, Type::freed);
+            EXPECT_EQ(notice.sequence != 0, may_block);
+        }
+    });
+}
+
+TEST(Channel, TellsANewImporterOfKeysThatWereWithdrawnBeforeItCame)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const Key key = owner.allocate({});
+        owner.run([address = key.bounds.start](Holdings& holdings) {
+            holdings.instance->sharing.invalidate(*holdings.at(address).registration);
+        });
+        Instance instance;
+        const LeaseHandle lease = instance.unpack(key);
+        ASSERT_TRUE(lease);
+        EXPECT_EQ(lease->check(key.bounds), Status::freed);
+    });
+}
+
+// The driver opens the handle of a small allocation for as long as a neighbour keeps their block.
+TEST(Channel, WithAStoppedOwnerLetsNoOldKeyLastOrDisplaceNewerMemory)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        constexpr Shape small{.size = 64 * kib};
+        owner.allocate(small);
+        const Key replaced = owner.allocate(small);
+        const Key freed = owner.allocate(small);
+        owner.free(replaced);
+        const Key newer = owner.allocate(small);
+        owner.free(freed);
+        ASSERT_EQ(newer.bounds, replaced.bounds);
+        Instance instance(with_timeout(300ms));
+        const LeaseHandle lease = instance.unpack(newer);
+
+        owner.stop();
+        const LeaseHandle outdated = instance.unpack(replaced);
+        const LeaseHandle unconfirmed = instance.unpack(freed);
+        owner.resume();
+        ASSERT_TRUE(outdated && unconfirmed);
+        EXPECT_EQ(outdated->check(replaced.bounds), Status::freed);
+        EXPECT_TRUE(eventually([&] { return unconfirmed->check(freed.bounds) == Status::freed; }));
+        EXPECT_TRUE(shows_owners_bytes(lease, owner));
     });
 }
 

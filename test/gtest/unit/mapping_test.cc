@@ -223,6 +223,9 @@ TEST(Imports, AndClosesOnAnyThreadSpareAGraphCapture)
             ASSERT_CU_OK(cuStreamEndCapture(stream.get(), &graph));
             EXPECT_CU_OK(cuGraphDestroy(graph));
         }
+        CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+        EXPECT_CU_OK(cuThreadExchangeStreamCaptureMode(&mode));
+        EXPECT_EQ(mode, CU_STREAM_CAPTURE_MODE_GLOBAL) << "the thread's mode was not restored";
     });
 }
 
@@ -259,6 +262,25 @@ TEST(Imports, ThatAreSlowDelayOnlyThoseWhoNeedTheSameMemory)
             EXPECT_TRUE(shows_owners_bytes(second.get(), owner));
             EXPECT_EQ(calls, 2);
         }
+    });
+}
+
+TEST(Imports, WhoseOwnerDiesMeanwhileGiveAKeyThatFails)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner(with_mortal_owner(), [](const Owner& owner) {
+        Instance instance;
+        const LeaseHandle witness = instance.unpack(owner.allocate({Kind::vmm}));
+        const Key key = owner.allocate({Kind::vmm});
+        const simulator::ScopedHook hook("cuMemSetAccess", Moment::after, [&](const char*) {
+            owner.kill();
+            EXPECT_TRUE(
+                eventually([&] { return witness->check(witness->bounds()) != Status::ok; }));
+        });
+        const LeaseHandle lease = instance.unpack(key);
+        ASSERT_TRUE(lease);
+        EXPECT_EQ(lease->check(key.bounds), Status::peer_gone);
+        EXPECT_TRUE(mapped_regions_become(0));
     });
 }
 
