@@ -59,6 +59,19 @@ std::string failing_call(unsigned nth, const std::function<void()>& body)
     return call;
 }
 
+// Fails the nth host allocation of the owner's background threads. Returns whether it came to that.
+bool starving_owner(const Owner& owner, unsigned nth, const std::function<void()>& body)
+{
+    owner.run([nth](Holdings& holdings) {
+        holdings.failing.emplace(nth, FailingAllocation::On::other_threads);
+    });
+    body();
+    return owner.run([](Holdings& holdings) {
+        holdings.failing.reset();
+        return FailingAllocation::has_fired();
+    });
+}
+
 // A hold on a context that the driver would not take back is the one leak that is allowed.
 void allow_for_failed_release(const std::string& call, simcuda::Resources& baseline)
 {
@@ -206,14 +219,8 @@ TEST(Import, SurvivesEachHostAllocationOfTheOwnerFailing)
             owner.restart();
             const Key key = owner.key_for(span);
             Instance instance;
-            owner.run([nth](Holdings& holdings) {
-                holdings.failing.emplace(nth, FailingAllocation::On::other_threads);
-            });
-            LeaseHandle lease = instance.unpack(key);
-            const bool fired = owner.run([](Holdings& holdings) {
-                holdings.failing.reset();
-                return FailingAllocation::has_fired();
-            });
+            LeaseHandle lease;
+            const bool fired = starving_owner(owner, nth, [&] { lease = instance.unpack(key); });
             lease = lease ? std::move(lease) : instance.unpack(key);
             EXPECT_TRUE(shows_owners_bytes(lease, owner));
             take_messages();
@@ -489,15 +496,8 @@ TEST(Close, OfMemoryFreedUnseenOutlastsEachHostAllocationOfTheOwnerFailing)
             first.unpack(old);
             owner.replace_chunk(old.bounds.start, Hooks::off);
             const Key key = owner.key_for(old.bounds);
-            owner.run([nth](Holdings& holdings) {
-                holdings.failing.emplace(nth, FailingAllocation::On::other_threads);
-            });
             // The owner learns of the free from another importer's watch.
-            Instance().unpack(key);
-            const bool fired = owner.run([](Holdings& holdings) {
-                holdings.failing.reset();
-                return FailingAllocation::has_fired();
-            });
+            const bool fired = starving_owner(owner, nth, [&] { Instance().unpack(key); });
             Instance().unpack(key);
             EXPECT_TRUE(mapped_regions_become(0));
             take_messages();
