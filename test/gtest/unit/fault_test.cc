@@ -365,6 +365,12 @@ TEST(Close, WarnsOfEachStepThatFails)
                 EXPECT_EQ(simulator::resources().vmm_mappings, before.vmm_mappings + 1);
                 EXPECT_EQ(simulator::resources().vmm_handles, before.vmm_handles);
             }
+            // The free that nobody waits for any more still ends, and must before the next step.
+            if (call == "cuStreamQuery") {
+                EXPECT_TRUE(eventually([&] {
+                    return simulator::resources().imported_pointers == before.imported_pointers;
+                }));
+            }
             EXPECT_EQ(simulator::resources().active_contexts, before.active_contexts);
             return !call.empty();
         });
