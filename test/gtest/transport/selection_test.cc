@@ -79,9 +79,12 @@ RunOptions with_builtin_get(const char* value)
                  {"UCX_CUDA_IPCX_STRICT", "y"}});
 }
 
-TEST(ShortLivedBuffers, ArePutUntilOneIsUsedAgain)
+// `messages_to_tell` from one buffer must end the puts.
+void expect_puts_until_a_buffer_is_kept(const char* registration_cache, int messages_to_tell)
 {
-    run_nodes({.options = with_builtin_get("off")}, [](Node& node) {
+    RunOptions options = with_builtin_get("off");
+    options.environment["UCX_RCACHE_ENABLE"] = registration_cache;
+    run_nodes({.options = options}, [&](Node& node) {
         const uint64_t puts = send_from_new_buffers(node, 6);
         if (puts == 0 && !on_simcuda()) {
             skip_test("with NVLink the built-in always gets");
@@ -90,9 +93,8 @@ TEST(ShortLivedBuffers, ArePutUntilOneIsUsedAgain)
         EXPECT_EQ(counter("cache_misses"), node.rank.index() == 0 ? 4 : 2);
         EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
 
-        // Its first message is put. Its second is not, nor does its key for put and get suffer.
         const Checked kept(mib, 1);
-        for (int message = 0; message < 2; ++message) {
+        for (int message = 0; message < messages_to_tell; ++message) {
             EXPECT_EQ(node.rank.index() == 0 ? node.send(kept.address(), mib)
                                              : node.receive(kept.address(), mib),
                       UCS_OK);
@@ -101,6 +103,20 @@ TEST(ShortLivedBuffers, ArePutUntilOneIsUsedAgain)
         EXPECT_EQ(send_from_new_buffers(node, 2), 0);
         EXPECT_EQ(counter("fallbacks"), 0);
     });
+}
+
+TEST(ShortLivedBuffers, ArePutUntilOneIsUsedAgain)
+{
+#ifdef __SANITIZE_THREAD__
+    GTEST_SKIP() << "UCP's registration cache needs the mmap patches, which are off";
+#endif
+    expect_puts_until_a_buffer_is_kept("try", 2);
+}
+
+// UCP then tries only once to register, so the second message passes for a second try.
+TEST(ShortLivedBuffers, ArePutForOneMoreMessageWithoutARegistrationCache)
+{
+    expect_puts_until_a_buffer_is_kept("no", 3);
 }
 
 TEST(ShortLivedBuffers, KeepTheirKeysForPutAndGet)
