@@ -87,7 +87,10 @@ step_mpi4py() {
 step_nixl() {
     need_gpu
     need_python nixl_cu13
-    env -u UCX_PLUGIN_PATH python3 "$apps/nixl_kv_read.py" \
+    # The wheel would load another UCX's libnl beside its own, and crash at exit.
+    local path=$LD_LIBRARY_PATH:
+    path=${path//"$IPCX_TEST_UCX_LIBDIR:"/}
+    env -u UCX_PLUGIN_PATH LD_LIBRARY_PATH="${path%:}" python3 "$apps/nixl_kv_read.py" \
         --compare "$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0"
 }
 
