@@ -20,8 +20,13 @@ if [[ $way == untouched ]]; then
     expect_no_text 'ipcx['
     exit
 fi
+UCX_CUDA_IPCX_REPLACE_BUILTIN=y expect_status 0 with_module "${client[@]}" --blocks 1000
+expect_direct_path "$(payload)" legacy
+
 expect_status 0 with_module "${client[@]}"
 expect_text 'all bytes right in 100000 blocks'
+# The built-in's destructor calls the driver too late, also without ipcx.
+sed -i '/cuDevicePrimaryCtxGetState.*error code 4$/d' "$output"
 expect_direct_path "$(payload)" legacy
 echo "NIXL: $(counter_sum "$output" legacy_transfers) blocks in" \
     "$(counter_sum "$output" batches) batches"
