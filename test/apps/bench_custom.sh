@@ -19,6 +19,7 @@ expect_text 'UCX did not load libuct_ipcx.so.0'
 expect_text '2 ok, 1 error'
 
 # A worker that dies gives an error row, and new workers take the next case.
+: >"$output" # Or the wait below could see the last command's text.
 ipcx_bench --size 1,2 --compute-us 300000 --repeats 1 --against none >"$output" 2>&1 &
 coordinator=$!
 while kill -0 "$coordinator" && ! grep -q UCX "$output"; do sleep 0.05; done
