@@ -177,37 +177,54 @@ TEST(DriverFault, WithoutTheKernelOrTheStreamsSignalCopiesStillEnd)
     }
 }
 
+void expect_a_fault_to_end_every_transfer(const std::string& engine, bool sleeps)
+{
+    SCOPED_TRACE(engine);
+    const RunOptions options =
+        with({{"UCX_TLS", "self,sm,cuda_copy,cuda_ipcx"}, {"UCX_CUDA_IPCX_ENGINE", engine}});
+    run_ranks(2, options, [&](Rank& rank) {
+        const PrimaryContext context;
+        Node node(rank, {.sleeps = sleeps});
+        CUdeviceptr buffer = 0; // Not freed: after the fault, that fails too.
+        ASSERT_CU_OK(cuMemAlloc(&buffer, 8 * mib));
+        if (rank.index() == 1) {
+            offer(node, buffer, 8 * mib);
+            return;
+        }
+        const Remote remote(node);
+        ASSERT_EQ(remote.get(buffer, kib), UCS_OK);
+        ASSERT_EQ(remote.get(buffer, 8 * mib), UCS_OK);
+        std::vector<ucs_status_ptr_t> requests;
+        {
+            const simulator::PausedStreams paused;
+            simulator::fail_work();
+            for (const size_t size : {mib, kib, kib}) {
+                requests.push_back(remote.post_get(buffer, size));
+            }
+        }
+        uint64_t failed = 0;
+        for (ucs_status_ptr_t request : requests) {
+            // If the doomed work is slow to begin, another engine may finish the copy first.
+            if (const ucs_status_t status = node.worker.wait(request);
+                status != UCS_OK || engine != "auto") {
+                EXPECT_EQ(status, UCS_ERR_IO_ERROR);
+                ++failed;
+            }
+        }
+        EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
+        EXPECT_EQ(remote.get(buffer, 8 * mib), UCS_ERR_IO_ERROR);
+        EXPECT_EQ(counter("failed_transfers"), failed + 1);
+        EXPECT_EQ(node.worker.flush(), UCS_OK);
+    });
+}
+
 TEST(DriverFault, AFaultInTheContextEndsEveryTransferAndWakesASleeper)
 {
     SKIP_UNLESS_SIMCUDA();
-    for (const bool sleeps : {false, true}) {
-        run_ranks(2, with({{"UCX_TLS", "self,sm,cuda_copy,cuda_ipcx"}}), [&](Rank& rank) {
-            const PrimaryContext context;
-            Node node(rank, {.sleeps = sleeps});
-            CUdeviceptr buffer = 0; // Not freed: after the fault, that fails too.
-            ASSERT_CU_OK(cuMemAlloc(&buffer, 8 * mib));
-            if (rank.index() == 1) {
-                offer(node, buffer, 8 * mib);
-                return;
-            }
-            const Remote remote(node);
-            ASSERT_EQ(remote.get(buffer, kib), UCS_OK);
-            ASSERT_EQ(remote.get(buffer, 8 * mib), UCS_OK);
-            std::vector<ucs_status_ptr_t> requests;
-            {
-                const simulator::PausedStreams paused;
-                simulator::fail_work();
-                for (const size_t size : {mib, kib, kib}) {
-                    requests.push_back(remote.post_get(buffer, size));
-                }
-            }
-            for (ucs_status_ptr_t request : requests) {
-                EXPECT_EQ(node.worker.wait(request), UCS_ERR_IO_ERROR);
-            }
-            EXPECT_EQ(remote.get(buffer, 8 * mib), UCS_ERR_IO_ERROR);
-            EXPECT_EQ(counter("failed_transfers"), 4);
-            EXPECT_EQ(node.worker.flush(), UCS_OK);
-        });
+    for (const char* engine : {"kernel", "bounce", "auto"}) {
+        for (const bool sleeps : {false, true}) {
+            expect_a_fault_to_end_every_transfer(engine, sleeps);
+        }
     }
 }
 
