@@ -56,9 +56,7 @@ perftest_time() {
     local count=20000
     [[ $IPCX_DRIVER == gpu ]] || count=100
     [[ $1 != *_lat ]] || count=$((count / 10))
-    run_perftest "$output" -m cuda -O 32 -t "$1" -s "$2" -n "$count" -w $((count / 10)) ||
-        fail "ucx_perftest -t $1" >&2
-    awk '$1 == "Final:" { print $5 }' "$output"
+    time_perftest "$output" "$1" "$2" "$count" || fail "ucx_perftest -t $1" >&2
 }
 
 step_perftest() {

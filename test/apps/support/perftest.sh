@@ -24,3 +24,9 @@ run_perftest() {
     cat "$output.server" >>"$output"
     return "$status"
 }
+
+# time_perftest OUTPUT TEST SIZE COUNT: prints the microseconds for each message of GPU memory.
+time_perftest() {
+    run_perftest "$1" -t "$2" -m cuda -s "$3" -n "$4" -w $(($4 / 10)) -O 32 || return
+    awk '$1 == "Final:" { print $5 }' "$1"
+}
