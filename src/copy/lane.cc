@@ -39,7 +39,7 @@ Lane::~Lane()
 {
     engines_.reset(); // Waits for what is still running.
     finished_ = transfers_.tail();
-    for (Transfer transfer; retire(transfer);) {
+    while (retire() != nullptr) {
     }
 }
 
@@ -64,21 +64,6 @@ void Lane::advance() noexcept
     if (queued() != 0 && is_worth_sending()) {
         send();
     }
-}
-
-bool Lane::retire(Transfer& transfer) noexcept
-{
-    if (!can_retire()) {
-        return false;
-    }
-    transfer = transfers_.pop();
-    if (transfer.holds_pin) {
-        transfer.lease->region().unpin();
-    }
-    if (transfer.holds_lease) {
-        transfer.lease->release();
-    }
-    return true;
 }
 
 Time Lane::prepare_sleep(void (*wake)(void*), void* argument) noexcept

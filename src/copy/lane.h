@@ -32,8 +32,9 @@ public:
     // Notes what has finished, withdraws what is overdue, and sends what has gathered.
     void advance() noexcept;
 
-    // Takes out the next transfer that has ended, with its lease and pin let go.
-    bool retire(Transfer& transfer) noexcept;
+    // Takes out the next transfer that has ended, with its lease and pin let go. The result is null
+    // if there is none, and otherwise valid until the next posting.
+    const Transfer* retire() noexcept;
     [[nodiscard]] bool can_retire() const { return transfers_.head() != finished_; }
 
     // Has `wake` called when there is news. Returns when to advance again even if there is none.
@@ -142,6 +143,22 @@ inline void Lane::append(uint64_t local_allocation) noexcept
     if (is_full() || (queued_bytes_ >= enough_bytes_when_idle && is_idle())) {
         send();
     }
+}
+
+inline const Transfer* Lane::retire() noexcept
+{
+    if (!can_retire()) {
+        return nullptr;
+    }
+    const Transfer& transfer = transfers_.front();
+    transfers_.pop();
+    if (transfer.holds_pin) {
+        transfer.lease->region().unpin();
+    }
+    if (transfer.holds_lease) {
+        transfer.lease->release();
+    }
+    return &transfer;
 }
 
 } // namespace ipcx::copy

@@ -27,7 +27,7 @@ Queue::~Queue()
     for (std::unique_ptr<Lane>& lane : lanes_) {
         lane->advance();
         lane->advance();
-        for (Transfer transfer; lane->retire(transfer);) {
+        while (lane->retire() != nullptr) {
         }
         try {
             ContextState& state = state_of(lane->context());
@@ -272,8 +272,9 @@ unsigned Queue::make_progress() noexcept
             continue;
         }
         lane.advance();
-        for (Transfer transfer; lane.retire(transfer); ++completions) {
-            finish(transfer);
+        while (const Transfer* const transfer = lane.retire()) {
+            finish(*transfer);
+            ++completions;
         }
         has_news_of_contexts_ = has_news_of_contexts_ || lane.is_broken();
     }
