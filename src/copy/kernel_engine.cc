@@ -28,6 +28,7 @@ uint64_t blocks_in(std::span<const Move> moves)
 
 Kernels::Kernels(const cuda::Context& context)
     : module(context, kernel::image()), short_batch(module.function(kernel::short_name)),
+      medium_batch(module.function(kernel::medium_name)),
       long_batch(module.function(kernel::long_name)),
       bulk_batch(module.function(kernel::bulk_name)),
       listed_batch(module.function(kernel::listed_name))
@@ -59,6 +60,8 @@ uint32_t KernelEngine::launch(const Kernels& kernels, std::span<const Move> move
         launch_inline<kernel::Narrow, kernel::short_capacity>(kernels.bulk_batch, header, moves);
     } else if (moves.size() <= kernel::short_capacity) {
         launch_inline<kernel::Wide, kernel::short_capacity>(kernels.short_batch, header, moves);
+    } else if (moves.size() <= kernel::medium_capacity) {
+        launch_inline<kernel::Wide, kernel::medium_capacity>(kernels.medium_batch, header, moves);
     } else if (moves.size() <= kernel::long_capacity) {
         launch_inline<kernel::Wide, kernel::long_capacity>(kernels.long_batch, header, moves);
     } else {

@@ -14,6 +14,7 @@ struct Kernels {
 
     cuda::Module module;
     CUfunction short_batch;
+    CUfunction medium_batch;
     CUfunction long_batch;
     CUfunction bulk_batch;
     CUfunction listed_batch;

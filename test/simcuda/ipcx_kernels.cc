@@ -94,6 +94,7 @@ Kernel batch_kernel(const char* name)
 std::vector<Kernel> ipcx_kernel_table()
 {
     return {batch_kernel<kernel::Wide, kernel::short_capacity>(kernel::short_name),
+            batch_kernel<kernel::Wide, kernel::medium_capacity>(kernel::medium_name),
             batch_kernel<kernel::Wide, kernel::long_capacity>(kernel::long_name),
             batch_kernel<kernel::Narrow, kernel::short_capacity>(kernel::bulk_name),
             {kernel::listed_name,

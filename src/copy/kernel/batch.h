@@ -66,10 +66,12 @@ struct ListedBatch {
 
 inline constexpr uint32_t tiles_per_listed_block = 4;
 
-// A launch costs more the larger its parameters are, so there are two sizes.
+// A launch costs more the larger its parameters are, so there are three sizes.
 inline constexpr uint32_t short_capacity = 8;
+inline constexpr uint32_t medium_capacity = 48;
 inline constexpr uint32_t long_capacity = 160;
 inline constexpr const char* short_name = "ipcx_copy_short";
+inline constexpr const char* medium_name = "ipcx_copy_medium";
 inline constexpr const char* long_name = "ipcx_copy_long";
 inline constexpr const char* bulk_name = "ipcx_copy_bulk"; // A short batch in narrow blocks.
 inline constexpr const char* listed_name = "ipcx_copy_listed";

@@ -82,6 +82,12 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_block)
+    ipcx_copy_medium(const __grid_constant__ Batch<medium_capacity> batch)
+{
+    run<Wide>(batch);
+}
+
+extern "C" __global__ void __launch_bounds__(threads_per_block)
     ipcx_copy_long(const __grid_constant__ Batch<long_capacity> batch)
 {
     run<Wide>(batch);
