@@ -61,14 +61,14 @@ __device__ __forceinline__ void signal(const BatchHeader& header, bool admitted)
 }
 
 template <typename BlockShape, uint32_t Capacity>
-__device__ __forceinline__ void run(const Batch<Capacity>& batch)
+__device__ __forceinline__ void run(const Batch<Capacity>& batch, uint32_t block = blockIdx.x)
 {
     GlobalMemory memory;
-    const Copy copy = batch.copies[find_copy(batch.copies, batch.header.count, blockIdx.x)];
+    const Copy copy = batch.copies[find_copy(batch.copies, batch.header.count, block)];
     const bool admitted =
         __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header, gridDim.x));
     if (admitted) {
-        copy_share<BlockShape>(memory, copy, blockIdx.x, threadIdx.x);
+        copy_share<BlockShape>(memory, copy, block, threadIdx.x);
     }
     signal(batch.header, admitted);
 }
@@ -96,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
 extern "C" __global__ void __launch_bounds__(Narrow::threads)
     ipcx_copy_bulk(const __grid_constant__ Batch<short_capacity> batch)
 {
-    run<Narrow>(batch);
+    run<Narrow>(batch, interleave_halves(blockIdx.x, gridDim.x));
 }
 
 extern "C" __global__ void __launch_bounds__(threads_per_block)

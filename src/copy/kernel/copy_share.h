@@ -71,6 +71,13 @@ IPCX_KERNEL_CODE uint32_t find_copy(const Copy* copies, uint32_t count, uint32_t
     return low;
 }
 
+// The order in which the blocks of a bulk batch take their shares: both halves at once. The driver
+// maps some allocations in small pages, and two places hide each other's misses in the page tables.
+IPCX_KERNEL_CODE uint32_t interleave_halves(uint32_t block, uint32_t blocks)
+{
+    return block % 2 * (blocks - blocks / 2) + block / 2;
+}
+
 // For one thread of each block, before the block touches any buffer. Both answers are final, so
 // `load_gate` may give an old value. The blocks of a small grid guess it instead, to save a trip.
 template <typename Memory>

@@ -123,6 +123,17 @@ TEST(KernelLogic, FindsTheCopyOfEachBlock)
     }
 }
 
+TEST(KernelLogic, InterleavingTakesEachShareOnce)
+{
+    for (const uint32_t blocks : {1, 2, 3, 8192, 8193}) {
+        std::vector<int> takers(blocks);
+        for (uint32_t block = 0; block < blocks; ++block) {
+            ++takers.at(kernel::interleave_halves(block, blocks));
+        }
+        EXPECT_EQ(takers, std::vector(blocks, 1));
+    }
+}
+
 struct GateMemory {
     uint64_t load_gate(uint64_t /*address*/) const { return std::bit_cast<uint64_t>(words); }
     uint64_t swap_gate_if(uint64_t address, uint64_t expected, uint64_t value)
