@@ -79,6 +79,7 @@ private:
 
     // lane_watch.cc
     void collect(Time now);
+    void check_streams(Time now);
     void watch(Time now);
     [[nodiscard]] std::optional<Time> withdrawal_time() const;
     void begin_withdrawal(Time now);

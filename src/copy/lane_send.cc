@@ -127,6 +127,7 @@ void Lane::issue(Batch& batch, Engine engine, Time now) noexcept
             engines_->bounce();
         }
         track = &engines_->track_for(engine);
+        track->catch_up();
         batch.number = track->timeline.begin_batch();
         plan_moves(transfers_, batch, moves_);
         if (!moves_.empty()) {
@@ -164,7 +165,13 @@ void Lane::issue_moves(Batch& batch, Track& track)
                            error);
         }
     }
-    track.signal(batch.number);
+    // Where several processes take turns on the GPU, storing a word takes as long as a small
+    // bounce.
+    if (batch.engine == Engine::bounce && route_.path == Path::small && batches_.empty()) {
+        track.timeline.set_unreported(batch.number);
+    } else {
+        track.signal(batch.number);
+    }
 }
 
 } // namespace ipcx::copy

@@ -25,6 +25,10 @@ bool is_at_the_gate(const Batch& batch)
 
 void Lane::collect(Time now)
 {
+    if (const Track* const track = batches_.front().track;
+        track != nullptr && track->needs_checks()) {
+        check_streams(now);
+    }
     // During a withdrawal, a kernel that has ended may have copied nothing.
     for (bool first = true; !batches_.empty() && !withdrawal_; first = false) {
         if (!has_finished(batches_.front())) {
@@ -48,17 +52,21 @@ void Lane::collect(Time now)
     }
 }
 
+void Lane::check_streams(Time now)
+{
+    next_check_ = now + check_interval;
+    const cuda::ContextScope scope(context_);
+    engines_->for_each_track([](Track& track) { track.check(); });
+    failed_checks_ = 0;
+}
+
 void Lane::watch(Time now)
 {
     if (next_check_ == Time()) {
         next_check_ = first_began_ + check_interval;
     }
-    const Track* const first_track = batches_.front().track;
-    if (now >= next_check_ || (first_track != nullptr && first_track->needs_checks())) {
-        next_check_ = now + check_interval;
-        const cuda::ContextScope scope(context_);
-        engines_->for_each_track([](Track& track) { track.check(); });
-        failed_checks_ = 0;
+    if (now >= next_check_) {
+        check_streams(now);
     }
 
     if (withdrawal_) {

@@ -9,10 +9,10 @@ void Track::signal(uint32_t batch) noexcept
 {
     try {
         stream.store(done_address, batch);
-        unsignalled_ = false;
+        timeline.set_unreported(std::nullopt);
     } catch (const Error& error) {
         IPCX_LOG(debug, "polling a stream: %s", error.what());
-        unsignalled_ = true;
+        timeline.set_unreported(batch);
     }
 }
 
@@ -20,12 +20,12 @@ void Track::check()
 {
     if (timeline.unfinished() != 0 && stream.is_idle()) {
         timeline.finish_all();
-        unsignalled_ = false;
     }
 }
 
 void Track::call_when_idle(void (*function)(void*), void* argument)
 {
+    catch_up();
     if (timeline.unfinished() != 0 && call_after_ != timeline.begun()) {
         stream.call(function, argument);
         call_after_ = timeline.begun();

@@ -13,14 +13,23 @@ public:
     // `done` lies in `page`.
     Track(const cuda::Context& context, cuda::Stream::Priority priority,
           memory::Timelines& timelines, const cuda::PinnedBuffer& page, std::atomic<uint32_t>& done)
-        : stream(context, priority), timeline(timelines, done),
+        : stream(context, priority),
+          timeline(timelines, done, [this] { return stream.is_at_rest(); }),
           done_address(page.device_address(&done))
     {
     }
 
     // Has the stream report the end of `batch`. If it will not, `check` finds out instead.
     void signal(uint32_t batch) noexcept;
-    [[nodiscard]] bool needs_checks() const { return unsignalled_; }
+    [[nodiscard]] bool needs_checks() const { return timeline.unreported().has_value(); }
+
+    // Signals an unreported batch after all, before more work or a sleep follows it.
+    void catch_up() noexcept
+    {
+        if (const std::optional<uint32_t> batch = timeline.unreported()) {
+            signal(*batch);
+        }
+    }
 
     // Asks the driver, and throws if the stream has failed.
     void check();
@@ -33,7 +42,6 @@ public:
     const uint64_t done_address;
 
 private:
-    bool unsignalled_ = false;
     uint32_t call_after_ = 0;
 };
 

@@ -80,4 +80,14 @@ bool Stream::is_idle()
     return true;
 }
 
+bool Stream::is_at_rest() noexcept
+{
+    try {
+        const ContextScope scope(context_);
+        return is_idle();
+    } catch (...) {
+        return current_error().status() == Status::no_context;
+    }
+}
+
 } // namespace ipcx::cuda

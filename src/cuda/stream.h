@@ -34,6 +34,9 @@ public:
     // Throws if earlier work has failed.
     bool is_idle();
 
+    // Whether it is idle or has gone with its context. For any thread, with any context current.
+    bool is_at_rest() noexcept;
+
 private:
     Context context_;
     CUstream handle_ = nullptr;

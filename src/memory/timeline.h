@@ -1,11 +1,13 @@
-// Lets any thread learn that the copies under way at some moment have ended, without a driver call
-// and without help from the worker that started them.
+// Lets any thread learn that the copies under way at some moment have ended, without help from the
+// worker that started them.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace ipcx::memory {
@@ -39,7 +41,8 @@ private:
 // The batches of one stream, numbered from 1. The GPU stores each number in `done`, in order.
 class Timeline {
 public:
-    Timeline(Timelines& timelines, std::atomic<uint32_t>& done);
+    // `is_idle` asks the driver about the stream, on any thread.
+    Timeline(Timelines& timelines, std::atomic<uint32_t>& done, std::function<bool()> is_idle);
     Timeline(const Timeline&) = delete;
     Timeline& operator=(const Timeline&) = delete;
     ~Timeline();
@@ -50,17 +53,30 @@ public:
     void retract_batch() { --begun_; }
 
     // When the stream is known to be idle or dead, but the GPU has not said so.
-    void finish_all() { done_ = begun(); }
+    void finish_all()
+    {
+        done_ = begun();
+        set_unreported(std::nullopt);
+    }
+
+    // The last batch that the stream has been given, if the GPU will not store its number.
+    void set_unreported(std::optional<uint32_t> batch) { unreported_ = batch; }
+    [[nodiscard]] std::optional<uint32_t> unreported() const { return unreported_; }
 
     [[nodiscard]] uint32_t begun() const { return begun_; }
     [[nodiscard]] uint32_t done() const { return done_.load(std::memory_order_acquire); }
     [[nodiscard]] uint32_t unfinished() const { return begun() - done(); }
     [[nodiscard]] bool has_finished(uint32_t batch) const { return has_reached(done(), batch); }
 
+    // Whether the batch will touch no more memory. Asks the driver only about an unreported one.
+    [[nodiscard]] bool has_passed(uint32_t batch) const;
+
 private:
     Timelines& timelines_;
     std::atomic<uint32_t>& done_;
+    std::function<bool()> is_idle_;
     std::atomic<uint32_t> begun_{0};
+    std::atomic<std::optional<uint32_t>> unreported_{std::nullopt};
     uint64_t id_ = 0;
 };
 

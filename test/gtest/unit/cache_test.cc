@@ -327,7 +327,7 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
             SCOPED_TRACE(shape);
             Instance instance;
             std::atomic<uint32_t> done = 0;
-            memory::Timeline timeline(instance.sharing.timelines(), done);
+            memory::Timeline timeline(instance.sharing.timelines(), done, [] { return true; });
             Key key = owner.allocate(shape);
             LeaseHandle lease = instance.unpack(key);
             lease->region().pin();

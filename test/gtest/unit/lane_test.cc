@@ -285,6 +285,74 @@ TEST(Sleeper, IsWokenByTheEndOfABatchWithNoTimer)
     });
 }
 
+constexpr const char* store_call = "cuStreamWriteValue32";
+
+TEST(LoneBounce, StoresNoWordUntilMoreWorkOrASleepFollows)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const LegacyBuffer local(kib);
+        Rig rig(owner, Engine::bounce);
+        const auto send = [&] {
+            rig.get(all_of(local));
+            rig.queue.progress();
+        };
+        send();
+        EXPECT_EQ(rig.flush(), Status::ok);
+        EXPECT_TRUE(same_bytes(local.read(), std::span(rig.theirs).first(kib)));
+        EXPECT_EQ(simulator::call_count(store_call), 0);
+
+        std::optional<simulator::PausedStreams> paused(std::in_place);
+        send();
+        send();
+        EXPECT_EQ(simulator::call_count(store_call), 2) << "the first would wait for the second";
+        paused.reset();
+        EXPECT_EQ(rig.flush(), Status::ok);
+
+        const copy::Alarm alarm;
+        paused.emplace();
+        send();
+        rig.queue.prepare_sleep(copy::Alarm::ring, alarm.token());
+        paused.reset();
+        EXPECT_TRUE(rig.streams_become_idle()) << "the sleeper would wake to no news";
+        EXPECT_EQ(rig.flush(), Status::ok);
+    });
+}
+
+TEST(LoneBounce, IsSeenToEndWithoutItsWorker)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const LegacyBuffer local(kib);
+        Rig rig(owner, Engine::bounce);
+        const memory::Timelines& timelines = rig.instance.sharing.timelines();
+        std::optional<simulator::PausedStreams> paused(std::in_place);
+        rig.get(all_of(local));
+        rig.queue.progress();
+        const auto under_way = timelines.unfinished();
+        std::jthread([&] {
+            EXPECT_FALSE(timelines.have_passed(under_way));
+            simulator::inject({.call = "cuStreamQuery"});
+            EXPECT_FALSE(timelines.have_passed(under_way)) << "a failed query is no answer";
+            paused.reset();
+            EXPECT_TRUE(eventually([&] { return timelines.have_passed(under_way); }));
+        }).join();
+        EXPECT_EQ(rig.flush(), Status::ok);
+    });
+}
+
+TEST(Timeline, TakesAnIdleStreamAsProofOnlyOfWhatItWasGiven)
+{
+    memory::Timelines timelines;
+    std::atomic<uint32_t> done = 0;
+    memory::Timeline timeline(timelines, done, [] { return true; });
+    const uint32_t first = timeline.begin_batch();
+    EXPECT_FALSE(timeline.has_passed(first));
+    timeline.set_unreported(first);
+    EXPECT_TRUE(timeline.has_passed(first));
+    EXPECT_FALSE(timeline.has_passed(timeline.begin_batch()));
+}
+
 // The call that closes the gate.
 constexpr const char* withdrawal = "cuMemcpy2DAsync";
 
