@@ -133,7 +133,8 @@ TEST(PoolImport, WaitsForTheFreeOfTheSamePointer)
     });
 }
 
-TEST(PoolImport, IsFreedWhileAnotherThreadSynchronises)
+// Each round waits for any process that is making a context.
+TEST(PoolImportAlone, IsFreedWhileAnotherThreadSynchronises)
 {
     with_owner([](const Owner& owner) {
         mallopt(M_PERTURB, 0xa5); // The driver's use of freed host memory then crashes at once.
