@@ -44,12 +44,13 @@ step_matrix() { "$apps/perftest_matrix.sh"; }
 
 step_bench() {
     local status=0
-    ipcx_bench core,shared,peak,floors,lifetime,scale,host --repeats 5 --sample-ms 20 || status=1
-    ipcx_bench memory,containers,unshareable,shapes --repeats 3 --sample-ms 10 || status=1
+    ipcx_bench core,shared,peak,floors,lifetime,scale,host,unshareable --repeats 15 --sample-ms 10 ||
+        status=1
+    ipcx_bench memory,containers,shapes --repeats 3 --sample-ms 10 || status=1
     return "$status"
 }
 
-step_sweep() { ipcx_bench sweep --repeats 3 --sample-ms 10 --csv-file "$folder/sweep.csv"; }
+step_sweep() { ipcx_bench sweep --repeats 5 --sample-ms 10 --csv-file "$folder/sweep.csv"; }
 
 # perftest_time TEST SIZE: prints the microseconds for each message.
 perftest_time() {
