@@ -133,7 +133,7 @@ TEST(PoolImport, WaitsForTheFreeOfTheSamePointer)
     });
 }
 
-// Each round waits for any process that is making a context.
+// Beside other tests on a GPU, each round takes about 60 ms.
 TEST(PoolImportAlone, IsFreedWhileAnotherThreadSynchronises)
 {
     with_owner([](const Owner& owner) {
