@@ -37,6 +37,8 @@ src_tools_ipcx_bench_SOURCES = $(tools_common_sources) \
     src/tools/bench/row.h \
     src/tools/bench/runner.cc \
     src/tools/bench/runner.h \
+    src/tools/bench/scenario/alltoall.cc \
+    src/tools/bench/scenario/answered.cc \
     src/tools/bench/scenario/copy.cc \
     src/tools/bench/scenario/flow.cc \
     src/tools/bench/scenario/flow.h \

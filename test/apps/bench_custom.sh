@@ -12,6 +12,14 @@ expect_status 0 bench --op put,get,tag --size 300001 --window 1,3 --ranks 3 --th
 expect_text '6 ok'
 expect_direct_path $((3 * 2 * 3 * 4 * 300001)) legacy
 
+expect_status 0 bench --op put,tag --size 64k --polling sleep,thread --target-memory vmm --against none
+expect_text 'tag 64 KiB, lone, into vmm, sleeping'
+expect_text '4 ok'
+
+# A first use has no warm-up.
+expect_status 0 bench --first-use --size 300001 --against none --env UCX_CUDA_IPCX_STATS=y
+(($(bytes_moved_by_ipcx "$output") == 300001)) || fail "a first use was not the only one"
+
 # A contender that is not what it claims to be fails its own row and no other.
 expect_status 1 bench --size 4k --against none --csv --variant '-"A,B"=1' --variant UCX_MODULES=^ipcx
 expect_text "\"'-\"\"A,B\"\"=1\""

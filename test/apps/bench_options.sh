@@ -39,4 +39,16 @@ refuses 'no case matches' --filter fastest
 refuses NAME=VALUE --env UCX_TLS
 refuses 'given twice' --variant A=1 --variant A=1
 refuses --ranks --ranks 1
+refuses --ranks --ranks 33
+refuses 'needs tag' --pattern alltoall --op put
+refuses 'needs put or get' --pattern fenced --op tag
+refuses 'needs 2 ranks' --pattern answered --ranks 3
+refuses 'has no answer' --answer-memory device
+refuses 'has no target memory' --pattern halo --target-memory vmm
+refuses 'managed buffer' --target-memory managed --size 1G
+refuses 'not one of: spin' --polling nap
+refuses 'neither sleep nor' --polling thread --window 2
+refuses 'a kernel before each' --kernel-us 30 --window 2
+refuses 'a percentile needs' --p99 --first-use
+refuses 'no first use' --first-use --regions 1
 refuses 'cannot write' --csv-file "$scratch/no/such/folder"

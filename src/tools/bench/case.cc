@@ -8,6 +8,9 @@ std::string Case::name() const
         return "a worker's memory";
     }
     std::string text = describe(workload);
+    for (const std::string& setting : common_settings) {
+        text.append(", ").append(setting);
+    }
     for (std::string_view setting : settings) {
         constexpr std::string_view prefix = "UCX_CUDA_IPCX_";
         text.append(", ").append(setting.substr(setting.starts_with(prefix) ? prefix.size() : 0));

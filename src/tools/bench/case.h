@@ -38,7 +38,8 @@ struct Case {
     std::vector<Comparison> comparisons; // No two may need the same contender.
     std::vector<std::string> settings{}; // For ipcx alone, as is the isolation.
     Isolation isolation{};
-    bool measures_footprint = false; // Memory, where the others measure time.
+    std::vector<std::string> common_settings{}; // For every contender.
+    bool measures_footprint = false;            // Memory, where the others measure time.
     std::string suite{};
 
     std::string name() const;

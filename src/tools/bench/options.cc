@@ -55,6 +55,9 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
     add_list(app, "--window", custom.windows, "operations outstanding (default: 1)")
         ->check(between(1, 1 << 20));
     add_list(app, "--memory", custom.memories, list_names(memory_names));
+    app.add_option("--target-memory", custom.target_memory, "the target's kind, if it differs");
+    app.add_option("--answer-memory", custom.answer_memory,
+                   "the answer's kind, with --pattern answered");
     add_list(app, "--ranks", custom.ranks, "processes (default: 2)")->check(between(2, max_ranks));
     add_list(app, "--threads", custom.threads, "threads in each (default: 1)")
         ->check(between(1, max_threads));
@@ -66,6 +69,11 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
     app.add_option("--regions", custom.regions, "other allocations to keep mapped")
         ->check(between(0, 1000000));
     app.add_option("--busy", custom.busy, "who runs kernels meanwhile: " + list_names(busy_names));
+    app.add_option("--kernel-us", custom.kernel_us, "a kernel on every SM before each transfer")
+        ->check(between(0, 1000000));
+    add_list(app, "--polling", custom.pollings, list_names(polling_names) + " (default: spin)");
+    app.add_flag("--first-use", custom.first_use, "time the first round of new processes");
+    app.add_flag("--p99", custom.p99, "give the 99th percentile of single transfers");
 }
 
 void add_options(CLI::App& app, Words& words, Options& options)

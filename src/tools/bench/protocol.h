@@ -24,7 +24,7 @@ enum class Command : uint8_t {
 
 struct Request {
     Command command{};
-    bool threaded = false;
+    Features features{};
     uint32_t rank = 0; // For `start` the process's own, for `connect` the peer's.
     uint32_t device = 0;
     uint32_t thread = 0;

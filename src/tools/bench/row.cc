@@ -24,10 +24,11 @@ std::optional<double> Row::ratio() const
 std::optional<double> Row::gigabytes_per_second() const
 {
     if (unit != Unit::seconds || !figure || !workload.moves_data() ||
-        workload.pattern == Pattern::halo) {
+        workload.pattern == Pattern::halo || workload.kernel_us != 0 || workload.p99) {
         return std::nullopt;
     }
-    return static_cast<double>(workload.size) / figure->median / 1e9;
+    const uint64_t messages = workload.pattern == Pattern::alltoall ? workload.ranks - 1 : 1;
+    return static_cast<double>(messages * workload.size) / figure->median / 1e9;
 }
 
 Verdict Row::verdict() const

@@ -7,6 +7,12 @@
 namespace ipcx::bench {
 namespace {
 
+// Starting processes is slow.
+constexpr uint32_t first_use_repeats = 3;
+
+// Each context takes hundreds of MiB, so with more ranks the GPU gets one contender at a time.
+constexpr uint32_t max_ranks_side_by_side = 16;
+
 void keep_fastest(std::vector<Trial>& trials)
 {
     if (trials.empty()) {
@@ -45,13 +51,22 @@ Case shrink(Case benchmark)
     return benchmark;
 }
 
+// Null if it can run the workload.
+const char* simcuda_obstacle(const Workload& workload)
+{
+    if (workload.uses(Memory::host_vmm) || workload.answer_memory == Memory::host_vmm) {
+        return "simcuda has no VMM that is located on the host";
+    }
+    return workload.runs_kernels() ? "simcuda cannot run the benchmark's kernels" : nullptr;
+}
+
 } // namespace
 
 Runner::Runner(RunnerSettings settings) : settings_(std::move(settings)), teams_(settings_.teams)
 {
     Contender first = settings_.subjects.front();
     first.isolation = settings_.isolation;
-    Team& team = teams_.find(first, false);
+    Team& team = teams_.find(first, {});
     team.launch(2);
     team.await_launch();
     device_description_ = team.device_description();
@@ -63,34 +78,28 @@ Runner::Runner(RunnerSettings settings) : settings_(std::move(settings)), teams_
 
 std::vector<Row> Runner::run(Case benchmark)
 {
+    const bool is_crowd = benchmark.workload.ranks > max_ranks_side_by_side;
     if (simulated_) {
         benchmark = shrink(benchmark);
     }
-    if (simulated_ && benchmark.workload.runs_kernels()) {
+    if (const char* obstacle = simulated_ ? simcuda_obstacle(benchmark.workload) : nullptr) {
         return {{.suite = benchmark.suite,
                  .name = benchmark.name(),
                  .workload = benchmark.workload,
                  .contender = settings_.subjects.front().name,
                  .target = benchmark.comparisons.front().target,
                  .mishap = Verdict::skipped,
-                 .note = "simcuda cannot run the benchmark's kernels"}};
+                 .note = obstacle}};
     }
 
     Field field = line_up(benchmark);
-    field.for_each([&](Trial& trial) {
-        trial.attempt([&](Team& team) {
-            if (benchmark.measures_footprint && team.has_run()) {
-                team.reset();
-            }
-            team.launch(trial.workload().ranks);
-        });
-    });
-    field.for_each([](Trial& trial) { trial.attempt(&Team::await_launch); });
-
-    std::vector<Row> rows =
-        benchmark.measures_footprint
-            ? measure_footprint(benchmark, field.subjects, field.rivals.front().front())
-            : measure_time(benchmark, field);
+    std::vector<Row> rows;
+    if (benchmark.measures_footprint) {
+        field.launch(true);
+        rows = measure_footprint(benchmark, field.subjects, field.rivals.front().front());
+    } else {
+        rows = measure_time(benchmark, field, is_crowd);
+    }
     if (simulated_) {
         for (Row& row : rows) {
             row.figure = row.baseline_figure = std::nullopt;
@@ -99,14 +108,37 @@ std::vector<Row> Runner::run(Case benchmark)
     return rows;
 }
 
-std::vector<Row> Runner::measure_time(const Case& benchmark, Field& field) const
+void Runner::take_turns(const Case& benchmark, Field& field) const
 {
+    const bool first_use = benchmark.workload.first_use;
+    const uint32_t repeats = settings_.effort.repeats;
+    field.launch(first_use);
     field.for_each(&Trial::calibrate);
     std::ranges::for_each(field.rivals, keep_fastest);
-    for (uint32_t repeat = 0; repeat < settings_.effort.repeats; ++repeat) {
+    for (uint32_t repeat = 0; repeat < (first_use ? std::min(repeats, first_use_repeats) : repeats);
+         ++repeat) {
+        if (first_use && repeat > 0) {
+            field.launch(true);
+        }
         field.for_each([repeat](Trial& trial) { trial.sample(repeat); });
     }
     field.for_each(&Trial::release);
+}
+
+void Runner::go_one_by_one(const Case& benchmark, Field& field) const
+{
+    field.for_each([&](Trial& trial) {
+        Field alone = {{trial}, {}};
+        take_turns(benchmark, alone);
+        trial = alone.subjects.front();
+        trial.attempt(&Team::retire);
+    });
+    std::ranges::for_each(field.rivals, keep_fastest);
+}
+
+std::vector<Row> Runner::measure_time(const Case& benchmark, Field& field, bool is_crowd) const
+{
+    is_crowd ? go_one_by_one(benchmark, field) : take_turns(benchmark, field);
 
     std::vector<Row> rows;
     for (size_t index = 0; index < field.rivals.size(); ++index) {
@@ -126,7 +158,7 @@ Runner::Field Runner::line_up(const Case& benchmark)
         subject.settings.insert(subject.settings.end(), benchmark.settings.begin(),
                                 benchmark.settings.end());
         subject.isolation = benchmark.isolation;
-        field.subjects.push_back(enter(subject, subject.name, benchmark.workload));
+        field.subjects.push_back(enter(benchmark, subject, subject.name, benchmark.workload));
     }
     for (const Comparison& comparison : benchmark.comparisons) {
         std::vector<Trial>& trials = field.rivals.emplace_back();
@@ -137,17 +169,20 @@ Runner::Field Runner::line_up(const Case& benchmark)
                 workload.pattern = Pattern::scatter;
             }
             const std::string& label = comparison.label.empty() ? rival.name : comparison.label;
-            trials.push_back(enter(rival, label, workload));
+            trials.push_back(enter(benchmark, rival, label, workload));
         }
     }
     return field;
 }
 
-Trial Runner::enter(Contender contender, const std::string& label, const Workload& workload)
+Trial Runner::enter(const Case& benchmark, Contender contender, const std::string& label,
+                    const Workload& workload)
 {
+    contender.settings.insert(contender.settings.end(), benchmark.common_settings.begin(),
+                              benchmark.common_settings.end());
     contender.isolation.pid_namespace |= settings_.isolation.pid_namespace;
     contender.isolation.deny_pidfd_getfd |= settings_.isolation.deny_pidfd_getfd;
-    return {teams_.find(contender, workload.threads > 1), label, workload, settings_.effort};
+    return {teams_.find(contender, workload.features()), label, workload, settings_.effort};
 }
 
 std::vector<Contender> Runner::contenders_for(Rival rival) const
@@ -165,6 +200,20 @@ std::vector<Contender> Runner::contenders_for(Rival rival) const
         break;
     }
     return {};
+}
+
+// All are up before any is timed.
+void Runner::Field::launch(bool anew)
+{
+    for_each([anew](Trial& trial) {
+        trial.attempt([&](Team& team) {
+            if (anew && team.has_run()) {
+                team.retire();
+            }
+            team.launch(trial.workload().ranks);
+        });
+    });
+    for_each([](Trial& trial) { trial.attempt(&Team::await_launch); });
 }
 
 void Runner::Field::for_each(const std::function<void(Trial&)>& step)

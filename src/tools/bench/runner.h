@@ -29,12 +29,16 @@ private:
         std::vector<std::vector<Trial>> rivals;
 
         void for_each(const std::function<void(Trial&)>& step);
+        void launch(bool anew);
     };
 
-    Trial enter(Contender contender, const std::string& label, const Workload& workload);
+    Trial enter(const Case& benchmark, Contender contender, const std::string& label,
+                const Workload& workload);
     Field line_up(const Case& benchmark);
     std::vector<Contender> contenders_for(Rival rival) const;
-    std::vector<Row> measure_time(const Case& benchmark, Field& field) const;
+    void take_turns(const Case& benchmark, Field& field) const;
+    void go_one_by_one(const Case& benchmark, Field& field) const;
+    std::vector<Row> measure_time(const Case& benchmark, Field& field, bool is_crowd) const;
 
     RunnerSettings settings_;
     Teams teams_;

@@ -19,13 +19,6 @@ Enum parse_name(const std::string& name, const std::array<std::string_view, Coun
     return static_cast<Enum>(found - names.begin());
 }
 
-Operation usual_operation(Pattern pattern)
-{
-    const bool sends =
-        pattern == Pattern::pingpong || pattern == Pattern::fresh || pattern == Pattern::halo;
-    return sends ? Operation::tag : Operation::put;
-}
-
 // Replaces each workload with one copy for each value.
 template <typename Field, typename Value, typename Parse = std::identity>
 void vary(std::vector<Workload>& workloads, Field Workload::*field,
@@ -74,14 +67,24 @@ std::vector<Case> suite_cases(const std::string& name)
 std::vector<Case> custom_cases(const CustomCases& custom)
 {
     const auto pattern = parse_name<Pattern>(custom.pattern, pattern_names);
-    std::vector<Workload> workloads = {{.pattern = pattern,
-                                        .operation = usual_operation(pattern),
-                                        .busy = parse_name<Busy>(custom.busy, busy_names),
-                                        .source_offset = custom.source_offset,
-                                        .target_offset = custom.target_offset,
-                                        .working_set = parse_size(custom.working_set),
-                                        .compute_us = custom.compute_us,
-                                        .regions = custom.regions}};
+    std::vector<Workload> workloads = {
+        {.pattern = pattern,
+         .operation = needs_tag(pattern) ? Operation::tag : Operation::put,
+         .answer_memory = parse_name<Memory>(custom.answer_memory, memory_names),
+         .busy = parse_name<Busy>(custom.busy, busy_names),
+         .source_offset = custom.source_offset,
+         .target_offset = custom.target_offset,
+         .working_set = parse_size(custom.working_set),
+         .compute_us = custom.compute_us,
+         .regions = custom.regions,
+         .kernel_us = custom.kernel_us,
+         .first_use = custom.first_use,
+         .p99 = custom.p99}};
+    if (!custom.target_memory.empty()) {
+        workloads.front().target_memory = parse_name<Memory>(custom.target_memory, memory_names);
+    }
+    vary(workloads, &Workload::polling, custom.pollings,
+         [](const std::string& name) { return parse_name<Polling>(name, polling_names); });
     vary(workloads, &Workload::ranks, custom.ranks);
     vary(workloads, &Workload::threads, custom.threads);
     vary(workloads, &Workload::memory, custom.memories,

@@ -21,6 +21,12 @@ struct CustomCases {
     uint32_t compute_us = 0;
     uint32_t regions = 0;
     std::string busy = "none";
+    std::string target_memory; // Empty: as the source's.
+    std::string answer_memory = "host";
+    std::vector<std::string> pollings = {"spin"};
+    uint32_t kernel_us = 0;
+    bool first_use = false;
+    bool p99 = false;
 };
 
 template <size_t Count>

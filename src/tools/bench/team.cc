@@ -7,14 +7,16 @@ namespace ipcx::bench {
 
 using namespace std::chrono_literals;
 
-Team::Team(Contender contender, bool threaded, TeamSettings settings)
-    : contender_(std::move(contender)), threaded_(threaded), settings_(std::move(settings))
+constexpr auto time_to_exit = 10s;
+
+Team::Team(Contender contender, Features features, TeamSettings settings)
+    : contender_(std::move(contender)), features_(features), settings_(std::move(settings))
 {
 }
 
-bool Team::is_for(const Contender& contender, bool threaded) const
+bool Team::is_for(const Contender& contender, Features features) const
 {
-    return contender == contender_ && threaded == threaded_;
+    return contender == contender_ && features == features_;
 }
 
 void Team::launch(uint32_t ranks)
@@ -24,7 +26,7 @@ void Team::launch(uint32_t ranks)
     }
     for (auto rank = static_cast<uint32_t>(processes_.size()); rank < ranks; ++rank) {
         const Request request = {.command = Command::start,
-                                 .threaded = threaded_,
+                                 .features = features_,
                                  .rank = rank,
                                  .device = settings_.devices[rank % settings_.devices.size()]};
         processes_.emplace_back(contender_).channel().send<Request>({request});
@@ -98,6 +100,19 @@ double Team::run(uint64_t lead_in, uint64_t rounds)
     return slowest;
 }
 
+void Team::release()
+{
+    ask_all({.command = Command::release});
+    working_ = 0;
+}
+
+void Team::retire()
+{
+    dismiss();
+    await_exit(Clock::now() + time_to_exit);
+    reset();
+}
+
 void Team::reset()
 {
     processes_.clear();
@@ -143,7 +158,7 @@ std::vector<Message<Reply>> Team::collect(uint32_t first_rank, uint32_t end_rank
         channels.push_back({processes_[rank].channel().descriptor(), POLLIN, 0});
     }
     std::vector<Message<Reply>> replies(channels.size());
-    const auto deadline = Clock::now() + settings_.timeout;
+    auto deadline = Clock::now() + settings_.timeout;
     for (size_t pending = channels.size(); pending > 0;) {
         const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
         if (left <= 0ms) {
@@ -158,6 +173,8 @@ std::vector<Message<Reply>> Team::collect(uint32_t first_rank, uint32_t end_rank
                 replies[index] = take_reply(first_rank + index);
                 channels[index].fd = -1;
                 --pending;
+                // The driver starts processes one after another, however many there are.
+                deadline = Clock::now() + settings_.timeout;
             }
         }
     }
@@ -187,20 +204,20 @@ Teams::~Teams()
     for (const Team& team : teams_) {
         team.dismiss();
     }
-    const auto deadline = Clock::now() + 10s;
+    const auto deadline = Clock::now() + time_to_exit;
     for (Team& team : teams_) {
         team.await_exit(deadline);
     }
 }
 
-Team& Teams::find(const Contender& contender, bool threaded)
+Team& Teams::find(const Contender& contender, Features features)
 {
     for (Team& team : teams_) {
-        if (team.is_for(contender, threaded)) {
+        if (team.is_for(contender, features)) {
             return team;
         }
     }
-    return teams_.emplace_back(contender, threaded, settings_);
+    return teams_.emplace_back(contender, features, settings_);
 }
 
 } // namespace ipcx::bench

@@ -19,9 +19,9 @@ struct TeamSettings {
 // After any exception the processes are in an unknown state, and `reset` must follow.
 class Team {
 public:
-    Team(Contender contender, bool threaded, TeamSettings settings);
+    Team(Contender contender, Features features, TeamSettings settings);
 
-    bool is_for(const Contender& contender, bool threaded) const;
+    bool is_for(const Contender& contender, Features features) const;
     bool has_run() const { return !addresses_.empty(); }
     const std::string& device_description() const { return device_description_; }
     bool is_simulated() const { return simulated_; }
@@ -38,9 +38,10 @@ public:
     double run(uint64_t lead_in, uint64_t rounds); // The slowest rank's seconds.
     void clear() { ask_all({.command = Command::clear}); }
     void check() { ask_all({.command = Command::check}); }
-    void release() { ask_all({.command = Command::release}); }
+    void release();
 
     void reset();
+    void retire(); // As `reset`, but the processes exit by themselves, side by side.
     void dismiss() const;
     void await_exit(Clock::time_point deadline);
 
@@ -51,7 +52,7 @@ private:
     Message<Reply> take_reply(uint32_t rank);
 
     Contender contender_;
-    bool threaded_;
+    Features features_;
     TeamSettings settings_;
     std::string device_description_;
     bool simulated_ = false;
@@ -72,8 +73,7 @@ public:
     Teams& operator=(const Teams&) = delete;
     ~Teams(); // Gives the processes a moment to exit in good order.
 
-    // UCP's locks for threads cost time, so cases with one thread run in processes without them.
-    Team& find(const Contender& contender, bool threaded);
+    Team& find(const Contender& contender, Features features);
 
 private:
     TeamSettings settings_;

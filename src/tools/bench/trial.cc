@@ -13,6 +13,9 @@ constexpr uint32_t slow_round_repeats = 3;
 // An estimate from few rounds can be far too low.
 constexpr double max_rounds = 1e6;
 
+// Leaves ten operations above the 99th percentile.
+constexpr double min_p99_rounds = 1000;
+
 } // namespace
 
 void Trial::attempt(const std::function<void(Team&)>& step)
@@ -35,6 +38,10 @@ void Trial::attempt(const std::function<void(Team&)>& step)
 
 void Trial::calibrate()
 {
+    if (workload_.first_use) {
+        sample_first_use();
+        return;
+    }
     attempt([this](Team& team) {
         team.prepare(workload_);
         team.run(0, 1);
@@ -49,11 +56,20 @@ void Trial::calibrate()
 
 double Trial::estimated_seconds() const
 {
-    return mishap_ ? std::numeric_limits<double>::infinity() : round_seconds_;
+    if (mishap_) {
+        return std::numeric_limits<double>::infinity();
+    }
+    return samples_.empty() ? per_operation() : summarize(samples_).median;
 }
 
 void Trial::sample(uint32_t repeat)
 {
+    if (workload_.first_use) {
+        if (repeat > 0) {
+            sample_first_use();
+        }
+        return;
+    }
     const bool is_last = repeat + 1 == effort_.repeats;
     const bool is_slow = round_seconds_ > slow_round_factor * effort_.seconds;
     if (is_slow && !is_last && samples_.size() + 1 >= slow_round_repeats) {
@@ -64,7 +80,7 @@ void Trial::sample(uint32_t repeat)
             team.clear();
         }
         measure(effort_.seconds);
-        samples_.push_back(round_seconds_ / static_cast<double>(workload_.operations_per_round()));
+        samples_.push_back(per_operation());
         if (is_last) {
             team.check();
         }
@@ -84,12 +100,29 @@ std::optional<Figure> Trial::figure() const
     return summarize(samples_);
 }
 
+double Trial::per_operation() const
+{
+    return round_seconds_ / static_cast<double>(workload_.operations_per_round());
+}
+
+void Trial::sample_first_use()
+{
+    attempt([this](Team& team) {
+        team.prepare(workload_);
+        round_seconds_ = team.run(0, 1);
+        samples_.push_back(per_operation());
+        team.check();
+        team.release();
+    });
+}
+
 void Trial::measure(double seconds)
 {
     // Its peer stops taking part halfway through a round, so there is only one.
     const bool is_single = workload_.pattern == Pattern::reclaim;
     const double fitting = is_single ? 0 : seconds / std::max(round_seconds_, 1e-9);
-    const auto rounds = static_cast<uint64_t>(std::clamp(fitting, 1.0, max_rounds));
+    const double min_rounds = workload_.p99 && seconds > 0 ? min_p99_rounds : 1;
+    const auto rounds = static_cast<uint64_t>(std::clamp(fitting, min_rounds, max_rounds));
 
     // Another contender has just had the GPU and the caches.
     const uint64_t lead_in = fitting < 2 ? 0 : 1 + rounds / 10;

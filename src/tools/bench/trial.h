@@ -28,11 +28,13 @@ public:
     // Runs a step on the team, and records an exception as this trial's mishap.
     void attempt(const std::function<void(Team&)>& step);
 
-    // Prepares, warms up and learns how many rounds fill a sample.
+    // Prepares, warms up and learns how many rounds fill a sample. A first use allows none of
+    // that, and takes its first sample instead.
     void calibrate();
     double estimated_seconds() const; // Infinite after a mishap.
 
-    // The last sample starts from wiped buffers, and its bytes are checked.
+    // The last sample starts from wiped buffers, and its bytes are checked. A first use checks
+    // each, and needs new processes for each but the first.
     void sample(uint32_t repeat);
     void release();
 
@@ -40,6 +42,8 @@ public:
 
 private:
     void measure(double seconds);
+    void sample_first_use();
+    double per_operation() const;
 
     Team* team_;
     std::string label_;

@@ -30,6 +30,13 @@ std::string describe_pattern(const Workload& workload)
         return "return of freed " + size;
     case Pattern::copy:
         return "driver copy, " + window + " of " + size;
+    case Pattern::fenced:
+        return operation + " " + size + ", " + window + " fenced";
+    case Pattern::answered:
+        return "tag " + size + ", " + window + " and a " +
+               name_of(workload.answer_memory, memory_names) + " answer";
+    case Pattern::alltoall:
+        return "all-to-all " + size;
     }
     return {};
 }
@@ -41,16 +48,75 @@ void require(bool condition, const std::string& message)
     }
 }
 
+void validate_memory(const Workload& workload, const std::string& subject)
+{
+    constexpr uint64_t max_bytes = 64 * gib;
+    // Running out of managed memory can hang a GPU, where other kinds give an error.
+    constexpr uint64_t max_managed_bytes = 64 * mib;
+
+    const Pattern pattern = workload.pattern;
+    require(workload.size > 0, "the size must be at least 1 byte");
+    require(workload.slot_count() <=
+                    max_bytes / round_up(std::min(workload.size, max_bytes), 512) &&
+                workload.size <= max_bytes,
+            "a buffer (size times window, or the working set) may take " + format_size(max_bytes));
+    require(!workload.uses(Memory::managed) ||
+                (workload.size * workload.slot_count() <= max_managed_bytes &&
+                 pattern != Pattern::halo),
+            "a managed buffer (size times window) may take " + format_size(max_managed_bytes) +
+                ", and a halo exchange none");
+    require(
+        (!workload.uses(Memory::host) && !workload.uses(Memory::shared_host)) ||
+            (pattern != Pattern::halo && pattern != Pattern::reclaim && pattern != Pattern::copy),
+        subject + "needs GPU memory");
+    require(!workload.uses(Memory::host_vmm) || pattern != Pattern::reclaim,
+            subject + "needs GPU memory");
+    require(!workload.target_memory || (workload.moves_data() && pattern != Pattern::halo),
+            subject + "has no target memory");
+    require(workload.answer_memory == Memory::host || pattern == Pattern::answered,
+            subject + "has no answer");
+}
+
+void validate_timing(const Workload& workload)
+{
+    const bool is_stream = workload.pattern == Pattern::stream;
+    const bool is_lone = is_stream && workload.window == 1;
+    require(workload.compute_us == 0 || is_lone,
+            "computing between post and wait needs a stream with a window of 1");
+    require(workload.kernel_us == 0 || is_lone,
+            "a kernel before each transfer needs a stream with a window of 1");
+    require(
+        !workload.p99 || (is_lone && workload.threads == 1 && !workload.first_use),
+        "a percentile needs a stream with a window of 1, one thread, and more than a first use");
+    require(!workload.first_use || workload.regions == 0,
+            "mapping regions takes transfers, so no first use can follow");
+    require(!is_stream || is_lone ||
+                (workload.polling != Polling::sleep && workload.polling != Polling::thread),
+            "a stream with a window above 1 can neither sleep nor have a progress thread");
+}
+
 } // namespace
 
 uint64_t Workload::slot_count() const
 {
-    return std::max<uint64_t>(window, working_set / size);
+    return pattern == Pattern::alltoall ? ranks : std::max<uint64_t>(window, working_set / size);
 }
 
 uint64_t Workload::operations_per_round() const
 {
     return uint64_t{threads} * (pattern == Pattern::pingpong ? 2 : window);
+}
+
+Features Workload::features() const
+{
+    const bool shared_worker = polling == Polling::locked || polling == Polling::thread;
+    return {threads > 1 || shared_worker, shared_worker, polling == Polling::sleep};
+}
+
+bool needs_tag(Pattern pattern)
+{
+    return pattern == Pattern::pingpong || pattern == Pattern::fresh || pattern == Pattern::halo ||
+           pattern == Pattern::answered || pattern == Pattern::alltoall;
 }
 
 std::string describe(const Workload& workload)
@@ -60,6 +126,8 @@ std::string describe(const Workload& workload)
         text += condition ? ", " + detail : "";
     };
     add_if(workload.memory != Memory::device, name_of(workload.memory, memory_names));
+    add_if(workload.target_kind() != workload.memory,
+           "into " + name_of(workload.target_kind(), memory_names));
     add_if(workload.source_offset != 0 || workload.target_offset != 0,
            "offsets " + std::to_string(workload.source_offset) + "/" +
                std::to_string(workload.target_offset));
@@ -69,59 +137,45 @@ std::string describe(const Workload& workload)
     add_if(workload.compute_us != 0, std::to_string(workload.compute_us) + " us of CPU");
     add_if(workload.regions != 0, std::to_string(workload.regions) + " regions");
     add_if(workload.busy != Busy::none, name_of(workload.busy, busy_names) + " busy");
+    add_if(workload.kernel_us != 0, "after a " + std::to_string(workload.kernel_us) + " us kernel");
+    add_if(workload.polling == Polling::sleep, "sleeping");
+    add_if(workload.polling == Polling::locked, "locked");
+    add_if(workload.polling == Polling::thread, "progress thread");
+    add_if(workload.first_use, "first use");
+    add_if(workload.p99, "p99");
     return text;
 }
 
 void validate(const Workload& workload)
 {
-    constexpr uint64_t max_bytes = 64 * gib;
-    // Running out of managed memory can hang a GPU, where other kinds give an error.
-    constexpr uint64_t max_managed_bytes = 64 * mib;
-
     const Pattern pattern = workload.pattern;
     const std::string subject = "the pattern '" + name_of(pattern, pattern_names) + "' ";
     const bool is_stream = pattern == Pattern::stream;
-    const bool is_scatter = pattern == Pattern::scatter || pattern == Pattern::sgl;
+    const bool is_scatter =
+        pattern == Pattern::scatter || pattern == Pattern::sgl || pattern == Pattern::fenced;
     const bool has_offsets = workload.source_offset != 0 || workload.target_offset != 0;
 
-    require(workload.size > 0, "the size must be at least 1 byte");
-    require(workload.slot_count() <=
-                    max_bytes / round_up(std::min(workload.size, max_bytes), 512) &&
-                workload.size <= max_bytes,
-            "a buffer (size times window, or the working set) may take " + format_size(max_bytes));
-    require(workload.memory != Memory::managed ||
-                (workload.size * workload.slot_count() <= max_managed_bytes &&
-                 pattern != Pattern::halo),
-            "a managed buffer (size times window) may take " + format_size(max_managed_bytes) +
-                ", and a halo exchange none");
-
-    require(pattern != Pattern::scatter || workload.operation != Operation::tag,
-            subject + "needs put or get");
+    validate_memory(workload, subject);
+    validate_timing(workload);
     require((pattern != Pattern::sgl && pattern != Pattern::free) ||
                 workload.operation == Operation::put,
             subject + "needs put");
-    require(
-        workload.operation == Operation::tag ||
-            (pattern != Pattern::pingpong && pattern != Pattern::fresh && pattern != Pattern::halo),
-        subject + "needs tag");
-    require(workload.window == 1 || is_stream || is_scatter || pattern == Pattern::copy,
+    require(!is_scatter || workload.operation != Operation::tag, subject + "needs put or get");
+    require(workload.operation == Operation::tag || !needs_tag(pattern), subject + "needs tag");
+    require(workload.window == 1 || is_stream || is_scatter || pattern == Pattern::copy ||
+                pattern == Pattern::answered,
             subject + "has no window");
-    require(workload.ranks == 2 || is_stream || is_scatter || pattern == Pattern::halo,
+    require(workload.ranks == 2 || is_stream || is_scatter || pattern == Pattern::halo ||
+                pattern == Pattern::alltoall,
             subject + "needs 2 ranks");
     require(!has_offsets || (workload.moves_data() && pattern != Pattern::halo),
             subject + "has no offsets");
     require(is_stream || (workload.working_set == 0 && workload.regions == 0),
             subject + "has no working set and no regions");
-    require(workload.compute_us == 0 || (is_stream && workload.window == 1),
-            "computing between post and wait needs a stream with a window of 1");
     require(pattern != Pattern::halo || workload.size % sizeof(uint32_t) == 0,
             subject + "needs a size that is a multiple of 4");
     require(pattern != Pattern::reclaim || (workload.threads == 1 && workload.size >= 4 * mib),
             subject + "needs one thread and at least 4 MiB");
-    require(
-        (workload.memory != Memory::host && workload.memory != Memory::shared_host) ||
-            (pattern != Pattern::halo && pattern != Pattern::reclaim && pattern != Pattern::copy),
-        subject + "needs GPU memory");
 }
 
 Workload shrink(Workload workload)
@@ -131,6 +185,9 @@ Workload shrink(Workload workload)
     workload.working_set = std::min(workload.working_set, max_size);
     workload.window = std::min(workload.window, 256U);
     workload.regions = std::min(workload.regions, 100U);
+    if (workload.pattern == Pattern::alltoall) {
+        workload.ranks = std::min(workload.ranks, 4U);
+    }
     return workload;
 }
 

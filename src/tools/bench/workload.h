@@ -4,6 +4,7 @@
 #include "tools/bench/units.h"
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,9 +20,13 @@ enum class Pattern : uint8_t {
     free,     // Frees memory that was never shared.
     reclaim,  // Frees shared memory and waits until the device has it back.
     copy,     // One driver copy of `window` times `size` bytes, without UCX.
+    fenced,   // As `scatter`, with a fence after each operation.
+    answered, // Sends `window` tag messages, waits for all, then for an answer of one byte.
+    alltoall, // Each rank sends a tag message to each other.
 };
-inline constexpr std::array<std::string_view, 9> pattern_names = {
-    "stream", "pingpong", "scatter", "sgl", "fresh", "halo", "free", "reclaim", "copy"};
+inline constexpr std::array<std::string_view, 12> pattern_names = {
+    "stream", "pingpong", "scatter", "sgl",    "fresh",    "halo",
+    "free",   "reclaim",  "copy",    "fenced", "answered", "alltoall"};
 
 enum class Operation : uint8_t { put, get, tag };
 inline constexpr std::array<std::string_view, 3> operation_names = {"put", "get", "tag"};
@@ -36,23 +41,47 @@ enum class Memory : uint8_t {
     managed,
     host,
     shared_host, // Allocated by UCP, so that its transports have next to nothing to do.
+    host_vmm,    // Located on the host, and mapped for the device alone.
 };
-inline constexpr std::array<std::string_view, 9> memory_names = {
-    "device",      "vmm",     "chunked-vmm", "pool",       "default-pool",
-    "private-vmm", "managed", "host",        "shared-host"};
+inline constexpr std::array<std::string_view, 10> memory_names = {
+    "device",      "vmm",     "chunked-vmm", "pool",        "default-pool",
+    "private-vmm", "managed", "host",        "shared-host", "host-vmm"};
 
 // Which process runs kernels on every SM meanwhile.
 enum class Busy : uint8_t { none, peer, sender };
 inline constexpr std::array<std::string_view, 3> busy_names = {"none", "peer", "sender"};
 
-inline constexpr uint32_t max_ranks = 16;
+// How a UCP worker gets its progress calls.
+enum class Polling : uint8_t {
+    spin,
+    sleep,  // On its descriptor, whenever there is nothing to do.
+    locked, // As `spin`, in UCS_THREAD_MODE_MULTI.
+    thread, // As `locked`, and in an initiator a second thread spins too.
+};
+inline constexpr std::array<std::string_view, 4> polling_names = {"spin", "sleep", "locked",
+                                                                  "thread"};
+
+// What a process asks of UCP for its whole life. Each costs time, so a case that can do without
+// runs in other processes.
+struct Features {
+    bool shared_context = false;
+    bool shared_worker = false;
+    bool wakeup = false;
+
+    bool operator==(const Features&) const = default;
+};
+
+inline constexpr uint32_t max_ranks = 32;
 inline constexpr uint32_t max_threads = 16;
 
 struct Workload {
     Pattern pattern = Pattern::stream;
     Operation operation = Operation::put;
     Memory memory = Memory::device;
+    std::optional<Memory> target_memory{}; // If it is not of the source's kind.
+    Memory answer_memory = Memory::host;
     Busy busy = Busy::none;
+    Polling polling = Polling::spin;
     uint64_t size = 4 * kib;
     uint32_t window = 1;
     uint32_t source_offset = 0;
@@ -62,13 +91,23 @@ struct Workload {
     uint64_t working_set = 0; // A stream cycles through at least this many bytes.
     uint32_t compute_us = 0;  // CPU time between posting a lone transfer and waiting for it.
     uint32_t regions = 0;     // Other allocations that each rank keeps mapped from its neighbour.
+    uint32_t kernel_us = 0;   // A kernel on every SM, and the wait for it, before a lone transfer.
+    bool first_use = false;   // Each sample is the first round of new processes.
+    bool p99 = false; // The figure is the 99th percentile of lone transfers, not their mean.
 
     bool operator==(const Workload&) const = default;
 
     uint64_t slot_count() const;
     uint64_t operations_per_round() const;
+    Features features() const;
+    Memory target_kind() const { return target_memory.value_or(memory); }
+    bool uses(Memory kind) const { return memory == kind || target_kind() == kind; }
+    bool initiates(uint32_t rank) const { return ranks > 2 || rank == 0; }
     bool moves_data() const { return pattern != Pattern::free && pattern != Pattern::reclaim; }
-    bool runs_kernels() const { return pattern == Pattern::halo || busy != Busy::none; }
+    bool runs_kernels() const
+    {
+        return pattern == Pattern::halo || busy != Busy::none || kernel_us != 0;
+    }
 };
 
 template <typename Enum, size_t Count>
@@ -76,6 +115,8 @@ std::string name_of(Enum value, const std::array<std::string_view, Count>& names
 {
     return std::string(names.at(static_cast<size_t>(value)));
 }
+
+bool needs_tag(Pattern pattern);
 
 std::string describe(const Workload& workload);
 

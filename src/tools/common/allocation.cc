@@ -20,7 +20,8 @@ CUdeviceptr allocate_managed(uint64_t size, Cleanup& cleanup)
     return address;
 }
 
-CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported, Cleanup& cleanup)
+CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported, Cleanup& cleanup,
+                             Location location)
 {
     if (device_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
         throw Unsupported("this GPU has no virtual memory management");
@@ -30,7 +31,10 @@ CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported
     properties.requestedHandleTypes = exported == Export::none
                                           ? CU_MEM_HANDLE_TYPE_NONE
                                           : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
+    // CU_MEM_LOCATION_TYPE_HOST_NUMA, which cuda.h lacks before 12.2.
+    constexpr auto host_numa = static_cast<CUmemLocationType>(3);
+    const CUmemLocation device = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
+    properties.location = location == Location::host ? CUmemLocation{host_numa, 0} : device;
     size_t granularity = 0;
     driver().cuMemGetAllocationGranularity(&granularity, &properties,
                                            CU_MEM_ALLOC_GRANULARITY_MINIMUM);
@@ -47,7 +51,7 @@ CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported
         driver().cuMemMap(start, chunk_size, 0, chunk, 0);
         cleanup.add([start, chunk_size] { driver().cuMemUnmap.attempt(start, chunk_size); });
     }
-    const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUmemAccessDesc access = {device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     driver().cuMemSetAccess(address, reserved, &access, 1);
     return address;
 }

@@ -11,7 +11,8 @@ public:
         : stage_(stage), size_(stage.workload.size * stage.workload.window),
           source_(stage.link.context(), stage.workload.memory,
                   stage.workload.source_offset + size_),
-          target_(stage.link.context(), stage.workload.memory, stage.workload.target_offset + size_)
+          target_(stage.link.context(), stage.workload.target_kind(),
+                  stage.workload.target_offset + size_)
     {
         source_.repeat(seeded_tile(stage.seed));
     }

@@ -12,7 +12,8 @@ Flow::Flow(const Stage& stage, Role role)
         source_->repeat(seeded_tile(stage.seed_of(stage.rank())));
     }
     if (role.has_target) {
-        target_.emplace(stage.link.context(), stage.workload.memory, target_slots_.buffer_size());
+        target_.emplace(stage.link.context(), stage.workload.target_kind(),
+                        target_slots_.buffer_size());
         target_->fill(guard_byte);
     }
 }
@@ -32,7 +33,7 @@ Flow::Flow(const Stage& stage) : Flow(stage, ring_role(stage))
 
 bool Flow::initiates(const Stage& stage)
 {
-    return stage.workload.ranks > 2 || stage.rank() == 0;
+    return stage.workload.initiates(stage.rank());
 }
 
 bool Flow::responds(const Stage& stage)
@@ -60,10 +61,15 @@ void Flow::check()
     if (!target_) {
         return;
     }
-    const std::vector<uint8_t> tile = seeded_tile(stage_.seed_of(origin_));
+    uint32_t origin = origin_;
+    std::vector<uint8_t> tile = seeded_tile(stage_.seed_of(origin));
     Inspector inspector(*target_);
     for (uint64_t slot = 0; slot < target_slots_.count(); ++slot) {
         if (const auto from = source_of(slot)) {
+            if (origin_of(slot) != origin) {
+                origin = origin_of(slot);
+                tile = seeded_tile(stage_.seed_of(origin));
+            }
             inspector.expect_guard_until(target_slots_.at(slot));
             inspector.expect(tile, source_slots_.at(*from), stage_.workload.size);
         }

@@ -53,6 +53,9 @@ protected:
     // The slot of the origin's source that the last run wrote to this slot of the target.
     virtual std::optional<uint64_t> source_of(uint64_t slot) const { return slot; }
 
+    // The rank whose source that is.
+    virtual uint32_t origin_of(uint64_t /*slot*/) const { return origin_; }
+
     // Posts a put or get between these slots of the source and the target.
     ucs_status_ptr_t post_rma(uint64_t from, uint64_t to,
                               const ucp_request_param_t& parameters) const;

@@ -47,6 +47,9 @@ private:
         parameters.memh = local_;
         for (uint32_t slot = 0; slot < targets_.size(); ++slot) {
             leave_to_flush(post_rma(slot, targets_[slot], parameters));
+            if (stage_.workload.pattern == Pattern::fenced) {
+                stage_.link.fence();
+            }
         }
     }
 

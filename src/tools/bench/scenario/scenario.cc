@@ -11,6 +11,7 @@ std::unique_ptr<Scenario> make_scenario(const Stage& stage)
         return make_pingpong(stage);
     case Pattern::scatter:
     case Pattern::sgl:
+    case Pattern::fenced:
         return make_scatter(stage);
     case Pattern::fresh:
         return make_fresh(stage);
@@ -22,6 +23,10 @@ std::unique_ptr<Scenario> make_scenario(const Stage& stage)
         return make_reclaim(stage);
     case Pattern::copy:
         return make_copy(stage);
+    case Pattern::answered:
+        return make_answered(stage);
+    case Pattern::alltoall:
+        return make_alltoall(stage);
     }
     throw std::logic_error("unknown pattern");
 }

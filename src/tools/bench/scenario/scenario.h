@@ -54,5 +54,7 @@ std::unique_ptr<Scenario> make_fresh(const Stage& stage);
 std::unique_ptr<Scenario> make_free(const Stage& stage);
 std::unique_ptr<Scenario> make_reclaim(const Stage& stage);
 std::unique_ptr<Scenario> make_copy(const Stage& stage);
+std::unique_ptr<Scenario> make_answered(const Stage& stage);
+std::unique_ptr<Scenario> make_alltoall(const Stage& stage);
 
 } // namespace ipcx::bench

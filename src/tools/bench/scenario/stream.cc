@@ -1,6 +1,8 @@
 // One operation after another, with a limit on how many are outstanding.
 #include "tools/bench/scenario/flow.h"
+#include "tools/bench/worker/kernels.h"
 
+#include <algorithm>
 #include <deque>
 
 namespace ipcx::bench {
@@ -76,12 +78,23 @@ private:
 
 class StreamScenario : public Flow {
 public:
-    explicit StreamScenario(const Stage& stage) : Flow(stage) { map_regions(); }
+    explicit StreamScenario(const Stage& stage) : Flow(stage)
+    {
+        map_regions();
+        if (stage.workload.kernel_us > 0 && initiates(stage)) {
+            kernels_.emplace();
+            kernel_stream_.emplace();
+        }
+    }
 
     double run(uint64_t rounds) override
     {
         operations_ = rounds * stage_.workload.window;
-        return stage_.time([this] { stage_.workload.window == 1 ? run_lone() : run_window(); });
+        ends_.assign(stage_.workload.p99 && initiates(stage_) ? operations_ + 1 : 0, {});
+        const double seconds =
+            stage_.time([this] { stage_.workload.window == 1 ? run_lone() : run_window(); });
+        // The coordinator divides by the rounds.
+        return stage_.workload.p99 ? p99_seconds() * static_cast<double>(rounds) : seconds;
     }
 
     void drop_keys() override
@@ -124,7 +137,8 @@ private:
         Window sending(stage_.workload, initiates(stage_) ? operations_ : 0);
         Window receiving(stage_.workload, receives() ? operations_ : 0);
         const auto& for_sending =
-            sending.for_sending(is_floor() ? UCP_OP_ATTR_FLAG_NO_IMM_CMPL : 0);
+            sending.for_sending((is_floor() ? UCP_OP_ATTR_FLAG_NO_IMM_CMPL : 0) |
+                                (is_tag() ? Link::nonblocking.op_attr_mask : 0));
         const auto& for_receiving = receiving.for_receiving();
         while (!sending.is_finished() || !receiving.is_finished()) {
             receiving.fill([&](uint64_t slot) { return post_receive(slot, for_receiving); });
@@ -137,13 +151,15 @@ private:
     }
 
     // A put or send may complete before it has landed; a flush or the receiver's signal may not.
-    void run_lone() const
+    void run_lone()
     {
         const Link& link = stage_.link;
         if (!initiates(stage_) && !receives()) {
             return;
         }
+        note_end(0);
         for (uint64_t done = 0; done < operations_; ++done) {
+            run_kernel();
             const uint64_t slot = done % source_slots_.count();
             ucs_status_ptr_t receiving = receives() ? post_receive(slot, Link::plain) : nullptr;
             ucs_status_ptr_t sending = initiates(stage_) ? post(slot, Link::plain) : nullptr;
@@ -158,6 +174,32 @@ private:
             } else if (stage_.workload.operation == Operation::put) {
                 link.flush(stage_.next());
             }
+            note_end(done + 1);
+        }
+    }
+
+    void note_end(uint64_t operations)
+    {
+        if (!ends_.empty()) {
+            ends_[operations] = Clock::now();
+        }
+    }
+
+    double p99_seconds() const
+    {
+        std::vector<std::chrono::duration<double>> times;
+        for (size_t index = 1; index < ends_.size(); ++index) {
+            times.emplace_back(ends_[index] - ends_[index - 1]);
+        }
+        std::ranges::sort(times);
+        return times.empty() ? 0 : times[(times.size() * 99 - 1) / 100].count();
+    }
+
+    void run_kernel() const
+    {
+        if (kernels_) {
+            kernels_->occupy(*kernel_stream_, std::chrono::microseconds(stage_.workload.kernel_us));
+            kernel_stream_->synchronize();
         }
     }
 
@@ -194,6 +236,9 @@ private:
     }
 
     uint64_t operations_ = 0;
+    std::vector<Clock::time_point> ends_; // By the operations done; only for a percentile.
+    std::optional<Kernels> kernels_;
+    std::optional<Stream> kernel_stream_;
     std::deque<Buffer> regions_;
     std::deque<RemoteBuffer> remote_regions_;
 };

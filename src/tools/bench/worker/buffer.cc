@@ -40,6 +40,9 @@ Buffer::Buffer(ucp_context_h context, Memory kind, uint64_t size)
     case Memory::private_vmm:
         address_ = allocate_virtual(size, size, Export::none, cleanup_);
         break;
+    case Memory::host_vmm:
+        address_ = allocate_virtual(size, size, Export::by_descriptor, cleanup_, Location::host);
+        break;
     case Memory::pool:
         address_ = allocate_from_pool(size, Export::by_descriptor, cleanup_);
         break;

@@ -23,7 +23,7 @@ void feed(const std::stop_token& stop, const Kernels& kernels)
     }
     for (size_t turn = 0; !stop.stop_requested(); turn = (turn + 1) % ended.size()) {
         driver().cuEventSynchronize(ended[turn]);
-        kernels.occupy(stream);
+        kernels.occupy(stream, std::chrono::milliseconds(1));
         driver().cuEventRecord(ended[turn], stream.handle());
     }
     stream.synchronize();
@@ -43,9 +43,9 @@ Kernels::Kernels()
     driver().cuModuleGetFunction(&stencil_, module, "stencil");
 }
 
-void Kernels::occupy(const Stream& stream) const
+void Kernels::occupy(const Stream& stream, std::chrono::nanoseconds time) const
 {
-    uint64_t nanoseconds = 1'000'000;
+    uint64_t nanoseconds = time.count();
     std::array<void*, 1> arguments = {&nanoseconds};
     driver().cuLaunchKernel(occupy_, resident_blocks_, 1, 1, threads_per_block, 1, 1, 0,
                             stream.handle(), arguments.data(), nullptr);

@@ -13,8 +13,8 @@ class Kernels {
 public:
     Kernels();
 
-    // Holds every SM for a millisecond.
-    void occupy(const Stream& stream) const;
+    // Holds every SM for that long.
+    void occupy(const Stream& stream, std::chrono::nanoseconds time) const;
     void stencil(const Stream& stream, CUdeviceptr in, CUdeviceptr out, uint32_t width,
                  uint32_t rows) const;
 

@@ -1,6 +1,9 @@
 #include "tools/bench/worker/link.h"
 
+#include "tools/common/channel.h"
+
 #include <cstring>
+#include <poll.h>
 #include <sched.h>
 #include <stdexcept>
 #include <vector>
@@ -15,7 +18,17 @@ ucp_tag_t tag_of(uint32_t sender, Topic topic)
     return ucp_tag_t{sender} << 8U | static_cast<ucp_tag_t>(topic);
 }
 
+ucp_request_param_t with_flags(uint32_t flags) noexcept
+{
+    ucp_request_param_t parameters{};
+    parameters.op_attr_mask = flags;
+    return parameters;
+}
+
 } // namespace
+
+const ucp_request_param_t Link::nonblocking = with_flags(UCP_OP_ATTR_FLAG_MULTI_SEND);
+const ucp_request_param_t Link::blocking = with_flags(UCP_OP_ATTR_FLAG_FAST_CMPL);
 
 void check_ucx(ucs_status_t status, const char* call)
 {
@@ -24,21 +37,36 @@ void check_ucx(ucs_status_t status, const char* call)
     }
 }
 
-UcpContext::UcpContext(bool threaded)
+UcpContext::UcpContext(Features features)
 {
     ucp_params_t parameters{};
     parameters.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
     parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA;
-    parameters.mt_workers_shared = threaded ? 1 : 0;
+    if (features.wakeup) {
+        parameters.features |= UCP_FEATURE_WAKEUP;
+    }
+    parameters.mt_workers_shared = features.shared_context ? 1 : 0;
     check_ucx(ucp_init(&parameters, nullptr, &context_), "ucp_init");
 }
 
-Link::Link(ucp_context_h context, uint32_t rank) : context_(context), rank_(rank)
+Link::Link(ucp_context_h context, Features features, uint32_t rank) : context_(context), rank_(rank)
 {
     ucp_worker_params_t parameters{};
     parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
-    parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    parameters.thread_mode =
+        features.shared_worker ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SERIALIZED;
     check_ucx(ucp_worker_create(context, &parameters, &worker_), "ucp_worker_create");
+
+    // A UCX that was built without threads grants a lesser mode, and no error.
+    ucp_worker_attr_t attributes{};
+    attributes.field_mask = UCP_WORKER_ATTR_FIELD_THREAD_MODE;
+    check_ucx(ucp_worker_query(worker_, &attributes), "ucp_worker_query");
+    if (features.shared_worker && attributes.thread_mode != UCS_THREAD_MODE_MULTI) {
+        throw tools::Unsupported("this UCX has no UCS_THREAD_MODE_MULTI");
+    }
+    if (features.wakeup) {
+        check_ucx(ucp_worker_get_efd(worker_, &descriptor_), "ucp_worker_get_efd");
+    }
 }
 
 std::string Link::address() const
@@ -76,10 +104,22 @@ std::string Link::transports_to(uint32_t peer) const
     return names;
 }
 
-void Link::progress() const
+bool Link::progress() const
 {
-    if (ucp_worker_progress(worker_) == 0 && yielding_) {
+    const bool happened = ucp_worker_progress(worker_) != 0;
+    if (!happened && yielding_) {
         sched_yield();
+    }
+    return happened;
+}
+
+void Link::sleep() const
+{
+    const ucs_status_t status = ucp_worker_arm(worker_);
+    if (status != UCS_ERR_BUSY) {
+        check_ucx(status, "ucp_worker_arm");
+        pollfd events = {descriptor_, POLLIN, 0};
+        poll(&events, 1, -1);
     }
 }
 
@@ -91,10 +131,22 @@ void Link::wait(ucs_status_ptr_t request, const char* call) const
     }
     ucs_status_t status = UCS_OK;
     while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
-        progress();
+        // A progress call can complete a request and still count nothing.
+        if (!progress() && descriptor_ >= 0 &&
+            ucp_request_check_status(request) == UCS_INPROGRESS) {
+            sleep();
+        }
     }
     ucp_request_free(request);
     check_ucx(status, call);
+}
+
+void Link::wait_all(std::vector<ucs_status_ptr_t>& requests, const char* call) const
+{
+    for (ucs_status_ptr_t request : requests) {
+        wait(request, call);
+    }
+    requests.clear();
 }
 
 void Link::flush(uint32_t peer) const

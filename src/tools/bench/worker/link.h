@@ -5,6 +5,7 @@
 #include "tools/bench/workload.h"
 
 #include <ucp/api/ucp.h>
+#include <vector>
 
 namespace ipcx::bench {
 
@@ -22,7 +23,7 @@ inline void leave_to_flush(ucs_status_ptr_t request)
 
 class UcpContext {
 public:
-    explicit UcpContext(bool threaded);
+    explicit UcpContext(Features features);
     UcpContext(const UcpContext&) = delete;
     UcpContext& operator=(const UcpContext&) = delete;
     ~UcpContext() { ucp_cleanup(context_); }
@@ -38,7 +39,7 @@ enum class Topic : uint8_t { data, upward, downward, signal, text };
 // One UCP worker, and its endpoints to the same thread of the other ranks.
 class Link {
 public:
-    Link(ucp_context_h context, uint32_t rank);
+    Link(ucp_context_h context, Features features, uint32_t rank);
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
     ~Link() { ucp_worker_destroy(worker_); }
@@ -53,9 +54,13 @@ public:
 
     // For when there are more spinning threads than cores.
     void set_yielding(bool yielding) { yielding_ = yielding; }
-    void progress() const;
+    bool progress() const; // Whether anything happened.
+
+    // With `Features::wakeup`, sleeps whenever there is nothing to do.
     void wait(ucs_status_ptr_t request, const char* call) const;
+    void wait_all(std::vector<ucs_status_ptr_t>& requests, const char* call) const; // Empties it.
     void flush(uint32_t peer) const;
+    void fence() const { check_ucx(ucp_worker_fence(worker_), "ucp_worker_fence"); }
 
     ucs_status_ptr_t send(uint32_t peer, Topic topic, const void* data, size_t size,
                           const ucp_request_param_t& parameters = plain) const;
@@ -72,12 +77,18 @@ public:
     std::string trade(const std::string& text, uint32_t to, uint32_t from) const;
 
     static constexpr ucp_request_param_t plain{};
+    // As Open MPI sends for MPI_Isend, and for MPI_Send.
+    static const ucp_request_param_t nonblocking;
+    static const ucp_request_param_t blocking;
 
 private:
+    void sleep() const;
+
     ucp_context_h context_;
     uint32_t rank_;
     ucp_worker_h worker_ = nullptr;
     std::array<ucp_ep_h, max_ranks> endpoints_{}; // The worker owns them.
+    int descriptor_ = -1;                         // Likewise.
     bool yielding_ = false;
 };
 

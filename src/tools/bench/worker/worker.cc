@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <latch>
 #include <sched.h>
 #include <unistd.h>
 
@@ -27,11 +28,13 @@ public:
 private:
     Message<Reply> prepare(const Workload& workload, uint64_t seed);
     double run(const Request& request);
+    std::jthread start_progress_thread(const Link& link) const;
     void release();
     void in_each_thread(const std::function<void(uint32_t)>& step);
 
     const Channel& channel_;
     uint32_t rank_;
+    Features features_;
     Device device_;
     bool simulated_;
     std::optional<UcpContext> context_;
@@ -42,11 +45,11 @@ private:
 };
 
 Worker::Worker(const Channel& channel, const Request& start)
-    : channel_(channel), rank_(start.rank), device_(start.device),
+    : channel_(channel), rank_(start.rank), features_(start.features), device_(start.device),
       simulated_(device_.description().find("simcuda") != std::string::npos)
 {
     device_.make_current();
-    context_.emplace(start.threaded);
+    context_.emplace(features_);
 }
 
 Message<Reply> Worker::greeting() const
@@ -59,7 +62,7 @@ Message<Reply> Worker::carry_out(const Message<Request>& request)
     const Request& header = request.header;
     switch (header.command) {
     case Command::open:
-        return {{}, links_.emplace_back(context_->handle(), rank_).address()};
+        return {{}, links_.emplace_back(context_->handle(), features_, rank_).address()};
     case Command::connect:
         links_.at(header.thread).connect(header.rank, request.text);
         break;
@@ -88,9 +91,11 @@ Message<Reply> Worker::prepare(const Workload& workload, uint64_t seed)
 {
     workload_ = workload;
     scenarios_.resize(workload.threads);
+    const uint32_t spinning =
+        workload.ranks * workload.threads * (workload.polling == Polling::thread ? 2 : 1);
     in_each_thread([&](uint32_t thread) {
         Link& link = links_.at(thread);
-        link.set_yielding(simulated_ || workload.ranks * workload.threads > usable_cores());
+        link.set_yielding(simulated_ || spinning > usable_cores());
         scenarios_[thread] = make_scenario({link, workload, seed * max_threads + thread});
         link.barrier(workload.ranks);
     });
@@ -110,6 +115,10 @@ double Worker::run(const Request& request)
     }
     std::vector<double> seconds(workload_.threads);
     in_each_thread([&](uint32_t thread) {
+        std::jthread progress_thread;
+        if (workload_.polling == Polling::thread && workload_.initiates(rank_)) {
+            progress_thread = start_progress_thread(links_[thread]);
+        }
         if (request.lead_in > 0) {
             scenarios_[thread]->run(request.lead_in);
         }
@@ -119,6 +128,21 @@ double Worker::run(const Request& request)
         load->stop();
     }
     return std::ranges::max(seconds);
+}
+
+// Returns once it runs, so that no round is timed without it.
+std::jthread Worker::start_progress_thread(const Link& link) const
+{
+    const auto running = std::make_shared<std::latch>(1);
+    std::jthread thread([this, &link, running](const std::stop_token& stop) {
+        run_or_give_up(channel_, [this] { device_.make_current(); });
+        running->count_down();
+        while (!stop.stop_requested()) {
+            link.progress();
+        }
+    });
+    running->wait();
+    return thread;
 }
 
 // No rank frees its buffers while another still has keys to them.
