@@ -25,3 +25,15 @@ if [[ $IPCX_DRIVER == simcuda ]]; then
 else
     grep -qE "$timed" "$output" || fail "nothing was timed"
 fi
+
+expect_status 0 ipcx_bench programs --repeats 1 --sample-ms 1 --filter 'first use' \
+    --filter answer --filter fenced --filter host-vmm --filter p99 --filter kernel \
+    --filter 'get 32 KiB, 200'
+expect_text 'ipcx, no thread'
+expect_no_ucx_complaint
+if [[ $IPCX_DRIVER == simcuda ]]; then
+    expect_text 'simcuda has no VMM that is located on the host'
+    # On a GPU this many processes would crowd out the other tests.
+    expect_status 0 ipcx_bench programs --filter '24 ranks'
+    expect_text 'all-to-all 4 MiB, 4 ranks'
+fi

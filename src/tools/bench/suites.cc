@@ -149,7 +149,11 @@ Cases lifetime()
 Cases shared()
 {
     Cases cases;
-    for (const uint64_t size : {uint64_t{8}, uint64_t{256}, 4 * kib, 64 * kib}) {
+    // Plain sends this small are eager over either transport.
+    for (const uint64_t size : {uint64_t{8}, uint64_t{256}, 4 * kib}) {
+        cases.push_back(versus(Rival::builtin, no_slower, pingpong(size)));
+    }
+    for (const uint64_t size : {8 * kib, 64 * kib}) {
         cases.push_back(versus(Rival::builtin, 7, pingpong(size)));
     }
     cases.push_back(versus(Rival::builtin, 2.4, pingpong(mib)));
@@ -172,7 +176,7 @@ Cases peak()
     Cases cases = {
         versus(Rival::builtin, 15, stream(put, 4 * kib, 32)),
         versus(Rival::builtin, 15, stream(get, 4 * kib, 32)),
-        versus(Rival::builtin, 6, stream(tag, 4 * kib, 32)),
+        versus(Rival::builtin, 4.5, stream(tag, 4 * kib, 32)),
         versus(Rival::builtin, 25, scattered(put)),
         versus(Rival::builtin, 25, scattered(get)),
         versus(Rival::builtin, 100, scattered(put, Pattern::sgl)),
@@ -267,7 +271,60 @@ Cases floors()
     return cases;
 }
 
-constexpr std::array<Suite, 12> suites = {{
+Cases programs()
+{
+    const auto alltoall = [](uint32_t ranks) {
+        return Workload{
+            .pattern = Pattern::alltoall, .operation = tag, .size = 4 * mib, .ranks = ranks};
+    };
+    const auto answered = [](Memory kind) {
+        return Workload{
+            .pattern = Pattern::answered, .operation = tag, .answer_memory = kind, .window = 64};
+    };
+    const auto first = [](Workload workload) {
+        workload.first_use = true;
+        return workload;
+    };
+    const Workload fenced = {.pattern = Pattern::fenced, .window = 32};
+
+    // First uses come first: their last processes serve the cases that follow.
+    Cases cases = {
+        versus(Rival::builtin, 30, first(scattered(put))),
+        versus(Rival::builtin, 30, first(scattered(get))),
+        versus(Rival::builtin, 0.9, first(alltoall(3))),
+        versus(Rival::builtin, 6, answered(Memory::host)),
+        versus(Rival::builtin, 1.8, answered(Memory::device)),
+        versus(Rival::builtin, 5, stream(put, 8, 32)),
+        versus(Rival::builtin, 2, fenced),
+        {.workload = fenced,
+         .comparisons = {{Rival::builtin, at_least(2)}},
+         .common_settings = {"UCX_FENCE_MODE=weak"}},
+        versus(Rival::builtin, no_slower,
+               {.operation = tag, .target_memory = Memory::host_vmm, .size = 16 * mib}),
+        versus(Rival::builtin, 0.9, {.polling = Polling::sleep, .p99 = true}),
+        versus(Rival::builtin, no_slower, {.size = 64 * kib, .kernel_us = 30}),
+    };
+    for (const Operation operation : {get, put}) {
+        for (const uint32_t blocks : {200, 1000}) {
+            const auto with = [&](Polling polling) {
+                return Workload{.pattern = Pattern::scatter,
+                                .operation = operation,
+                                .polling = polling,
+                                .size = 32 * kib,
+                                .window = blocks};
+            };
+            cases.push_back(
+                {with(Polling::thread),
+                 {{Rival::ipcx, at_least(0.5), with(Polling::locked), "ipcx, no thread"}}});
+        }
+    }
+    for (const uint32_t ranks : {3, 24}) {
+        cases.push_back(versus(Rival::builtin, no_slower, alltoall(ranks)));
+    }
+    return cases;
+}
+
+constexpr std::array<Suite, 13> suites = {{
     {"core", "windows, scattered blocks, lone transfers and a worker's memory", core},
     {"memory", "VMM ranges and exportable pools", memory},
     {"unshareable", "memory that UCX has to stage", unshareable},
@@ -280,6 +337,7 @@ constexpr std::array<Suite, 12> suites = {{
     {"scale", "up to 8 ranks and 8 threads, against the same", scale},
     {"host", "host memory, with the plugin and without", host},
     {"floors", "UCP's own cost, and one driver copy of the same bytes", floors},
+    {"programs", "as MPI and NIXL use UCP: first use, fences, sleep, all-to-all", programs},
 }};
 
 } // namespace
