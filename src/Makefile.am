@@ -4,38 +4,44 @@ noinst_LTLIBRARIES += src/libipcx.la
 src_libipcx_la_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fvisibility=hidden -ffunction-sections
 src_libipcx_la_LIBADD = -ldl
 src_libipcx_la_SOURCES = \
-    src/copy/advisor.cc \
-    src/copy/advisor.h \
-    src/copy/alarm.cc \
-    src/copy/alarm.h \
     src/copy/batch.cc \
     src/copy/batch.h \
-    src/copy/bounce_engine.cc \
-    src/copy/bounce_engine.h \
+    src/copy/burst.h \
+    src/copy/completion_stream.cc \
+    src/copy/completion_stream.h \
     src/copy/contexts.cc \
     src/copy/contexts.h \
-    src/copy/engines.cc \
-    src/copy/engines.h \
-    src/copy/flow.cc \
-    src/copy/flow.h \
+    src/copy/engine/bounce.cc \
+    src/copy/engine/bounce.h \
+    src/copy/engine/kernel.cc \
+    src/copy/engine/kernel.h \
+    src/copy/engine_selector.cc \
+    src/copy/engine_selector.h \
+    src/copy/hazards.cc \
+    src/copy/hazards.h \
     src/copy/kernel/batch.h \
     src/copy/kernel/copy_share.h \
     src/copy/kernel/image.cc \
     src/copy/kernel/image.h \
-    src/copy/kernel_engine.cc \
-    src/copy/kernel_engine.h \
-    src/copy/lane.cc \
-    src/copy/lane.h \
-    src/copy/lane_send.cc \
-    src/copy/lane_watch.cc \
+    src/copy/lazy.h \
     src/copy/local_memory.cc \
     src/copy/local_memory.h \
-    src/copy/queue.cc \
-    src/copy/queue.h \
+    src/copy/op.h \
+    src/copy/op_list.cc \
+    src/copy/op_list.h \
+    src/copy/op_queue.cc \
+    src/copy/op_queue.h \
+    src/copy/op_queue_post.cc \
+    src/copy/progress_thread.cc \
+    src/copy/progress_thread.h \
     src/copy/route.h \
-    src/copy/track.cc \
-    src/copy/track.h \
-    src/copy/transfer.h \
+    src/copy/scheduler.cc \
+    src/copy/scheduler.h \
+    src/copy/scheduler_poll.cc \
+    src/copy/worker_context.cc \
+    src/copy/worker_context.h \
+    src/cuda/alias.cc \
+    src/cuda/alias.h \
     src/cuda/allocation.cc \
     src/cuda/allocation.h \
     src/cuda/buffers.cc \
@@ -92,8 +98,6 @@ src_libipcx_la_SOURCES = \
     src/memory/settings.h \
     src/memory/sharing.cc \
     src/memory/sharing.h \
-    src/memory/timeline.cc \
-    src/memory/timeline.h \
     src/memory/turnover.cc \
     src/memory/turnover.h \
     src/memory/vmm.cc \
@@ -139,6 +143,8 @@ src_libipcx_la_SOURCES = \
     src/uct/runtime.h \
     src/uct/settings.cc \
     src/uct/settings.h \
+    src/uct/shared_memory.cc \
+    src/uct/shared_memory.h \
     src/uct/stats.cc \
     src/uct/stats.h \
     src/uct/transport.cc \
@@ -148,6 +154,9 @@ src_libipcx_la_SOURCES = \
     src/util/clock.h \
     src/util/counters.h \
     src/util/descriptor.h \
+    src/util/detached.cc \
+    src/util/detached.h \
+    src/util/event_fd.h \
     src/util/hash.cc \
     src/util/hash.h \
     src/util/log.cc \
@@ -157,6 +166,7 @@ src_libipcx_la_SOURCES = \
     src/util/recent.h \
     src/util/ring.h \
     src/util/span.h \
+    src/util/spin_lock.h \
     src/util/status.cc \
     src/util/status.h \
     src/util/symbol.h \

@@ -1,47 +1,40 @@
-// A run of a lane's transfers that leaves together, and the steps that turn it into moves.
+// A run of ops that leaves together. Its ops run side by side, but for the serial ones, which
+// follow one after another.
 #pragma once
 
-#include "copy/transfer.h"
-#include "util/clock.h"
+#include "copy/engine_selector.h"
+#include "copy/op.h"
 #include "util/ring.h"
-
-#include <array>
 
 namespace ipcx::copy {
 
-class Track;
+inline constexpr uint32_t max_batch_ops = 1024;
+inline constexpr uint64_t enough_batch_bytes = uint64_t{8} << 20;
 
 struct Batch {
-    uint64_t first = 0; // Indexes into the lane's transfers.
+    uint64_t first = 0; // Indexes of ops.
     uint64_t end = 0;
+    WorkerContext* context = nullptr;
+    Route route{};
+    BatchSize size;
+
+    // What it has to be ordered against. The sets are of Endpoint::bit.
+    Footprint footprint;
+    uint64_t endpoints = 0;
+    uint64_t endpoints_with_flags = 0;
+    bool has_fence = false;
+
     Engine engine = Engine::kernel;
-    Track* track = nullptr; // Null if nothing was issued.
-    uint32_t number = 0;    // On the track's timeline.
-    uint32_t ticket = 0;    // At the kernel's gate.
-    Load load;
-    bool follows_fence = false;
-    Time issued;
+    uint64_t seq = 0;        // On its stream.
+    uint32_t kernel_seq = 0; // In its stream's cancel word.
+    Time submitted;
 };
 
-// Takes transfers from `first` on, up to a fence or a limit. The load is an upper bound.
-Batch gather(const Ring<Transfer>& transfers, uint64_t first, uint32_t max_count,
-             uint64_t enough_bytes);
+// Takes the ops from `first` on that can leave together, and marks the serial ones. `hazards` has
+// room for a batch, and is left holding this one.
+Batch gather(Ring<Op>& ops, uint64_t first, Hazards& hazards);
 
-void pin_regions(Ring<Transfer>& transfers, const Batch& batch);
-
-// Fails the transfers whose local buffer the program has freed since it posted them.
-void recheck_local_buffers(Ring<Transfer>& transfers, const Batch& batch);
-
-// Fails the transfers whose key has been revoked, and joins the others where they lie end to end.
-// `moves` has room for them all.
-void plan_moves(Ring<Transfer>& transfers, Batch& batch, std::vector<Move>& moves);
-
-// Fails those of the transfers that had not failed yet, and logs why.
-void fail_transfers(Ring<Transfer>& transfers, uint64_t first, uint64_t end, const Error& error);
-
-void count_finished(const Ring<Transfer>& transfers, const Batch& batch);
-
-// For one transfer or a run of them. A peer's end and a cancellation are no news to the user.
-void log_failure(const Error& error);
+// Whether `batch`, which `hazards` holds, may begin only once `earlier` has ended.
+bool must_follow(const Batch& batch, Hazards& hazards, const Batch& earlier, const Ring<Op>& ops);
 
 } // namespace ipcx::copy

@@ -16,29 +16,39 @@ void ContextState::load_kernels()
         const cuda::ContextScope scope(context_);
         loaded_ = &kernels_.emplace(context_);
     } catch (const Error& error) {
-        IPCX_LOG(diag, "the copy kernel cannot be loaded on GPU %d, so the driver copies: %s",
-                 context_.device, error.what());
+        static std::atomic<bool> said{false};
+        IPCX_LOG_AT(
+            said.exchange(true) ? log::Level::diag : log::Level::warn,
+            "the copy kernel cannot be loaded on GPU %d, so small transfers are slower: %s. "
+            "Check that the GPU has free memory, and that the driver is no older than the "
+            "CUDA Toolkit that built ipcx",
+            context_.device, error.what());
     }
 }
 
-std::unique_ptr<Lane> ContextState::take_spare(Route route)
+std::unique_ptr<CompletionStream> ContextState::take_stream(cuda::Stream::Kind kind)
 {
-    const std::lock_guard lock(mutex_);
-    const auto spare = std::ranges::find_if(spares_, [&](const std::unique_ptr<Lane>& lane) {
-        return lane->route() == route && lane->is_empty() && !lane->is_broken();
+    std::unique_lock lock(mutex_);
+    const auto spare = std::ranges::find_if(spares_, [&](const auto& stream) {
+        stream->poll();
+        return stream->kind() == kind && stream->is_idle();
     });
-    if (spare == spares_.end()) {
-        return nullptr;
+    if (spare != spares_.end()) {
+        std::unique_ptr<CompletionStream> stream = std::move(*spare);
+        spares_.erase(spare);
+        return stream;
     }
-    std::unique_ptr<Lane> lane = std::move(*spare);
-    spares_.erase(spare);
-    return lane;
+    lock.unlock();
+    auto stream = std::make_unique<CompletionStream>(context_, kind);
+    lock.lock();
+    spares_.reserve(++streams_);
+    return stream;
 }
 
-void ContextState::keep(std::unique_ptr<Lane> lane)
+void ContextState::keep(std::unique_ptr<CompletionStream> stream) noexcept
 {
     const std::lock_guard lock(mutex_);
-    spares_.push_back(std::move(lane));
+    spares_.push_back(std::move(stream));
 }
 
 std::shared_ptr<ContextState> Contexts::state_of(const cuda::Context& context)
@@ -53,14 +63,6 @@ std::shared_ptr<ContextState> Contexts::state_of(const cuda::Context& context)
     auto state = states_.emplace(context.id, std::make_shared<ContextState>(context)).first->second;
     lock.unlock();
     return state;
-}
-
-std::unique_ptr<Lane> Contexts::make_lane(ContextState& state, Route route)
-{
-    std::unique_ptr<Lane> spare = state.take_spare(route);
-    return spare ? std::move(spare)
-                 : std::make_unique<Lane>(state.context(), route, state.kernels(), forced_,
-                                          timelines_);
 }
 
 void Contexts::load_into_current() noexcept
@@ -86,7 +88,7 @@ void Contexts::load_into_all() noexcept
 
 void Contexts::load_into(const std::optional<cuda::Context>& context)
 {
-    if (context && forced_.value_or(Engine::kernel) == Engine::kernel) {
+    if (context) {
         state_of(*context)->load_kernels();
     }
 }

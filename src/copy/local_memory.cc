@@ -1,6 +1,6 @@
 #include "copy/local_memory.h"
 
-#include "cuda/allocation.h"
+#include "cuda/alias.h"
 #include "cuda/device.h"
 #include "util/status.h"
 
@@ -44,7 +44,13 @@ LocalRange inspect_local(Span span)
                     IPCX_SPAN_ARGUMENTS(span));
     }
     LocalRange range{allocation.span, context_for(allocation)};
-    range.kernel_can_use = kernel_can_use(allocation, range.context.device);
+    const auto include = [&] {
+        range.kernel_can_use =
+            range.kernel_can_use && kernel_can_use(allocation, range.context.device);
+        range.is_on_host = range.is_on_host || allocation.is_on_host;
+        range.is_alias = cuda::is_alias(allocation) || range.is_alias;
+    };
+    include();
     while (range.span.end() < span.end()) {
         if (allocation.allocator == Allocator::vmm) {
             allocation = cuda::allocation_at(range.span.end());
@@ -56,8 +62,7 @@ LocalRange inspect_local(Span span)
                         IPCX_SPAN_ARGUMENTS(span), IPCX_SPAN_ARGUMENTS(range.span));
         }
         range.span.length += allocation.span.length;
-        range.kernel_can_use =
-            range.kernel_can_use && kernel_can_use(allocation, range.context.device);
+        include();
     }
     return range;
 }

@@ -16,7 +16,9 @@ inline std::atomic<uint32_t> free_count{0};
 struct LocalRange {
     Span span; // The whole allocation, or whole chunks.
     cuda::Context context;
-    bool kernel_can_use = false;
+    bool kernel_can_use = true;
+    bool is_on_host = false;
+    bool is_alias = false; // The process has some of this memory at another address too.
 };
 
 // Throws unless all of `span` is one allocation, or VMM chunks without a gap.

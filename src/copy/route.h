@@ -1,35 +1,42 @@
-// Which lane a transfer takes. Lanes do not wait for each other.
+// Which engines can carry a transfer. Only transfers with one route share a batch.
 #pragma once
 
 #include "copy/local_memory.h"
-#include "copy/transfer.h"
+#include "memory/lease.h"
 
 namespace ipcx::copy {
+
+enum class Engine : uint8_t { kernel, driver, bounce };
 
 enum class Path : uint8_t {
     small,     // Within a GPU: the kernel, or the bounce.
     bulk,      // The same, apart, so that small transfers do not wait behind large ones.
-    other_gpu, // Small transfers between two GPUs: the kernel, or the driver.
+    other_gpu, // Small transfers that leave the GPU: the kernel, or the driver.
     driver,
-};
-
-struct Route {
-    Path path = Path::driver;
-    uint8_t link = 0; // Copies to different GPUs can run side by side.
-
-    bool operator==(const Route&) const = default;
 };
 
 inline constexpr uint64_t least_bulk = uint64_t{4} << 20;
 inline constexpr uint64_t least_driver_copy_between_gpus = uint64_t{256} << 10;
-inline constexpr uint8_t link_count = 8;
+inline constexpr unsigned link_count = 8;
+
+struct Route {
+    Path path;
+    uint8_t link; // The driver's copies to different GPUs run side by side.
+
+    [[nodiscard]] bool can_share_batch(Route other) const
+    {
+        return path == other.path && (path != Path::driver || link == other.link);
+    }
+
+    [[nodiscard]] bool is_within_gpu() const { return path == Path::small || path == Path::bulk; }
+};
 
 // `forced` is the engine that the user insists on.
 inline Route choose_route(const LocalRange& local, const memory::Lease& lease,
                           const memory::View& view, uint64_t length, bool has_kernel,
                           std::optional<Engine> forced)
 {
-    const bool same_gpu = lease.owning_device() == local.context.device;
+    const bool same_gpu = lease.owning_device() == local.context.device && !local.is_on_host;
     const auto link = static_cast<uint8_t>(
         (lease.owning_device() != cuda::no_device ? lease.owning_device() : lease.gpu()[0]) %
         link_count);
@@ -40,7 +47,7 @@ inline Route choose_route(const LocalRange& local, const memory::Lease& lease,
         return {Path::driver, link};
     }
     if (same_gpu || forced == Engine::bounce) {
-        return {length < least_bulk ? Path::small : Path::bulk, 0};
+        return {length < least_bulk ? Path::small : Path::bulk, link};
     }
     const uint64_t limit = forced == Engine::kernel ? least_bulk : least_driver_copy_between_gpus;
     return {length < limit ? Path::other_gpu : Path::driver, link};

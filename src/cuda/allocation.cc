@@ -14,17 +14,22 @@ Allocation allocation_at(uint64_t address)
     uint64_t managed = 0;
     uint64_t handle_types = 0;
 
-    std::array attributes{
-        CU_POINTER_ATTRIBUTE_BUFFER_ID,           CU_POINTER_ATTRIBUTE_CONTEXT,
-        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,      CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
-        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,    CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,   CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,         CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES};
+    std::array attributes{CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                          CU_POINTER_ATTRIBUTE_CONTEXT,
+                          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                          CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                          CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                          CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                          CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                          CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+                          CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                          CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                          CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+                          CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID};
     std::array<void*, attributes.size()> values{&found.id,    &found.context,    &found.device,
                                                 &found.pool,  &found.span.start, &found.span.length,
                                                 &chunk.start, &chunk.length,     &memory_type,
-                                                &managed,     &handle_types};
+                                                &managed,     &handle_types,     &found.block_id};
     IPCX_CU(cuPointerGetAttributes, attributes.size(), attributes.data(), values.data(), address)
         .or_throw();
 
@@ -46,6 +51,7 @@ Allocation allocation_at(uint64_t address)
         return {};
     }
 
+    found.is_on_host = memory_type == CU_MEMORYTYPE_HOST;
     found.has_descriptor_type = (handle_types & driver_type(HandleType::descriptor)) != 0;
     if ((handle_types & driver_type(HandleType::fabric)) != 0) {
         found.handle_type = HandleType::fabric;

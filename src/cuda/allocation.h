@@ -13,8 +13,10 @@ struct Allocation {
     HandleType handle_type = HandleType::none; // How a VMM chunk or a pool can be exported.
     bool has_descriptor_type = false;          // Also where `handle_type` is fabric.
     int device = no_device;
-    uint64_t id = 0; // Never reused in this process.
-    Span span;       // For VMM, one chunk.
+    uint64_t id = 0;       // Never reused in this process.
+    uint64_t block_id = 0; // Of the physical memory.
+    bool is_on_host = false;
+    Span span; // For VMM, one chunk.
     CUcontext context = nullptr;
     CUmemoryPool pool = nullptr;
 };

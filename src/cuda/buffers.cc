@@ -42,16 +42,4 @@ void PinnedBuffer::Unmap::operator()(void* pages) const
     munmap(pages, size);
 }
 
-DeviceBuffer::DeviceBuffer(const Context& context, size_t size) : context_(context)
-{
-    const OwnCall own;
-    IPCX_CU(cuMemAlloc, &address_, size).or_throw();
-}
-
-DeviceBuffer::~DeviceBuffer()
-{
-    release_in(context_, "a few bytes of device memory",
-               [&] { return IPCX_CU(cuMemFree, address_); });
-}
-
 } // namespace ipcx::cuda

@@ -1,4 +1,4 @@
-// Memory of ipcx's own. Destroying either kind waits for the context's running kernels.
+// Pinned host memory of ipcx's own. Destroying it waits for the context's running kernels.
 #pragma once
 
 #include "cuda/context.h"
@@ -35,21 +35,6 @@ private:
     Context context_;
     std::unique_ptr<void, Unmap> pages_;
     CUdeviceptr device_address_ = 0;
-};
-
-class DeviceBuffer {
-public:
-    // `context` is current.
-    DeviceBuffer(const Context& context, size_t size);
-    DeviceBuffer(const DeviceBuffer&) = delete;
-    DeviceBuffer& operator=(const DeviceBuffer&) = delete;
-    ~DeviceBuffer();
-
-    [[nodiscard]] uint64_t address() const { return address_; }
-
-private:
-    Context context_;
-    CUdeviceptr address_ = 0;
 };
 
 } // namespace ipcx::cuda

@@ -35,23 +35,41 @@ Error context_gone()
     return {Status::no_context, "the CUDA context has been destroyed"};
 }
 
+bool current_is_green()
+{
+    void* green = nullptr;
+    return driver.green_context_of != nullptr &&
+           driver.green_context_of(CU_STREAM_LEGACY, &green) == CUDA_SUCCESS && green != nullptr;
+}
+
 std::optional<Context> describe(CUcontext handle)
 {
-    // A thread mostly sees one context, and learning its device takes a push.
-    thread_local Context last;
+    // A thread mostly sees one context, or a green one and its primary, and learning a context's
+    // device takes a push.
+    struct Known {
+        uint64_t id = 0;
+        Context context;
+    };
+    thread_local Known last;
 
     const uint64_t id = handle == nullptr ? 0 : id_of(handle);
     if (id == 0) {
         return std::nullopt;
     }
-    if (id != last.id) {
+    if (id != last.id && id != last.context.id) {
         Context context{handle, id};
         const ContextScope scope(context);
         IPCX_CU(cuCtxGetDevice, &context.device).or_throw();
         context.primary = PrimaryHold(context.device).handle() == handle;
-        last = context;
+        const std::optional<Context> described = !context.primary && current_is_green()
+                                                     ? Context::active_primary(context.device)
+                                                     : context;
+        if (!described) {
+            return std::nullopt;
+        }
+        last = {id, *described};
     }
-    return last;
+    return last.context;
 }
 
 } // namespace

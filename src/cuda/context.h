@@ -7,6 +7,7 @@
 
 namespace ipcx::cuda {
 
+// A green context counts as its primary one, which owns its memory and outlives it.
 struct Context {
     CUcontext handle = nullptr;
     uint64_t id = 0; // Never reused, unlike the handle, which survives a device reset.

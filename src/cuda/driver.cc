@@ -35,6 +35,8 @@ void load_driver()
 #undef IPCX_RESOLVE
     driver.set_context_flags =
         reinterpret_cast<CUresult (*)(unsigned)>(dlsym(library, "cuCtxSetFlags"));
+    driver.green_context_of =
+        reinterpret_cast<CUresult (*)(CUstream, void**)>(dlsym(library, "cuStreamGetGreenCtx"));
     IPCX_CU(cuInit, 0).or_throw();
 }
 

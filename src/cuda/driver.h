@@ -22,7 +22,6 @@
     X(cuThreadExchangeStreamCaptureMode)                                                           \
     X(cuPointerGetAttributes)                                                                      \
     X(cuMemGetInfo)                                                                                \
-    X(cuMemAlloc)                                                                                  \
     X(cuMemFree)                                                                                   \
     X(cuMemFreeAsync)                                                                              \
     X(cuMemHostRegister)                                                                           \
@@ -52,13 +51,13 @@
     X(cuStreamDestroy)                                                                             \
     X(cuStreamQuery)                                                                               \
     X(cuStreamWriteValue32)                                                                        \
-    X(cuLaunchHostFunc)                                                                            \
     X(cuMemcpyAsync)                                                                               \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpy2DAsync)                                                                             \
     X(cuModuleLoadData)                                                                            \
     X(cuModuleGetFunction)                                                                         \
+    X(cuModuleGetGlobal)                                                                           \
     X(cuModuleUnload)                                                                              \
     X(cuLaunchKernel)
 
@@ -70,7 +69,8 @@ struct Driver {
 #define IPCX_DRIVER_MEMBER(name) decltype(&::name) name = nullptr;
     IPCX_DRIVER_FUNCTIONS(IPCX_DRIVER_MEMBER)
 #undef IPCX_DRIVER_MEMBER
-    CUresult (*set_context_flags)(unsigned flags) = nullptr; // Null before driver 12.1.
+    CUresult (*set_context_flags)(unsigned flags) = nullptr;        // Null before driver 12.1.
+    CUresult (*green_context_of)(CUstream, void** green) = nullptr; // Null before 12.4.
 };
 
 // Filled by `load_driver`.

@@ -22,4 +22,11 @@ CUfunction Module::function(const char* name) const
     return function;
 }
 
+uint64_t Module::global(const char* name) const
+{
+    CUdeviceptr address = 0;
+    IPCX_CU(cuModuleGetGlobal, &address, nullptr, handle_, name).or_throw();
+    return address;
+}
+
 } // namespace ipcx::cuda

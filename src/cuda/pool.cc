@@ -20,7 +20,7 @@ constexpr Duration longest_free = std::chrono::seconds(2);
 void free_on_stream(const Context& context, uint64_t address)
 {
     const ContextScope scope(context);
-    Stream stream(context, Stream::Priority::high);
+    Stream stream(context, Stream::Kind::high_priority);
     stream.free(address);
     // The next import of the pointer must not begin before this free has ended.
     for (const Time deadline = Clock::now() + longest_free; !stream.is_idle();) {

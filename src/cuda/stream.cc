@@ -4,19 +4,24 @@
 
 namespace ipcx::cuda {
 
-Stream::Stream(const Context& context, Priority priority) : context_(context)
+Stream::Stream(const Context& context, Kind kind) : context_(context)
 {
+    if (kind == Kind::context_default) {
+        return;
+    }
     // Lower numbers come first.
     int lowest = 0;
     int highest = 0;
     IPCX_CU(cuCtxGetStreamPriorityRange, &lowest, &highest).or_throw();
-    const int number = priority == Priority::highest || highest == lowest ? highest : highest + 1;
+    const int number = kind == Kind::highest_priority || highest == lowest ? highest : highest + 1;
     IPCX_CU(cuStreamCreateWithPriority, &handle_, CU_STREAM_NON_BLOCKING, number).or_throw();
 }
 
 Stream::~Stream()
 {
-    release_in(context_, "a stream", [&] { return IPCX_CU(cuStreamDestroy, handle_); });
+    if (handle_ != CU_STREAM_LEGACY) {
+        release_in(context_, "a stream", [&] { return IPCX_CU(cuStreamDestroy, handle_); });
+    }
 }
 
 void Stream::copy(uint64_t to, uint64_t from, size_t length)
@@ -60,11 +65,6 @@ void Stream::store(uint64_t address, uint32_t value)
         .or_throw();
 }
 
-void Stream::call(void (*function)(void*), void* argument)
-{
-    IPCX_CU(cuLaunchHostFunc, handle_, function, argument).or_throw();
-}
-
 void Stream::free(uint64_t address)
 {
     IPCX_CU(cuMemFreeAsync, address, handle_).or_throw();
@@ -78,16 +78,6 @@ bool Stream::is_idle()
     }
     outcome.or_throw();
     return true;
-}
-
-bool Stream::is_at_rest() noexcept
-{
-    try {
-        const ContextScope scope(context_);
-        return is_idle();
-    } catch (...) {
-        return current_error().status() == Status::no_context;
-    }
 }
 
 } // namespace ipcx::cuda

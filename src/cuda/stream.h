@@ -6,13 +6,14 @@
 
 namespace ipcx::cuda {
 
-// Does not synchronise with the program's streams. Every call but the destructor needs the context
-// to be current, and throws if the driver refuses it.
+// Every call but the destructor needs the context to be current, and throws if the driver refuses
+// it.
 class Stream {
 public:
-    enum class Priority { highest, high };
+    // The default stream takes no memory, but waits for the program's blocking streams.
+    enum class Kind { highest_priority, high_priority, context_default };
 
-    Stream(const Context& context, Priority priority);
+    Stream(const Context& context, Kind kind);
     Stream(const Stream&) = delete;
     Stream& operator=(const Stream&) = delete;
     ~Stream();
@@ -28,18 +29,14 @@ public:
 
     // Once all earlier work has ended.
     void store(uint64_t address, uint32_t value);
-    void call(void (*function)(void*), void* argument);
     void free(uint64_t address);
 
     // Throws if earlier work has failed.
     bool is_idle();
 
-    // Whether it is idle or has gone with its context. For any thread, with any context current.
-    bool is_at_rest() noexcept;
-
 private:
     Context context_;
-    CUstream handle_ = nullptr;
+    CUstream handle_ = CU_STREAM_LEGACY;
 };
 
 } // namespace ipcx::cuda

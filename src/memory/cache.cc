@@ -4,6 +4,7 @@
 #include "memory/legacy.h"
 #include "memory/vmm.h"
 #include "util/counters.h"
+#include "util/detached.h"
 #include "util/log.h"
 
 #include <algorithm>
@@ -39,10 +40,9 @@ struct Neighbours {
 } // namespace
 
 Cache::Cache(const Settings& settings)
-    : timeout_(settings.channel.timeout),
+    : timeout_(settings.channel.timeout), longest_close_(settings.longest_close),
       has_own_limits_(settings.max_regions || settings.max_bytes), table_(settings),
-      reclaimer_(table_, pools_, timelines_),
-      dead_legacy_(settings.reclaim_threshold, table_, reclaimer_)
+      reclaimer_(table_, pools_), dead_legacy_(settings.reclaim_threshold, table_, reclaimer_)
 {
 }
 
@@ -132,20 +132,41 @@ void Cache::prepare_exit()
 
 void Cache::shut_down() noexcept
 {
+    const Time deadline = Clock::now() + timeout_;
+    const auto close = [deadline](Cache& cache, const Revoked& revoked) {
+        if (!cache.reclaimer_.close_now(revoked, deadline)) {
+            IPCX_LOG(warn, "%s; leaked a mapping of %" PRIu64 " bytes of a peer's memory",
+                     revoked.region->has_lent_pointers() ? "a key with a pointer is still open"
+                                                         : "a copy has not ended",
+                     revoked.region->span().length);
+            revoked.region->abandon();
+        }
+    };
     try {
-        reclaimer_.stop();
+        const bool is_at_rest = reclaimer_.pause(Clock::now());
         dead_legacy_.forget_regions();
-        const Time deadline = Clock::now() + timeout_;
-        for (const Revoked& revoked : table_.revoke_all()) {
-            if (!reclaimer_.close_now(revoked, deadline)) {
-                IPCX_LOG(warn, "%s; leaked a mapping of %" PRIu64 " bytes of a peer's memory",
-                         revoked.region->has_lent_pointers() ? "a key with a pointer is still open"
-                                                             : "a copy has not ended",
-                         revoked.region->span().length);
-                revoked.region->abandon();
+        std::vector<Revoked> legacy;
+        for (Revoked& revoked : table_.revoke_all()) {
+            if (revoked.region->kind() == Kind::legacy) {
+                legacy.push_back(std::move(revoked));
+            } else {
+                close(*this, revoked);
             }
         }
         pools_.sweep(Duration::zero());
+        if (legacy.empty() && is_at_rest) {
+            reclaimer_.stop();
+            return;
+        }
+        // A legacy close waits for the program's kernels, which may wait for UCX to close.
+        run_detached("ipcx-close", longest_close_,
+                     [cache = shared_from_this(), legacy, close](const StepDone& step_done) {
+                         cache->reclaimer_.stop();
+                         for (const Revoked& revoked : legacy) {
+                             step_done();
+                             close(*cache, revoked);
+                         }
+                     });
     } catch (...) {
         IPCX_LOG(warn, "%s; leaked mappings of peers' memory", current_error().what());
     }

@@ -16,8 +16,6 @@ public:
                         Fallbacks& fallbacks);
     LeaseHandle failed_lease(const Key& key, Status reason);
 
-    Timelines& timelines() { return timelines_; }
-
     void on_notice(const std::shared_ptr<peer::Connection>& owner, const peer::Message& notice);
     void on_owner_ended(const peer::Identity& owner);
     // The owner lives on, but has forgotten what this process maps.
@@ -31,7 +29,7 @@ public:
 
     void prepare_exit();
 
-    // Closes everything. Leases may live on, but fail.
+    // Closes everything, in the background where that takes long. Leases may live on, but fail.
     void shut_down() noexcept;
 
 private:
@@ -55,9 +53,9 @@ private:
     std::optional<Time> do_chores();
 
     const Duration timeout_;
+    const Duration longest_close_;
     const bool has_own_limits_;
     std::atomic<bool> must_take_stock_{false};
-    Timelines timelines_;
     Pools pools_;
     RegionTable table_;
     Reclaimer reclaimer_;

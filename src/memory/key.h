@@ -11,7 +11,7 @@ namespace ipcx::memory {
 
 using peer::Item;
 
-inline constexpr uint8_t key_version = 1;
+inline constexpr uint8_t key_version = 2;
 inline constexpr uint32_t max_chunks = 65536;
 
 enum class Kind : uint8_t { legacy, vmm, pool, unshareable };
@@ -20,10 +20,11 @@ struct Key {
     uint8_t version = key_version; // Stays first in every version.
     Kind kind = Kind::unshareable;
     Cause cause = Cause::export_failed; // Of an unshareable buffer.
-    uint8_t has_fabric_handle = 0;
+    uint8_t has_fabric_handle : 1 = 0;
+    uint8_t is_alias : 7 = 0; // The owner has some of this memory at another address too.
     uint32_t item_count = 0;
     peer::Identity owner{};
-    cuda::Uuid gpu{}; // Zero if the chunks lie on several.
+    cuda::Uuid gpu{}; // Zero if the chunks lie on several, or on the host.
     peer::Grant grant;
     Span bounds; // The buffer itself. Transfers must stay within it.
     uint64_t registration = 0;

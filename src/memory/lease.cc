@@ -4,10 +4,20 @@
 #include "memory/cache.h"
 
 namespace ipcx::memory {
+namespace {
+
+// Identities are random. Should two spaces overlap all the same, some transfers wait needlessly.
+uint64_t address_space_of(const peer::Identity& owner)
+{
+    return uint64_t{1} << 63 | owner[0] >> 2;
+}
+
+} // namespace
 
 Lease::Lease(std::shared_ptr<Cache> cache, const Key& key)
-    : kind_(key.kind), owning_device_(cuda::find_device(key.gpu)), bounds_(key.bounds),
-      gpu_(key.gpu), registration_(key.registration), cache_(std::move(cache))
+    : kind_(key.kind), is_alias_(key.is_alias != 0), owning_device_(cuda::find_device(key.gpu)),
+      address_space_(address_space_of(key.owner)), bounds_(key.bounds), gpu_(key.gpu),
+      registration_(key.registration), cache_(std::move(cache))
 {
 }
 

@@ -23,8 +23,14 @@ public:
     [[nodiscard]] const cuda::Uuid& gpu() const { return gpu_; }
     [[nodiscard]] int owning_device() const { return owning_device_; }
 
-    // Only after `check` has passed.
+    // Added to the owner's addresses, it sets them apart from this process's and from other
+    // owners'.
+    [[nodiscard]] uint64_t address_space() const { return address_space_; }
+
+    // These two only after `check` has passed.
     [[nodiscard]] Region& region() const { return *region_; }
+    // Whether a transfer can reach the same bytes by an address that is not the key's.
+    [[nodiscard]] bool may_be_alias() const { return is_alias_ || region_->has_lent_pointers(); }
 
     // Whether a transfer may start now. `remote` is in the owner's addresses.
     [[nodiscard]] Status check(Span remote) const
@@ -38,6 +44,16 @@ public:
 
     // Says in words why `check` has failed.
     [[nodiscard]] Error explain(Status status, Span remote) const;
+
+    // True once. Rendezvous unpacks a key for each message.
+    bool is_first_use()
+    {
+        const bool first = !was_used_.load(std::memory_order_relaxed);
+        if (first) {
+            was_used_.store(true, std::memory_order_relaxed);
+        }
+        return first;
+    }
 
     void withdraw(Status reason) { withdrawn_ = reason; }
 
@@ -53,8 +69,11 @@ private:
     std::atomic<uint32_t> references_{1};
     std::atomic<Status> withdrawn_{Status::ok};
     std::atomic<bool> has_lent_pointer_{false};
+    std::atomic<bool> was_used_{false};
     const Kind kind_;
+    const bool is_alias_;
     const int owning_device_;
+    const uint64_t address_space_;
     const Span bounds_;
     std::shared_ptr<Region> region_;
     const cuda::Uuid gpu_;

@@ -21,10 +21,7 @@ std::optional<Time> earlier(std::optional<Time> one, std::optional<Time> other)
 
 } // namespace
 
-Reclaimer::Reclaimer(RegionTable& table, Pools& pools, const Timelines& timelines)
-    : table_(table), pools_(pools), timelines_(timelines)
-{
-}
+Reclaimer::Reclaimer(RegionTable& table, Pools& pools) : table_(table), pools_(pools) {}
 
 Reclaimer::~Reclaimer()
 {
@@ -54,7 +51,7 @@ void Reclaimer::close_soon(std::vector<Revoked> revoked, const Ack& ack)
     }
     const std::lock_guard lock(mutex_);
     for (Revoked& each : revoked) {
-        new_jobs_.push_back({std::move(each), ack, true, std::nullopt});
+        new_jobs_.push_back({std::move(each), ack, true});
     }
     changed_.notify_all();
 }
@@ -63,14 +60,14 @@ void Reclaimer::drain(const std::vector<std::shared_ptr<Region>>& regions, const
 {
     const std::lock_guard lock(mutex_);
     for (const std::shared_ptr<Region>& region : regions) {
-        new_jobs_.push_back({{region, {}}, ack, false, std::nullopt});
+        new_jobs_.push_back({{region, {}}, ack, false});
     }
     changed_.notify_all();
 }
 
 bool Reclaimer::close_now(const Revoked& revoked, Time deadline)
 {
-    Job job{revoked, nullptr, true, std::nullopt};
+    Job job{revoked, nullptr, true};
     for (Duration pause = first_pause; !attempt(job); pause = std::min(2 * pause, longest_pause)) {
         if (revoked.region->has_lent_pointers() || Clock::now() >= deadline) {
             return false;
@@ -83,12 +80,12 @@ bool Reclaimer::close_now(const Revoked& revoked, Time deadline)
     return true;
 }
 
-void Reclaimer::pause(Time deadline)
+bool Reclaimer::pause(Time deadline)
 {
     std::unique_lock lock(mutex_);
     stopped_ = true;
     changed_.notify_all();
-    changed_.wait_until(lock, deadline, [&] { return !working_; });
+    return changed_.wait_until(lock, deadline, [&] { return !working_; });
 }
 
 void Reclaimer::stop()
@@ -111,14 +108,8 @@ bool Reclaimer::attempt(Job& job)
         job.ack.reset(); // The owner would wait in vain.
         return false;
     }
-    if (region.is_pinned()) {
-        // A worker that does not call progress never lets go of its pins.
-        if (!job.under_way) {
-            job.under_way = timelines_.unfinished();
-        }
-        if (!timelines_.have_passed(*job.under_way)) {
-            return false;
-        }
+    if (!region.has_drained(job.seen_unpinned)) {
+        return false;
     }
     if (!job.closes) {
         return true;

@@ -3,7 +3,6 @@
 
 #include "memory/pool.h"
 #include "memory/region_table.h"
-#include "memory/timeline.h"
 
 #include <functional>
 #include <thread>
@@ -30,7 +29,7 @@ using Ack = std::shared_ptr<Acknowledgement>;
 
 class Reclaimer {
 public:
-    Reclaimer(RegionTable& table, Pools& pools, const Timelines& timelines);
+    Reclaimer(RegionTable& table, Pools& pools);
     Reclaimer(const Reclaimer&) = delete;
     Reclaimer& operator=(const Reclaimer&) = delete;
     ~Reclaimer();
@@ -47,8 +46,9 @@ public:
     // Waits until the deadline for copies under way. Returns whether the pieces are closed.
     bool close_now(const Revoked& revoked, Time deadline);
 
-    // Waits until the deadline for the thread to leave the driver, and keeps it out.
-    void pause(Time deadline);
+    // Waits until the deadline for the thread to leave the driver, and keeps it out. Returns
+    // whether it has left.
+    bool pause(Time deadline);
     void stop();
 
 private:
@@ -56,7 +56,7 @@ private:
         Revoked revoked;
         Ack ack;
         bool closes = true;
-        std::optional<std::vector<Timelines::Mark>> under_way;
+        Region::SeenUnpinned seen_unpinned{};
     };
 
     bool attempt(Job& job);
@@ -64,7 +64,6 @@ private:
 
     RegionTable& table_;
     Pools& pools_;
-    const Timelines& timelines_;
     std::function<std::optional<Time>()> chore_;
 
     std::mutex mutex_;

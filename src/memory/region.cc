@@ -59,6 +59,18 @@ bool Region::revoke(size_t piece, Status reason)
     return true;
 }
 
+bool Region::has_drained(SeenUnpinned& seen)
+{
+    for (size_t phase = 0; phase < seen.size(); ++phase) {
+        seen[phase] = seen[phase] || pins_[phase] == 0;
+    }
+    // Only a phase that has emptied takes the new pins, so that nobody's wait starts over.
+    if (const bool current = phase_; !seen[current ? 1 : 0] && pins_[current ? 0 : 1] == 0) {
+        phase_ = !current;
+    }
+    return seen[0] && seen[1];
+}
+
 std::optional<uint64_t> Region::try_close(std::span<const uint32_t> pieces) noexcept
 {
     const std::unique_lock lock(mapping_mutex_, std::try_to_lock);

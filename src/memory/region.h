@@ -56,10 +56,20 @@ public:
     // Returns whether the piece was live.
     bool revoke(size_t piece, Status reason);
 
-    // Held by each batch from before it checks `status_of` until its worker has seen it end.
-    void pin() { ++pins_; }
-    void unpin() { --pins_; }
-    [[nodiscard]] bool is_pinned() const { return pins_ != 0; }
+    // Held by each batch from before it checks `status_of` until it has ended. Returns the phase to
+    // give back.
+    bool pin()
+    {
+        const bool phase = phase_;
+        ++pins_[phase ? 1 : 0];
+        return phase;
+    }
+    void unpin(bool phase) { --pins_[phase ? 1 : 0]; }
+
+    // Whether the pins that were held at the first call with this `seen` have been given back.
+    // Copies to other pieces may go on for ever, so new pins are counted apart meanwhile.
+    using SeenUnpinned = std::array<bool, 2>;
+    bool has_drained(SeenUnpinned& seen);
 
     // While the program has a pointer into it, nothing is closed.
     void lend_pointer() { ++lent_pointers_; }
@@ -96,7 +106,8 @@ private:
     std::vector<Piece> pieces_;
     std::vector<std::atomic<const View*>> views_; // By device.
     std::atomic<size_t> revoked_count_{0};
-    std::atomic<uint32_t> pins_{0};
+    std::array<std::atomic<uint32_t>, 2> pins_{}; // By phase.
+    std::atomic<bool> phase_{false};
     std::atomic<uint32_t> lent_pointers_{0};
     std::atomic<bool> closed_{false};
 

@@ -1,5 +1,6 @@
 #include "memory/registration.h"
 
+#include "cuda/alias.h"
 #include "cuda/device.h"
 #include "cuda/legacy.h"
 #include "cuda/pool.h"
@@ -28,7 +29,8 @@ Key unshareable(Cause cause, const char* detail = "")
 cuda::Uuid uuid_of(const Allocation& allocation)
 {
     // VMM chunks in host memory belong to no GPU.
-    const bool on_gpu = allocation.device >= 0 && allocation.device < std::ssize(cuda::devices());
+    const bool on_gpu = !allocation.is_on_host && allocation.device >= 0 &&
+                        allocation.device < std::ssize(cuda::devices());
     return on_gpu ? cuda::devices()[allocation.device].uuid : cuda::Uuid{};
 }
 
@@ -40,6 +42,7 @@ void add_item(Key& key, const Allocation& allocation)
     } else if (key.gpu != uuid_of(allocation)) {
         key.gpu = {};
     }
+    key.is_alias = cuda::is_alias(allocation) || key.is_alias != 0 ? 1 : 0;
     key.grant.span.length += allocation.span.length;
     key.grant.digest += digest_of({allocation.span, allocation.id});
     key.grant.newest = std::max(key.grant.newest, allocation.id);

@@ -18,6 +18,7 @@ struct Settings {
     std::optional<uint64_t> max_regions;
     std::optional<uint64_t> max_bytes;
     std::optional<uint64_t> reclaim_threshold;
+    Duration longest_close = std::chrono::milliseconds(200); // Of one mapping, when UCX closes.
 };
 
 } // namespace ipcx::memory

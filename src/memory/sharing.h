@@ -25,7 +25,6 @@ public:
     Turnover& turnover() { return turnover_; }
     peer::Deaths& deaths() { return deaths_; }
     peer::Channel& channel() { return channel_; }
-    Timelines& timelines() { return cache_->timelines(); }
 
     // Writes sizeof(Key) bytes.
     void pack(Registration& registration, Span buffer, void* packed) noexcept;

@@ -4,6 +4,7 @@
 #include "peer/identity.h"
 #include "util/recent.h"
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -15,6 +16,7 @@ public:
     void record(const Identity& peer)
     {
         const std::lock_guard lock(mutex_);
+        has_any_ = true;
         if (dead_.add(peer)) {
             for (const auto& [listener, notify] : listeners_) {
                 notify();
@@ -24,6 +26,9 @@ public:
 
     [[nodiscard]] bool contains(const Identity& peer) const
     {
+        if (!has_any_) {
+            return false;
+        }
         const std::lock_guard lock(mutex_);
         return dead_.contains(peer);
     }
@@ -42,6 +47,7 @@ public:
     }
 
 private:
+    std::atomic<bool> has_any_{false}; // Spares each message the lock.
     mutable std::mutex mutex_;
     Recent<Identity, 4096> dead_;
     std::map<const void*, std::function<void()>> listeners_;

@@ -1,12 +1,12 @@
 #include "uct/builtin.h"
 
-#include "uct/ucx.h"
 #include "util/log.h"
 
 #include <dirent.h>
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -22,6 +22,50 @@ std::atomic<bool> builtin_lacks_get{false};
 decltype(layout::Component::rkey_unpack) builtin_rkey_unpack = nullptr;
 decltype(layout::Transport::iface_open) builtin_iface_open = nullptr;
 std::atomic<uct_ep_create_func_t> builtin_ep_create{nullptr};
+
+std::mutex estimate_mutex;
+bool has_asked = false;
+std::optional<BuiltinEstimate> last_estimate;
+
+// A table of UCX's settings, as the user has set them.
+class Config {
+public:
+    explicit Config(ucs_config_global_list_entry_t& entry)
+        : entry_(entry), values_(entry.size / sizeof(std::max_align_t) + 1),
+          is_valid_(ucx.ucs_config_parser_fill_opts(values_.data(), &entry, UCS_DEFAULT_ENV_PREFIX,
+                                                    1) == UCS_OK)
+    {
+    }
+    Config(const Config&) = delete;
+    Config& operator=(const Config&) = delete;
+    ~Config()
+    {
+        if (is_valid_) {
+            ucx.ucs_config_parser_release_opts(values_.data(), entry_.table);
+        }
+    }
+
+    [[nodiscard]] const void* values() const { return is_valid_ ? values_.data() : nullptr; }
+
+private:
+    ucs_config_global_list_entry_t& entry_;
+    std::vector<std::max_align_t> values_;
+    bool is_valid_;
+};
+
+std::optional<BuiltinEstimate> ask(uct_iface_h builtin)
+{
+    using Perf = layout::PerfAttr;
+    uct_iface_attr_t attributes{};
+    Perf perf{};
+    perf.field_mask = Perf::wants_send_pre_overhead | Perf::wants_send_post_overhead |
+                      Perf::wants_recv_overhead | Perf::wants_bandwidth | Perf::wants_latency;
+    if (builtin->ops.iface_query(builtin, &attributes) != UCS_OK ||
+        ucx.uct_iface_estimate_perf(builtin, &perf) != UCS_OK) {
+        return std::nullopt;
+    }
+    return BuiltinEstimate{perf, attributes.cap.get.max_zcopy != 0};
+}
 
 ucs_status_t unpack_if_needed(layout::Component* component, const void* packed,
                               const layout::RkeyUnpackParams* params, uct_rkey_t* key,
@@ -39,9 +83,10 @@ ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_ifac
 {
     const ucs_status_t status = builtin_iface_open(md, worker, params, config, opened);
     if (status == UCS_OK) {
-        uct_iface_attr_t attributes{};
-        builtin_lacks_get = (*opened)->ops.iface_query(*opened, &attributes) == UCS_OK &&
-                            attributes.cap.get.max_zcopy == 0;
+        const std::lock_guard lock(estimate_mutex);
+        has_asked = true;
+        last_estimate = ask(*opened);
+        builtin_lacks_get = last_estimate && !last_estimate->has_get;
         builtin_ep_create = (*opened)->ops.ep_create;
         (*opened)->ops.ep_create = [](const uct_ep_params_t* ep_params, uct_ep_h* created) {
             builtin_has_endpoint = true;
@@ -51,16 +96,14 @@ ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_ifac
     return status;
 }
 
-layout::Transport& transport_of(layout::Component& builtin)
+layout::Transport& transport_of(const layout::Component& builtin)
 {
-    return *ucs_container_of(builtin.tl_list.next, layout::Transport, list);
+    return *find_transport(builtin.name);
 }
 
 layout::Component* find_builtin()
 {
-    layout::Component* builtin = find_component("cuda_ipc");
-    // Under AddressSanitizer, ucs_list_is_empty would link the module to libucs.
-    return builtin != nullptr && builtin->tl_list.next != &builtin->tl_list ? builtin : nullptr;
+    return find_transport("cuda_ipc") != nullptr ? find_component("cuda_ipc") : nullptr;
 }
 
 // Multi-node NVLink works only through an IMEX channel.
@@ -76,14 +119,30 @@ bool has_imex_channel()
     return false;
 }
 
-// UCX warns of settings that nobody has read, and old job scripts have the built-in's.
-void mark_as_read(ucs_config_global_list_entry_t& settings)
+std::optional<BuiltinEstimate> open_and_ask(layout::Component& builtin, uct_worker_h worker)
 {
-    std::vector<std::max_align_t> values(settings.size / sizeof(std::max_align_t) + 1);
-    if (ucx.ucs_config_parser_fill_opts(values.data(), &settings, UCS_DEFAULT_ENV_PREFIX, 1) ==
-        UCS_OK) {
-        ucx.ucs_config_parser_release_opts(values.data(), settings.table);
+    layout::Transport& transport = transport_of(builtin);
+    const Config md_config(builtin.md_config);
+    const Config iface_config(transport.config);
+    uct_md_h md = nullptr;
+    if (md_config.values() == nullptr || iface_config.values() == nullptr ||
+        builtin.md_open(&builtin, builtin.name, md_config.values(), &md) != UCS_OK) {
+        return std::nullopt;
     }
+    uct_iface_params_t params{};
+    params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE;
+    params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
+    params.mode.device = {transport.name, "cuda"};
+    const auto open = builtin_iface_open != nullptr ? builtin_iface_open : transport.iface_open;
+    std::optional<BuiltinEstimate> estimate;
+    if (uct_iface_h iface = nullptr;
+        open(md, worker, &params, static_cast<const uct_iface_config_t*>(iface_config.values()),
+             &iface) == UCS_OK) {
+        estimate = ask(iface);
+        iface->ops.iface_close(iface);
+    }
+    ucx.uct_md_close(md);
+    return estimate;
 }
 
 } // namespace
@@ -106,6 +165,16 @@ bool builtin_never_gets()
     return builtin_lacks_get;
 }
 
+std::optional<BuiltinEstimate> builtin_estimate(uct_worker_h worker)
+{
+    const std::lock_guard lock(estimate_mutex);
+    if (layout::Component* builtin = find_builtin(); builtin != nullptr && !has_asked) {
+        last_estimate = open_and_ask(*builtin, worker);
+        has_asked = true;
+    }
+    return last_estimate;
+}
+
 void silence_builtin()
 {
     layout::Component* builtin = find_builtin();
@@ -118,8 +187,9 @@ void silence_builtin()
         *count = 0;
         return UCS_OK;
     };
-    mark_as_read(builtin->md_config);
-    mark_as_read(transport_of(*builtin).config);
+    // UCX warns of settings that nobody has read, and old job scripts have the built-in's.
+    const Config md_settings(builtin->md_config);
+    const Config iface_settings(transport_of(*builtin).config);
     if (has_imex_channel()) {
         IPCX_LOG(warn,
                  "UCX_CUDA_IPCX_REPLACE_BUILTIN=y gives up multi-node NVLink, which this host "

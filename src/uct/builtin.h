@@ -1,6 +1,10 @@
 // Living beside UCX's own cuda_ipc, or taking its place.
 #pragma once
 
+#include "uct/ucx.h"
+
+#include <optional>
+
 namespace ipcx::uct {
 
 // An RMA key goes to every enabled transport. The built-in maps the first that it sees of each GPU,
@@ -12,6 +16,16 @@ void note_own_key(const void* packed);
 
 // Whether the built-in is open and offers no get, as by default on a host without NVLink.
 bool builtin_never_gets();
+
+// What the built-in tells UCP, which decides a message's protocol.
+struct BuiltinEstimate {
+    layout::PerfAttr perf{};
+    bool has_get = false;
+};
+
+// If UCP has not opened the built-in, this opens it on `worker` for a moment. Gives nothing if that
+// fails.
+std::optional<BuiltinEstimate> builtin_estimate(uct_worker_h worker);
 
 // Makes the built-in report no memory domain. Peers match transports by name, so otherwise our keys
 // would reach its unpacker.

@@ -1,8 +1,10 @@
 #include "uct/capabilities.h"
 
-#include "copy/kernel_engine.h"
+#include "copy/batch.h"
 #include "cuda/device.h"
 #include "uct/address.h"
+#include "uct/builtin.h"
+#include "uct/iface.h"
 
 #include <algorithm>
 
@@ -11,8 +13,7 @@ namespace {
 
 constexpr size_t max_iov = 16; // UCP passes no more.
 
-// Posting only appends to a queue. The latency leaves out the launch, as UCX's own figure for
-// cuda_ipc does, and as a batch shares it; eager would pay for two launches.
+// For winning the lane. The latency leaves out the launch, as UCX's own figure for cuda_ipc does.
 constexpr double post_overhead = 0.2e-6;
 constexpr double latency = 1e-6;
 
@@ -23,6 +24,31 @@ uct_ppn_bandwidth_t bandwidth()
     const auto& devices = cuda::devices();
     const double slowest = std::ranges::min(devices, {}, &cuda::Device::copy_rate).copy_rate();
     return {.dedicated = std::min(slowest, highest), .shared = 0};
+}
+
+// A program that sends before it receives works only while its sends are eager. So UCP is told what
+// the built-in would tell it, and leaves eager no sooner. Windows that pass MULTI_SEND are priced
+// without the latency, and so still take rendezvous and are batched.
+//
+// Where the built-in has no get, its rendezvous costs one more message, and get has to cost as
+// much. By shared memory that is about a microsecond. By a network there is no bound, so there get
+// is priced out, and messages are put as they are over the built-in.
+layout::PerfAttr estimate(const Iface& iface, bool is_get)
+{
+    constexpr double one_more_message = 1e-6;
+    constexpr double prohibitive = 1e-3;
+
+    BuiltinEstimate builtin;
+    builtin.perf.send_pre_overhead = 4e-6; // UCX 1.22's figures.
+    builtin.perf.latency.c = 1.8e-6;
+    builtin.perf.bandwidth = bandwidth();
+    builtin = builtin_estimate(iface.worker()).value_or(builtin);
+    if (!builtin.has_get && !iface.has_peer_by_network()) {
+        builtin.perf.latency.c += one_more_message;
+    } else if (!builtin.has_get && is_get) {
+        builtin.perf.latency.c += prohibitive;
+    }
+    return builtin.perf;
 }
 
 template <typename Limits>
@@ -73,28 +99,36 @@ ucs_status_t iface_query_v2(uct_iface_h iface, layout::IfaceAttrV2* attributes)
         attributes->cap = Attributes::can_put_sgl_zcopy;
     }
     if ((attributes->field_mask & Attributes::wants_max_put_sgl_zcopy_count) != 0) {
-        attributes->max_put_sgl_zcopy_count = copy::KernelEngine::max_moves;
+        attributes->max_put_sgl_zcopy_count = copy::max_batch_ops;
     }
     return UCS_OK;
 }
 
-ucs_status_t iface_estimate_perf(uct_iface_h /*iface*/, layout::PerfAttr* attributes)
+ucs_status_t iface_estimate_perf(uct_iface_h iface, layout::PerfAttr* attributes)
 {
     using Attributes = layout::PerfAttr;
+    const auto has = [&](uint64_t field) { return (attributes->field_mask & field) != 0; };
     const auto set = [&](uint64_t field, auto& member, auto value) {
-        if ((attributes->field_mask & field) != 0) {
+        if (has(field)) {
             member = value;
         }
     };
-    set(Attributes::wants_send_pre_overhead, attributes->send_pre_overhead, post_overhead);
-    set(Attributes::wants_send_post_overhead, attributes->send_post_overhead, 0.0);
-    set(Attributes::wants_recv_overhead, attributes->recv_overhead, 0.0);
-    set(Attributes::wants_bandwidth, attributes->bandwidth, bandwidth());
-    set(Attributes::wants_path_bandwidth, attributes->path_bandwidth, bandwidth());
-    set(Attributes::wants_latency, attributes->latency, ucs_linear_func_t{latency, 0});
-    set(Attributes::wants_max_inflight_eps, attributes->max_inflight_eps, SIZE_MAX);
-    set(Attributes::wants_flags, attributes->flags, uint64_t{0});
-    return UCS_OK;
+    return guarded("cannot estimate a transfer's cost", [&] {
+        const Attributes cost =
+            estimate(Iface::of(iface), has(Attributes::has_operation) &&
+                                           attributes->operation == Attributes::get_zcopy);
+        set(Attributes::wants_send_pre_overhead, attributes->send_pre_overhead,
+            cost.send_pre_overhead);
+        set(Attributes::wants_send_post_overhead, attributes->send_post_overhead,
+            cost.send_post_overhead);
+        set(Attributes::wants_recv_overhead, attributes->recv_overhead, cost.recv_overhead);
+        set(Attributes::wants_bandwidth, attributes->bandwidth, cost.bandwidth);
+        set(Attributes::wants_path_bandwidth, attributes->path_bandwidth, cost.bandwidth);
+        set(Attributes::wants_latency, attributes->latency, cost.latency);
+        set(Attributes::wants_max_inflight_eps, attributes->max_inflight_eps, SIZE_MAX);
+        set(Attributes::wants_flags, attributes->flags, uint64_t{0});
+        return UCS_OK;
+    });
 }
 
 } // namespace ipcx::uct

@@ -3,6 +3,7 @@
 #include "cuda/device.h"
 #include "uct/builtin.h"
 #include "uct/md.h"
+#include "uct/shared_memory.h"
 #include "uct/transport.h"
 #include "util/log.h"
 
@@ -18,6 +19,7 @@ void meet_builtin(bool replace)
 {
     static std::once_flag once;
     std::call_once(once, [replace] {
+        watch_shared_memory_transports();
         if (!replace) {
             spare_builtin_our_keys();
             return;

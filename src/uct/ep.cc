@@ -5,7 +5,7 @@ namespace {
 
 constexpr size_t max_strided_elements = size_t{1} << 20;
 
-inline copy::Part part_of(const void* buffer, size_t length, uint64_t remote, uct_rkey_t key)
+inline copy::Iov part_of(const void* buffer, size_t length, uint64_t remote, uct_rkey_t key)
 {
     if (length != 0 && (key == 0 || key == UCT_INVALID_RKEY)) {
         throw Error(Status::bad_range, "the key has not been unpacked");
@@ -26,7 +26,7 @@ Ep::Ep(Iface& owner, const peer::Identity& peer)
 Ep::~Ep()
 {
     owner_.remove(*this);
-    owner_.queue().close(flow_);
+    owner_.queue().close(queued_);
 }
 
 ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> iov,
@@ -34,10 +34,10 @@ ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> 
 {
     try {
         if (iov.size() == 1 && iov[0].count == 1) {
-            const copy::Part part = part_of(iov[0].buffer, iov[0].length, remote, key);
+            const copy::Iov part = part_of(iov[0].buffer, iov[0].length, remote, key);
             return post(direction, {&part, 1}, completion);
         }
-        std::vector<copy::Part>& parts = owner_.scratch_parts();
+        std::vector<copy::Iov>& parts = owner_.scratch_parts();
         parts.clear();
         for (const uct_iov_t& element : iov) {
             if (element.count > max_strided_elements) {
@@ -62,7 +62,7 @@ ucs_status_t Ep::put_scattered(void* const* buffers, const size_t* lengths, cons
                                uct_completion_t* completion) noexcept
 {
     try {
-        std::vector<copy::Part>& parts = owner_.scratch_parts();
+        std::vector<copy::Iov>& parts = owner_.scratch_parts();
         parts.resize(count);
         for (size_t i = 0; i < count; ++i) {
             parts[i] = part_of(buffers[i], lengths[i], remotes[i], keys[i]);
@@ -75,32 +75,37 @@ ucs_status_t Ep::put_scattered(void* const* buffers, const size_t* lengths, cons
 
 ucs_status_t Ep::flush(bool cancel, uct_completion_t* completion)
 {
-    if (flow_.is_idle()) {
-        const Status failure = flow_.take_failure();
-        return cancel ? UCS_OK : to_ucs(failure);
+    const Status failure = cancel ? Status::ok : queued_.failure.load();
+    // UCP forgets an error that is returned here if another lane's flush ends later.
+    if (queued_.outstanding == 0 && (failure == Status::ok || completion == nullptr)) {
+        return to_ucs(failure);
     }
-    if (completion != nullptr) {
-        owner_.queue().flush(flow_, completion);
-    }
-    if (cancel) {
-        owner_.queue().cancel(flow_);
-    }
+    owner_.queue().flush(queued_, completion, cancel);
     return UCS_INPROGRESS;
 }
 
-bool Ep::take_failure()
+void Ep::fence()
 {
-    if (failure_taken_ ||
-        !(found_peer_gone_ || owner_.runtime().sharing.deaths().contains(peer_))) {
-        return false;
+    if (queued_.outstanding != 0) {
+        owner_.queue().fence();
     }
-    return failure_taken_ = true;
 }
 
-ucs_status_t Ep::post(copy::Direction direction, std::span<const copy::Part> parts,
+Status Ep::take_failure()
+{
+    if (failure_taken_) {
+        return Status::ok;
+    }
+    const bool is_gone = found_peer_gone_ || owner_.runtime().sharing.deaths().contains(peer_);
+    const Status failure = is_gone ? Status::peer_gone : queued_.failure.load();
+    failure_taken_ = failure != Status::ok;
+    return failure;
+}
+
+ucs_status_t Ep::post(copy::Direction direction, std::span<const copy::Iov> parts,
                       uct_completion_t* completion)
 {
-    const size_t transfers = owner_.queue().post(flow_, direction, parts, completion);
+    const size_t transfers = owner_.queue().post(queued_, direction, parts, completion);
     // The caller counts one; each transfer will count one off.
     if (transfers > 1 && completion != nullptr) {
         completion->count += static_cast<int>(transfers - 1);
@@ -111,7 +116,9 @@ ucs_status_t Ep::post(copy::Direction direction, std::span<const copy::Part> par
 ucs_status_t Ep::refuse() noexcept
 {
     const Error error = current_error();
-    copy::log_failure(error);
+    if (queued_.failure == Status::ok) {
+        copy::log_failure(error);
+    }
     if (error.status() == Status::peer_gone && !std::exchange(found_peer_gone_, true)) {
         owner_.notice_failure();
     }

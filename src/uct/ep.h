@@ -22,19 +22,19 @@ public:
                                const uct_rkey_t* keys, size_t count,
                                uct_completion_t* completion) noexcept;
     ucs_status_t flush(bool cancel, uct_completion_t* completion);
-    void fence() { owner_.queue().fence(flow_); }
+    void fence();
 
-    // True once, after the peer has gone.
-    bool take_failure();
+    // Why the endpoint has failed, once. Otherwise ok.
+    Status take_failure();
 
 private:
-    ucs_status_t post(copy::Direction direction, std::span<const copy::Part> parts,
+    ucs_status_t post(copy::Direction direction, std::span<const copy::Iov> parts,
                       uct_completion_t* completion);
     ucs_status_t refuse() noexcept; // For the exception being handled.
 
     Iface& owner_;
     const peer::Identity peer_;
-    copy::Flow flow_;
+    copy::Endpoint queued_;
     bool found_peer_gone_ = false;
     bool failure_taken_ = false;
 };

@@ -40,8 +40,9 @@ bool call_may_block()
 
 } // namespace
 
-MemoryHooks::MemoryHooks(memory::Sharing& sharing, copy::Contexts& contexts)
-    : sharing_(sharing), contexts_(contexts),
+MemoryHooks::MemoryHooks(memory::Sharing& sharing, copy::Contexts* contexts,
+                         copy::ProgressThread& queues)
+    : sharing_(sharing), contexts_(contexts), queues_(queues),
       installed_(ucx.ucm_set_event_handler(events, priority, on_event, this) == UCS_OK)
 {
     if (!installed_) {
@@ -65,12 +66,14 @@ void MemoryHooks::on_event(ucm_event_type_t type, ucm_event_t* event, void* hook
     }
     if (type == UCM_EVENT_MEM_TYPE_ALLOC) {
         // Before a context has memory, none of its kernels can be waiting for a transfer.
-        self.contexts_.load_into_current();
+        if (self.contexts_ != nullptr) {
+            self.contexts_->load_into_current();
+        }
     } else if (event->mem_type.mem_type != UCS_MEMORY_TYPE_HOST) {
         copy::free_count.fetch_add(1, std::memory_order_relaxed);
-        self.sharing_.before_free(
-            {reinterpret_cast<uintptr_t>(event->mem_type.address), event->mem_type.size},
-            call_may_block);
+        const Span span{reinterpret_cast<uintptr_t>(event->mem_type.address), event->mem_type.size};
+        self.queues_.before_free(span);
+        self.sharing_.before_free(span, call_may_block);
     }
 }
 

@@ -1,8 +1,9 @@
-// UCM's reports of the program's GPU allocations and frees. Only speed and the prompt return of
-// memory rest on them, never the bytes.
+// UCM's reports of the program's GPU allocations and frees. The bytes rest on them only where the
+// program frees a buffer before its transfer has ended.
 #pragma once
 
 #include "copy/contexts.h"
+#include "copy/progress_thread.h"
 #include "memory/sharing.h"
 #include "uct/ucx.h"
 
@@ -10,7 +11,8 @@ namespace ipcx::uct {
 
 class MemoryHooks {
 public:
-    MemoryHooks(memory::Sharing& sharing, copy::Contexts& contexts);
+    // `contexts` is null if the kernel is not to be loaded.
+    MemoryHooks(memory::Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues);
     MemoryHooks(const MemoryHooks&) = delete;
     MemoryHooks& operator=(const MemoryHooks&) = delete;
     ~MemoryHooks();
@@ -22,7 +24,8 @@ private:
     static void on_event(ucm_event_type_t type, ucm_event_t* event, void* hooks);
 
     memory::Sharing& sharing_;
-    copy::Contexts& contexts_;
+    copy::Contexts* contexts_;
+    copy::ProgressThread& queues_;
     std::atomic<bool> ignored_{false};
     bool installed_;
 };

@@ -2,15 +2,16 @@
 
 #include "uct/completion.h"
 #include "uct/ep.h"
-
-#include <algorithm>
+#include "uct/shared_memory.h"
 
 namespace ipcx::uct {
 
 Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params)
     : runtime_(runtime), worker_(worker),
       storage_(2 + ucx.uct_base_iface_t_class->size / sizeof(std::max_align_t)),
-      queue_(runtime.contexts, complete, runtime.timeout)
+      queue_(runtime.contexts, runtime.progress_thread,
+             {runtime.forced_engine, runtime.timeout, complete,
+              [this](Status failure) { on_failed_transfer(failure); }})
 {
     reinterpret_cast<Iface**>(handle())[-1] = this;
     if ((params.field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0) {
@@ -20,7 +21,9 @@ Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& pa
         error_handler_argument_ = params.err_handler_arg;
     }
     // No kernel can be waiting for a worker that does not exist yet.
-    runtime.contexts.load_into_all();
+    if (runtime.uses_kernel()) {
+        runtime.contexts.load_into_all();
+    }
     runtime.sharing.deaths().subscribe(this, [this] { notice_failure(); });
 }
 
@@ -38,6 +41,9 @@ void Iface::add(Ep& ep)
 {
     runtime_.detector.note_peer();
     eps_.insert(&ep);
+    if (!has_just_connected_shared_memory()) {
+        has_peer_by_network_ = true;
+    }
     if (runtime_.sharing.deaths().contains(ep.peer())) {
         notice_failure();
     }
@@ -48,35 +54,36 @@ void Iface::notice_failure()
     if (error_handler_ != nullptr && !has_failures_.exchange(true)) {
         // UCP calls this iface's own progress only once a protocol has used it.
         ucx.ucs_callbackq_add_oneshot(&worker_->progress_q, this, progress_once, this);
-        copy::Alarm::ring(alarm_token_);
+        if (const EventFd* const event = made_event_) {
+            event->signal();
+        }
     }
 }
 
-void Iface::fence()
+ucs_status_t Iface::flush(uct_completion_t* completion)
 {
-    for (Ep* ep : eps_) {
-        ep->fence();
+    if (queue_.is_flushed()) {
+        return to_ucs(std::exchange(unflushed_failure_, Status::ok));
     }
+    // As in UCX's own transports, this flush is only for polling.
+    return completion == nullptr ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;
 }
 
 int Iface::event_descriptor()
 {
-    if (!alarm_) {
-        alarm_token_ = alarm_.emplace().token();
+    if (!event_) {
+        made_event_ = &event_.emplace();
+        // UCP arms this iface only once a protocol has used it, and the worker may sleep by then.
+        queue_.arm(*event_);
     }
-    return alarm_->descriptor();
+    return event_->descriptor();
 }
 
 ucs_status_t Iface::arm()
 {
     event_descriptor();
-    alarm_->silence();
-    const Time until = queue_.prepare_sleep(copy::Alarm::ring, alarm_->token());
-    if (until == Time::min() || has_failures_) {
-        return UCS_ERR_BUSY;
-    }
-    alarm_->set(until);
-    return UCS_OK;
+    event_->clear();
+    return queue_.arm(*event_) && !has_failures_ ? UCS_OK : UCS_ERR_BUSY;
 }
 
 unsigned Iface::progress_once(void* iface)
@@ -84,18 +91,29 @@ unsigned Iface::progress_once(void* iface)
     return static_cast<Iface*>(iface)->progress();
 }
 
+void Iface::on_failed_transfer(Status failure)
+{
+    // Programs that outlive their peers go on flushing the worker.
+    if (failure != Status::peer_gone) {
+        unflushed_failure_ = failure;
+    }
+    notice_failure();
+}
+
 unsigned Iface::tell_eps() noexcept
 {
     has_failures_ = false;
     unsigned told = 0;
-    // The handler may destroy any endpoint, so each search starts afresh.
-    for (;; ++told) {
-        const auto failed = std::ranges::find_if(eps_, [](Ep* ep) { return ep->take_failure(); });
-        if (failed == eps_.end()) {
-            return told;
+    for (auto ep = eps_.begin(); ep != eps_.end();) {
+        if (const Status failure = (*ep)->take_failure(); failure != Status::ok) {
+            error_handler_(error_handler_argument_, *ep, to_ucs(failure));
+            ++told;
+            ep = eps_.begin(); // The handler may have destroyed any endpoint.
+        } else {
+            ++ep;
         }
-        error_handler_(error_handler_argument_, *failed, UCS_ERR_CONNECTION_RESET);
     }
+    return told;
 }
 
 } // namespace ipcx::uct

@@ -1,8 +1,7 @@
-// One worker's end of the transport: its queue, its wake-ups, and telling endpoints of dead peers.
+// One worker's end of the transport: its queue, its wake-ups, and telling endpoints of failures.
 #pragma once
 
-#include "copy/alarm.h"
-#include "copy/queue.h"
+#include "copy/op_queue.h"
 #include "uct/runtime.h"
 
 #include <unordered_set>
@@ -22,28 +21,34 @@ public:
     static Iface& of(uct_iface_h iface) { return *reinterpret_cast<Iface**>(iface)[-1]; }
     [[nodiscard]] uct_iface_h handle() { return reinterpret_cast<uct_iface_h>(&storage_[1]); }
 
+    [[nodiscard]] uct_worker_h worker() const { return worker_; }
     Runtime& runtime() { return runtime_; }
-    copy::Queue& queue() { return queue_; }
-    std::vector<copy::Part>& scratch_parts() { return parts_; }
+    copy::OpQueue& queue() { return queue_; }
+    std::vector<copy::Iov>& scratch_parts() { return parts_; }
 
     void add(Ep& ep);
     void remove(Ep& ep) { eps_.erase(&ep); }
 
-    // From any thread. The next progress of the worker tells the endpoints whose peer is gone.
+    // Whether UCP's own messages to some peer go by a network transport.
+    [[nodiscard]] bool has_peer_by_network() const { return has_peer_by_network_; }
+
+    // From any thread. The next progress of the worker tells the endpoints that have failed.
     void notice_failure();
 
     unsigned progress() noexcept
     {
-        return queue_.progress() + (has_failures_.load(std::memory_order_relaxed) ? tell_eps() : 0);
+        const unsigned ended = queue_.progress();
+        return ended + (has_failures_.load(std::memory_order_relaxed) ? tell_eps() : 0);
     }
 
-    void fence();
+    ucs_status_t flush(uct_completion_t* completion);
 
     int event_descriptor();
     ucs_status_t arm();
 
 private:
     static unsigned progress_once(void* iface);
+    void on_failed_transfer(Status failure);
     unsigned tell_eps() noexcept;
 
     Runtime& runtime_;
@@ -52,11 +57,14 @@ private:
     void* error_handler_argument_ = nullptr;
     std::vector<std::max_align_t> storage_;
 
-    copy::Queue queue_;
-    std::vector<copy::Part> parts_;
+    std::optional<EventFd> event_;
+    std::atomic<const EventFd*> made_event_{nullptr}; // For other threads.
+    Status unflushed_failure_ = Status::ok;
+
+    copy::OpQueue queue_;
+    std::vector<copy::Iov> parts_;
     std::unordered_set<Ep*> eps_;
-    std::optional<copy::Alarm> alarm_;
-    std::atomic<void*> alarm_token_{nullptr};
+    std::atomic<bool> has_peer_by_network_{false};
     std::atomic<bool> has_failures_{false};
 };
 

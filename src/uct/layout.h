@@ -122,6 +122,8 @@ struct DeregParams { // uct_md_mem_dereg_params
 };
 
 struct PerfAttr { // uct_perf_attr_t
+    static constexpr uint64_t has_operation = 1U << 0;
+    static constexpr int get_zcopy = 8;
     static constexpr uint64_t wants_send_pre_overhead = 1U << 5;
     static constexpr uint64_t wants_send_post_overhead = 1U << 6;
     static constexpr uint64_t wants_recv_overhead = 1U << 7;

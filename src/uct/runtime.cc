@@ -2,8 +2,12 @@
 
 #include "uct/stats.h"
 #include "util/counters.h"
+#include "util/detached.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include <cstdlib>
 
@@ -14,16 +18,36 @@ namespace {
 std::mutex process_mutex;
 std::atomic<Runtime*> running{nullptr};
 std::atomic<bool> prints_stats{false};
-const memory::Credentials* credentials = nullptr;
+
+// What outlives UCX's closing.
+struct Lasting {
+    const memory::Credentials credentials;
+    copy::Contexts contexts;
+};
+Lasting* lasting = nullptr;
+
+// In a process with threads, Linux takes some 20 ms to enlarge the table of descriptors. That would
+// fall on a job's first transfer, which opens the control channel.
+void enlarge_descriptor_table()
+{
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    const auto last = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 1024)) - 1;
+    run_detached("ipcx-fds", Duration::zero(), [last](const StepDone&) {
+        const Descriptor any(eventfd(0, EFD_CLOEXEC));
+        const Descriptor high(fcntl(any.get(), F_DUPFD_CLOEXEC, last));
+    });
+}
 
 static_assert(std::is_trivially_destructible_v<std::mutex>);
 
 } // namespace
 
-Runtime::Runtime(const memory::Credentials& own, const Settings& settings)
-    : timeout(settings.memory.channel.timeout), sharing(own, settings.memory),
-      contexts(settings.engine, sharing.timelines()), detector(sharing.fallbacks()),
-      hooks_(sharing, contexts)
+Runtime::Runtime(const memory::Credentials& own, copy::Contexts& kept, const Settings& settings)
+    : timeout(settings.memory.channel.timeout), forced_engine(settings.engine),
+      sharing(own, settings.memory), contexts(kept), progress_thread(timeout),
+      detector(sharing.fallbacks()),
+      hooks_(sharing, uses_kernel() ? &contexts : nullptr, progress_thread)
 {
 }
 
@@ -33,11 +57,12 @@ Runtime::Handle Runtime::acquire(const Settings& settings)
     std::call_once(first, install_process_handlers);
 
     const std::lock_guard lock(process_mutex);
-    if (credentials == nullptr) {
-        credentials = new memory::Credentials;
+    if (lasting == nullptr) {
+        lasting = new Lasting{};
+        enlarge_descriptor_table();
     }
     if (running == nullptr) {
-        running = new Runtime(*credentials, settings);
+        running = new Runtime(lasting->credentials, lasting->contexts, settings);
     }
     prints_stats = prints_stats || settings.stats;
     ++running.load()->users_;
@@ -89,7 +114,8 @@ void Runtime::after_fork_in_child()
         runtime->hooks_.ignore();
         runtime->sharing.channel().after_fork_in_child();
     }
-    credentials = nullptr;
+    lasting = nullptr;
+    forget_detached();
     prints_stats = false;
     for (std::atomic<uint64_t>& value : counter_values) {
         value = 0;
@@ -102,8 +128,10 @@ void Runtime::at_exit(int status, void* /*unused*/)
     // A thread that holds the lock is opening or closing, and may be waiting for the GPU.
     if (const std::unique_lock lock(process_mutex, std::try_to_lock); lock && running != nullptr) {
         running.load()->hooks_.ignore();
+        running.load()->progress_thread.prepare_exit();
         running.load()->sharing.prepare_exit(status == 0);
     }
+    await_detached(peer::ChannelSettings().timeout);
     if (prints_stats) {
         print_counters();
     }

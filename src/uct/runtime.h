@@ -23,13 +23,20 @@ public:
     // In a forked child, what the parent had is left alone.
     [[nodiscard]] bool is_inherited() const { return inherited_; }
 
+    [[nodiscard]] bool uses_kernel() const
+    {
+        return forced_engine.value_or(copy::Engine::kernel) == copy::Engine::kernel;
+    }
+
     const Duration timeout;
+    const std::optional<copy::Engine> forced_engine;
     memory::Sharing sharing;
-    copy::Contexts contexts;
+    copy::Contexts& contexts;
+    copy::ProgressThread progress_thread;
     Detector detector;
 
 private:
-    Runtime(const memory::Credentials& own, const Settings& settings);
+    Runtime(const memory::Credentials& own, copy::Contexts& kept, const Settings& settings);
 
     static void install_process_handlers();
     static void before_fork();

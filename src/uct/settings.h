@@ -1,7 +1,7 @@
 // The UCX_CUDA_IPCX_* settings, each declared once with its help text.
 #pragma once
 
-#include "copy/transfer.h"
+#include "copy/route.h"
 #include "memory/settings.h"
 #include "uct/ucx.h"
 

@@ -96,17 +96,13 @@ int iface_is_reachable(uct_iface_h iface, const layout::ReachableParams* params)
 
 ucs_status_t iface_flush(uct_iface_h iface, unsigned /*flags*/, uct_completion_t* completion)
 {
-    if (Iface::of(iface).queue().is_flushed()) {
-        return UCS_OK;
-    }
-    // As in UCX's own transports, this flush is only for polling.
-    return completion == nullptr ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;
+    return Iface::of(iface).flush(completion);
 }
 
 ucs_status_t iface_fence(uct_iface_h iface, unsigned /*flags*/)
 {
     return guarded("cannot fence", [&] {
-        Iface::of(iface).fence();
+        Iface::of(iface).queue().fence();
         return UCS_OK;
     });
 }

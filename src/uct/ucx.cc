@@ -48,6 +48,7 @@ void bind_ucx(void* library)
     IPCX_RESOLVE(uct_base_iface_progress_disable)
     IPCX_RESOLVE(uct_base_iface_is_reachable)
     IPCX_RESOLVE(uct_base_rkey_compare)
+    IPCX_RESOLVE(uct_iface_estimate_perf)
     if (bound.release->minor == 20 || bound.release->minor >= 22) {
         IPCX_RESOLVE(uct_iface_base_query_v2)
     }
@@ -105,6 +106,7 @@ ucs_status_t to_ucs(Status status)
         return UCS_ERR_CONNECTION_RESET;
     case Status::canceled:
         return UCS_ERR_CANCELED;
+    case Status::behind_failure:
     case Status::driver_error:
     case Status::no_context:
         break;
@@ -122,6 +124,15 @@ layout::Component* find_component(std::string_view name)
         }
     }
     return nullptr;
+}
+
+layout::Transport* find_transport(std::string_view component_name)
+{
+    layout::Component* const component = find_component(component_name);
+    // Under AddressSanitizer, ucs_list_is_empty would link the module to libucs.
+    return component == nullptr || component->tl_list.next == &component->tl_list
+               ? nullptr
+               : ucs_container_of(component->tl_list.next, layout::Transport, list);
 }
 
 ucs_status_t report_current_error(const char* failure) noexcept

@@ -41,7 +41,8 @@
     X(ucs_topo_sys_device_get_user_value)                                                          \
     X(ucs_vfs_obj_add_dir)                                                                         \
     X(ucs_vfs_obj_add_ro_file)                                                                     \
-    X(uct_component_query)
+    X(uct_component_query)                                                                         \
+    X(uct_md_close)
 
 namespace ipcx::uct {
 
@@ -75,6 +76,7 @@ struct Ucx {
     uct_iface_progress_disable_func_t uct_base_iface_progress_disable = nullptr;
     uct_iface_is_reachable_func_t uct_base_iface_is_reachable = nullptr;
     layout::Slot uct_base_rkey_compare = nullptr;
+    ucs_status_t (*uct_iface_estimate_perf)(uct_iface_h, layout::PerfAttr*) = nullptr;
 
     // Null in the releases that lack them.
     ucs_status_t (*uct_iface_base_query_v2)(uct_iface_h, layout::IfaceAttrV2*) = nullptr;
@@ -95,6 +97,9 @@ ucs_status_t to_ucs(Status status);
 
 // The component of that name, or null.
 layout::Component* find_component(std::string_view name);
+
+// The first transport of the component of that name, or null.
+layout::Transport* find_transport(std::string_view component_name);
 
 // Runs `action` at the boundary, which no exception may cross. `failure` names what has failed.
 ucs_status_t report_current_error(const char* failure) noexcept;

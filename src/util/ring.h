@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -21,10 +22,12 @@ public:
     T& back() { return (*this)[tail_ - 1]; }
 
     // After this, that many pushes cannot fail.
-    void make_room(uint64_t more)
+    void make_room(uint64_t more) { reserve(size() + more); }
+
+    void reserve(uint64_t capacity)
     {
-        while (size() + more > capacity_) {
-            grow();
+        if (capacity > capacity_) {
+            grow(std::bit_ceil(capacity));
         }
     }
 
@@ -38,11 +41,12 @@ public:
     T& push() { return (*this)[tail_++]; }
 
     T pop() { return (*this)[head_++]; }
+    void pop_until(uint64_t index) { head_ = index; }
 
 private:
-    void grow()
+    void grow(uint64_t capacity)
     {
-        std::vector<T> larger(std::max<uint64_t>(4, 2 * capacity_));
+        std::vector<T> larger(std::max<uint64_t>(4, capacity));
         for (uint64_t index = head_; index != tail_; ++index) {
             larger[index & (larger.size() - 1)] = (*this)[index];
         }

@@ -19,6 +19,7 @@ enum class Status : uint8_t {
     freed, // The owner has freed the memory or withdrawn the key.
     peer_gone,
     canceled,
+    behind_failure, // It had to follow a transfer that has failed.
 };
 
 // Holds its text in place, so that it can be thrown when memory has run out.

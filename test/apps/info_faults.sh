@@ -34,6 +34,8 @@ reports 1 'no peer access' SIMCUDA_DEVICES=2 SIMCUDA_PEERS=0/1 "$info" --devices
 reports 1 'the driver would not import it' \
     SIMCUDA_FAULTS=cuMemImportFromShareableHandle:CUDA_ERROR_INVALID_VALUE "$info"
 reports 1 'failed: cuMemCreate failed' SIMCUDA_FAULTS=cuMemCreate:CUDA_ERROR_OUT_OF_MEMORY "$info"
+reports 0 'the copy kernel cannot be loaded on GPU 0' \
+    SIMCUDA_FAULTS=cuModuleLoadData:CUDA_ERROR_UNSUPPORTED_PTX_VERSION "$info"
 reports 1 'gave no answer within 1 s' SIMCUDA_LATENCY_US=5000000 "$info" --timeout 1
 
 command -v python3 >/dev/null || exit 0

@@ -14,6 +14,7 @@ enum {
     GUARD_SIZE = 256,
     // UCX may send less than this through host memory, whichever transports it has.
     DIRECT_SIZE = 256 * 1024,
+    EAGER_SIZE = 8,
     SMALL_SIZE = 4096,
     WINDOW = 32,
     TIMED_WINDOWS = 500,
@@ -203,6 +204,22 @@ static double microseconds_per_small_message(struct ring ring)
     return seconds * 1e6 / (TIMED_WINDOWS * WINDOW);
 }
 
+// MPI does not promise that this ends, but it does over UCX's own transport, so programs do it.
+static void send_before_receiving(struct ring ring)
+{
+    const struct buffer source = make_buffer(EAGER_SIZE, 0);
+    const struct buffer target = make_buffer(EAGER_SIZE, 0);
+    upload(target);
+    compose(source, 0, EAGER_SIZE, ring.rank, ring.next);
+    compose(target, 0, EAGER_SIZE, ring.previous, ring.rank);
+    upload(source);
+    MPI_Send(messages_of(source), EAGER_SIZE, MPI_BYTE, ring.next, 0, MPI_COMM_WORLD);
+    MPI_Recv(messages_of(target), EAGER_SIZE, MPI_BYTE, ring.previous, 0, MPI_COMM_WORLD,
+             MPI_STATUS_IGNORE);
+    check_and_free(source);
+    check_and_free(target);
+}
+
 // As in most programs the context is made after MPI_Init, when the rank is known.
 static void use_device_of(int rank)
 {
@@ -236,6 +253,7 @@ int main(int argc, char** argv)
         give_up("usage", "mpirun -n 2 mpi_exchange [sendrecv|alltoall|alltoallv|put|get|--time]");
     }
     use_device_of(ring.rank);
+    send_before_receiving(ring);
 
     size_t payload = 0;
     for (size_t index = 0; index < sizeof(sizes) / sizeof(sizes[0]); ++index) {

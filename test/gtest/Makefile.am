@@ -14,10 +14,13 @@ test_gtest_transport_tests_SOURCES = \
     test/gtest/transport/failure_test.cc \
     test/gtest/transport/fixture.cc \
     test/gtest/transport/fixture.h \
+    test/gtest/transport/liveness_test.cc \
     test/gtest/transport/memory_test.cc \
     test/gtest/transport/node.cc \
     test/gtest/transport/node.h \
+    test/gtest/transport/order_test.cc \
     test/gtest/transport/process_test.cc \
+    test/gtest/transport/progress_test.cc \
     test/gtest/transport/reclaim_test.cc \
     test/gtest/transport/sanitizers.cc \
     test/gtest/transport/selection_test.cc \

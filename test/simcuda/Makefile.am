@@ -24,6 +24,7 @@ test_simcuda_lib_libcuda_so_1_SOURCES = \
     test/simcuda/api/devices.cc \
     test/simcuda/api/entry.cc \
     test/simcuda/api/entry.h \
+    test/simcuda/api/green_contexts.cc \
     test/simcuda/api/legacy_ipc.cc \
     test/simcuda/api/library.cc \
     test/simcuda/api/modules.cc \

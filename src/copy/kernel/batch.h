@@ -26,14 +26,18 @@ using Narrow = Shape<128, 2>;
 
 inline constexpr uint32_t threads_per_block = Wide::threads;
 
-// In device memory, one for each stream. The first block of a batch to run admits the whole batch,
-// unless the host has withdrawn it by then; so a batch is copied entirely or not touched at all.
-struct Gate {
-    uint32_t admitted;  // The ticket of the last batch that was let in.
-    uint32_t withdrawn; // No batch up to this ticket is let in any more.
+// In device memory, one for each stream. The first block of a batch to run starts the whole batch,
+// unless the host has cancelled it by then; so a batch is copied entirely or not touched at all.
+struct CancelWord {
+    uint32_t started;   // The sequence number of the last batch that has started.
+    uint32_t cancelled; // No batch up to this one starts any more.
     uint32_t finished_blocks;
-    uint32_t unused; // Takes the second row of the copy that writes `withdrawn`.
+    uint32_t unused; // Takes the second row of the copy that writes `cancelled`.
 };
+
+// They are part of the module, so that a full GPU has room for them.
+inline constexpr uint32_t cancel_word_count = 4096;
+inline constexpr const char* cancel_words_name = "ipcx_cancel_words";
 
 struct Copy {
     uint64_t to;
@@ -42,12 +46,16 @@ struct Copy {
     uint32_t first_block; // Ascending through the batch, so that a block can search for its copy.
 };
 
+// As the `first_block` of a serial copy: only its stores have to wait for the earlier copies.
+inline constexpr uint32_t may_read_early = 1;
+
 struct BatchHeader {
-    uint64_t gate_address;
+    uint64_t cancel_address;
     uint64_t done_address; // If not zero, the last block to finish stores `done_value` there.
     uint32_t done_value;
-    uint32_t ticket;
-    uint32_t count;
+    uint32_t seq;
+    uint32_t count;        // Of the copies that run side by side.
+    uint32_t serial_count; // Of those after them, which the last block to finish makes one by one.
 };
 
 template <uint32_t Capacity>
@@ -73,7 +81,8 @@ inline constexpr uint32_t long_capacity = 160;
 inline constexpr const char* short_name = "ipcx_copy_short";
 inline constexpr const char* medium_name = "ipcx_copy_medium";
 inline constexpr const char* long_name = "ipcx_copy_long";
-inline constexpr const char* bulk_name = "ipcx_copy_bulk"; // A short batch in narrow blocks.
+inline constexpr const char* bulk_name = "ipcx_copy_bulk";     // A short batch in narrow blocks.
+inline constexpr const char* serial_name = "ipcx_copy_serial"; // A medium batch with serial copies.
 inline constexpr const char* listed_name = "ipcx_copy_listed";
 
 static_assert(sizeof(Batch<long_capacity>) <= 4096, "the parameter limit of every architecture");
@@ -82,5 +91,8 @@ constexpr uint32_t blocks_for(uint32_t length)
 {
     return Wide::blocks_for(length);
 }
+
+// A serial copy is one block's share.
+inline constexpr uint32_t longest_serial_copy = Wide::threads * Wide::words_per_thread * word_bytes;
 
 } // namespace ipcx::copy::kernel

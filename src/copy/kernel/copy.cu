@@ -28,31 +28,39 @@ struct GlobalMemory {
     }
 
     // Every block reads this one, so here L1 helps.
-    __device__ uint64_t load_gate(uint64_t address) const
+    __device__ uint64_t load_cancel_word(uint64_t address) const
     {
         return __ldca(reinterpret_cast<const unsigned long long*>(address));
     }
 
-    __device__ uint64_t swap_gate_if(uint64_t address, uint64_t expected, uint64_t value) const
+    __device__ uint64_t swap_cancel_word_if(uint64_t address, uint64_t expected,
+                                            uint64_t value) const
     {
         return atomicCAS(reinterpret_cast<unsigned long long*>(address), expected, value);
     }
 };
 
-__device__ __forceinline__ void signal(const BatchHeader& header, bool admitted)
+// For one thread of each block, after a fence behind the block's copies.
+__device__ __forceinline__ bool is_last_block(const BatchHeader& header)
+{
+    // Wraps to zero with the last block, ready for the stream's next batch.
+    CancelWord* word = reinterpret_cast<CancelWord*>(header.cancel_address);
+    return atomicInc(&word->finished_blocks, gridDim.x - 1) == gridDim.x - 1;
+}
+
+// `blocks` is how many of them call this.
+__device__ __forceinline__ void signal(const BatchHeader& header, uint32_t blocks)
 {
     if (header.done_address == 0) {
         return;
     }
     __syncthreads();
-    if (threadIdx.x != 0 || (!admitted && blockIdx.x != 0)) {
+    if (threadIdx.x != 0) {
         return;
     }
-    if (admitted && gridDim.x > 1) {
+    if (blocks > 1) {
         __threadfence();
-        // Wraps to zero with the last block, ready for the stream's next batch.
-        Gate* gate = reinterpret_cast<Gate*>(header.gate_address);
-        if (atomicInc(&gate->finished_blocks, gridDim.x - 1) != gridDim.x - 1) {
+        if (!is_last_block(header)) {
             return;
         }
     }
@@ -60,20 +68,54 @@ __device__ __forceinline__ void signal(const BatchHeader& header, bool admitted)
     *reinterpret_cast<volatile uint32_t*>(header.done_address) = header.done_value;
 }
 
+// Returns whether the batch is copied. If not, the first block has reported its end.
+__device__ __forceinline__ bool start(GlobalMemory& memory, const BatchHeader& header)
+{
+    const bool started =
+        __syncthreads_or(threadIdx.x == 0 && may_start(memory, header, gridDim.x)) != 0;
+    if (!started && blockIdx.x == 0) {
+        signal(header, 1);
+    }
+    return started;
+}
+
+// Whoever sees what the block writes after this, on any GPU, sees what it wrote before.
+__device__ __forceinline__ void fence_block()
+{
+    __syncthreads();
+    // The last thread, because it seldom has a load to wait for.
+    if (threadIdx.x == blockDim.x - 1) {
+        __threadfence_system();
+    }
+    __syncthreads();
+}
+
+// Returns whether the batch has started.
 template <typename BlockShape, uint32_t Capacity>
-__device__ __forceinline__ void run(const Batch<Capacity>& batch, uint32_t block = blockIdx.x)
+__device__ __forceinline__ bool copy_side_by_side(const Batch<Capacity>& batch, uint32_t block)
 {
     GlobalMemory memory;
     const Copy copy = batch.copies[find_copy(batch.copies, batch.header.count, block)];
-    const bool admitted =
-        __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header, gridDim.x));
-    if (admitted) {
-        copy_share<BlockShape>(memory, copy, block, threadIdx.x);
+    if (!start(memory, batch.header)) {
+        return false;
     }
-    signal(batch.header, admitted);
+    copy_share<BlockShape>(memory, copy, block, threadIdx.x);
+    return true;
+}
+
+template <typename BlockShape, uint32_t Capacity>
+__device__ __forceinline__ void run(const Batch<Capacity>& batch, uint32_t block = blockIdx.x)
+{
+    if (copy_side_by_side<BlockShape>(batch, block)) {
+        signal(batch.header, gridDim.x);
+    }
 }
 
 } // namespace
+
+extern "C" {
+__device__ __align__(sizeof(CancelWord)) CancelWord ipcx_cancel_words[cancel_word_count];
+}
 
 extern "C" __global__ void __launch_bounds__(threads_per_block)
     ipcx_copy_short(const __grid_constant__ Batch<short_capacity> batch)
@@ -99,6 +141,28 @@ extern "C" __global__ void __launch_bounds__(Narrow::threads)
     run<Narrow>(batch, interleave_halves(blockIdx.x, gridDim.x));
 }
 
+// Apart from the others, whose blocks would otherwise need more registers.
+extern "C" __global__ void __launch_bounds__(threads_per_block)
+    ipcx_copy_serial(const __grid_constant__ Batch<medium_capacity> batch)
+{
+    const BatchHeader& header = batch.header;
+    if (!copy_side_by_side<Wide>(batch, blockIdx.x)) {
+        return;
+    }
+    if (gridDim.x > 1) {
+        fence_block();
+        if (__syncthreads_or(threadIdx.x == blockDim.x - 1 && is_last_block(header)) == 0) {
+            return;
+        }
+    }
+    GlobalMemory memory;
+    for (uint32_t index = 0; index < header.serial_count; ++index) {
+        copy_serially(memory, batch.copies[header.count + index], threadIdx.x,
+                      [] { fence_block(); });
+    }
+    signal(header, 1);
+}
+
 extern "C" __global__ void __launch_bounds__(threads_per_block)
     ipcx_copy_listed(const __grid_constant__ ListedBatch batch)
 {
@@ -107,19 +171,20 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
     GlobalMemory memory;
     const uint32_t first_tile = blockIdx.x * tiles_per_listed_block;
     const uint32_t tiles = min(tiles_per_listed_block, batch.header.count - first_tile);
-    // One read over the bus for the whole block, while its first warp is at the gate.
+    // One read over the bus for the whole block, while its first warp asks whether it may start.
     if (const uint32_t word = threadIdx.x - warpSize; word < tiles * entry_words) {
         entries[word] = __ldcv(reinterpret_cast<const unsigned long long*>(batch.list_address) +
                                first_tile * entry_words + word);
     }
-    const bool admitted =
-        __syncthreads_or(threadIdx.x == 0 && is_admitted(memory, batch.header, gridDim.x));
-    for (uint32_t tile = 0; admitted && tile < tiles; ++tile) {
+    if (!start(memory, batch.header)) {
+        return;
+    }
+    for (uint32_t tile = 0; tile < tiles; ++tile) {
         Copy copy;
         memcpy(&copy, &entries[tile * entry_words], sizeof(copy));
         copy_share(memory, copy, first_tile + tile, threadIdx.x);
     }
-    signal(batch.header, admitted);
+    signal(batch.header, gridDim.x);
 }
 
 } // namespace ipcx::copy::kernel

@@ -79,26 +79,32 @@ IPCX_KERNEL_CODE uint32_t interleave_halves(uint32_t block, uint32_t blocks)
 }
 
 // For one thread of each block, before the block touches any buffer. Both answers are final, so
-// `load_gate` may give an old value. The blocks of a small grid guess it instead, to save a trip.
+// `load_cancel_word` may give an old value. The blocks of a small grid guess it instead, to save a
+// trip.
 template <typename Memory>
-IPCX_KERNEL_CODE bool is_admitted(Memory& memory, const BatchHeader& header, uint32_t blocks)
+IPCX_KERNEL_CODE bool may_start(Memory& memory, const BatchHeader& header, uint32_t blocks)
 {
-    // `withdrawn` moves along, so that it never falls far enough behind to wrap.
-    const uint64_t open = header.ticket | (uint64_t{header.ticket - 1} << 32);
-    const uint64_t as_last_left = (header.ticket - 1) | (uint64_t{header.ticket - 2} << 32);
-    uint64_t gate = blocks <= 128 ? as_last_left : memory.load_gate(header.gate_address);
-    while (static_cast<uint32_t>(gate) != header.ticket) {
-        if (static_cast<int32_t>(static_cast<uint32_t>(gate >> 32) - header.ticket) >= 0) {
+    // `cancelled` moves along, so that it never falls far enough behind to wrap.
+    const uint64_t open = header.seq | (uint64_t{header.seq - 1} << 32);
+    const uint64_t as_last_left = (header.seq - 1) | (uint64_t{header.seq - 2} << 32);
+    uint64_t word = blocks <= 128 ? as_last_left : memory.load_cancel_word(header.cancel_address);
+    while (static_cast<uint32_t>(word) != header.seq) {
+        if (static_cast<int32_t>(static_cast<uint32_t>(word >> 32) - header.seq) >= 0) {
             return false;
         }
-        const uint64_t found = memory.swap_gate_if(header.gate_address, gate, open);
-        gate = found == gate ? open : found;
+        const uint64_t found = memory.swap_cancel_word_if(header.cancel_address, word, open);
+        word = found == word ? open : found;
     }
     return true;
 }
 
-template <typename BlockShape = Wide, typename Memory>
-IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block, uint32_t thread)
+struct Nothing {
+    IPCX_KERNEL_CODE void operator()() const {}
+};
+
+template <typename BlockShape = Wide, typename Memory, typename Step = Nothing>
+IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block, uint32_t thread,
+                                 Step before_stores = {})
 {
     constexpr uint32_t threads = BlockShape::threads;
     constexpr uint32_t words_per_thread = BlockShape::words_per_thread;
@@ -120,6 +126,12 @@ IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block
             }
         }
     }
+    const uint32_t body_bytes = parts.words * word_bytes;
+    const bool has_byte = tile == 0 && thread < copy.length - body_bytes;
+    const uint32_t offset = thread < parts.head ? thread : thread + body_bytes;
+    const uint8_t byte = has_byte ? memory.load_byte(copy.from + offset) : 0;
+
+    before_stores();
     for (uint32_t i = 0; i < words_per_thread; ++i) {
         const uint64_t word = first_word + i * threads;
         if (word < parts.words) {
@@ -128,12 +140,25 @@ IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block
                                                : straddle(words[i], next[i], parts.shift));
         }
     }
-
-    const uint32_t body_bytes = parts.words * word_bytes;
-    if (tile == 0 && thread < copy.length - body_bytes) {
-        const uint32_t offset = thread < parts.head ? thread : thread + body_bytes;
-        memory.store_byte(copy.to + offset, memory.load_byte(copy.from + offset));
+    if (has_byte) {
+        memory.store_byte(copy.to + offset, byte);
     }
+}
+
+// A serial copy, which one wide block makes alone. `fence` orders the block's accesses before it
+// against those after it; an early read overlaps the wait for that.
+template <typename Memory, typename Step>
+IPCX_KERNEL_CODE void copy_serially(Memory& memory, const Copy copy, uint32_t thread, Step fence)
+{
+    const bool reads_early = copy.first_block == may_read_early;
+    if (!reads_early) {
+        fence();
+    }
+    copy_share(memory, copy, copy.first_block, thread, [&] {
+        if (reads_early) {
+            fence();
+        }
+    });
 }
 
 } // namespace ipcx::copy::kernel

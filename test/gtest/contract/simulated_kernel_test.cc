@@ -15,10 +15,10 @@ CUresult copy_by_kernel(CUdeviceptr to, CUdeviceptr from, uint32_t length, CUdev
     REQUIRE_CU_OK(cuModuleLoadData(&module, "\177ELF"));
     REQUIRE_CU_OK(cuModuleGetFunction(&function, module, kernel::short_name));
     kernel::Batch<kernel::short_capacity> batch{};
-    const LegacyBuffer gate(sizeof(kernel::Gate));
-    gate.write(Bytes(gate.size()));
-    batch.header.gate_address = gate.address();
-    batch.header.ticket = 1;
+    const LegacyBuffer cancel_word(sizeof(kernel::CancelWord));
+    cancel_word.write(Bytes(cancel_word.size()));
+    batch.header.cancel_address = cancel_word.address();
+    batch.header.seq = 1;
     batch.header.done_address = done;
     batch.header.done_value = 1;
     batch.header.count = 1;

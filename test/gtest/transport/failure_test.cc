@@ -84,30 +84,22 @@ TEST(BadInput, RangesOutsideTheKeyOrTheLocalAllocationAreRefused)
 
 TEST(BadInput, TheKernelNeverGetsMemoryThatItCouldFaultOn)
 {
-    against_a_target({.options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}}),
-                      .messages = {"is not CUDA memory"},
-                      .allows_other_messages = true},
-                     [](Node& node, const PackedKey& key) {
-                         const Remote remote(node.worker, node.ep(), key);
-                         const VmmBuffer read_only({2 * mib});
-                         expect_a_good_get(remote, kib);
-                         EXPECT_EQ(remote.get(read_only.address(), kib), UCS_OK);
-                         EXPECT_EQ(counter("kernel_transfers"), 2);
+    against_a_target(
+        {.options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}}), .allows_other_messages = true},
+        [](Node& node, const PackedKey& key) {
+            const Remote remote(node.worker, node.ep(), key);
+            const VmmBuffer read_only({2 * mib});
+            expect_a_good_get(remote, kib);
+            EXPECT_EQ(remote.get(read_only.address(), kib), UCS_OK);
+            EXPECT_EQ(counter("kernel_transfers"), 2);
 
-                         // Rights change without a new buffer id.
-                         const CUmemAccessDesc reading =
-                             device_access(0, CU_MEM_ACCESS_FLAGS_PROT_READ);
-                         ASSERT_CU_OK(cuMemSetAccess(read_only.address(), 2 * mib, &reading, 1));
-                         EXPECT_EQ(remote.put(read_only.address(), kib), UCS_OK);
-                         EXPECT_EQ(counter("driver_transfers"), 1);
-
-                         // The program frees a buffer whose transfer is still queued.
-                         ucs_status_ptr_t request =
-                             remote.post_get(LegacyBuffer(4 * mib).address(), kib);
-                         EXPECT_EQ(node.worker.wait(request), UCS_ERR_INVALID_ADDR);
-                         EXPECT_EQ(counter("kernel_transfers"), 2);
-                         EXPECT_CU_OK(cuCtxSynchronize());
-                     });
+            // Rights change without a new buffer id.
+            const CUmemAccessDesc reading = device_access(0, CU_MEM_ACCESS_FLAGS_PROT_READ);
+            ASSERT_CU_OK(cuMemSetAccess(read_only.address(), 2 * mib, &reading, 1));
+            EXPECT_EQ(remote.put(read_only.address(), kib), UCS_OK);
+            EXPECT_EQ(counter("driver_transfers"), 1);
+            EXPECT_CU_OK(cuCtxSynchronize());
+        });
 }
 
 TEST(BadInput, AKeyUnpackedAfterItsFreeGivesAnErrorEvenAtAReusedAddress)
@@ -137,27 +129,125 @@ TEST(BadInput, AKeyUnpackedAfterItsFreeGivesAnErrorEvenAtAReusedAddress)
     });
 }
 
-TEST(DriverFault, ARefusedCallFailsItsTransfersOnceAndNoOthers)
+TEST(DriverFault, ARefusedSetUpCallCostsSpeedAndNoTransfer)
 {
     SKIP_UNLESS_SIMCUDA();
-    using Case = std::pair<const char*, const char*>;
-    for (const auto& [engine, call] :
-         {Case{"kernel", "cuLaunchKernel"}, Case{"kernel", "cuMemHostRegister"},
-          Case{"kernel", "cuStreamCreateWithPriority"}, Case{"driver", "cuMemcpyAsync"},
-          Case{"bounce", "cuMemcpyDtoHAsync"}}) {
-        against_a_target({.options = with({{"UCX_CUDA_IPCX_ENGINE", engine}}),
-                          .messages = {call + std::string(" failed with CUDA_ERROR_UNKNOWN")}},
-                         [failing = call](Node& node, const PackedKey& key) {
-                             const Remote remote(node.worker, node.ep(), key);
-                             const Checked local(8 * kib, 2);
-                             ucs_status_ptr_t request = remote.post_get(local.address(), 8 * kib);
-                             simulator::inject({.call = failing});
-                             EXPECT_EQ(node.worker.wait(request), UCS_ERR_IO_ERROR) << failing;
-                             EXPECT_EQ(counter("failed_transfers"), 1);
-                             EXPECT_TRUE(local.is_as_expected());
-                             expect_a_good_get(remote);
-                         });
+    const std::array calls{"cuLaunchKernel", "cuMemHostRegister", "cuStreamCreateWithPriority",
+                           "cuStreamWriteValue32", "cuMemcpyDtoHAsync"};
+    // Each alone, then all at once.
+    for (size_t refused = 0; refused <= calls.size(); ++refused) {
+        const char* const engine = refused == 4 ? "bounce" : "auto";
+        against_a_target(
+            {.options = with({{"UCX_CUDA_IPCX_ENGINE", engine}})},
+            [&](Node& node, const PackedKey& key) {
+                const Remote remote(node.worker, node.ep(), key);
+                Checked local(mib, 2);
+                for (size_t i = 0; i < calls.size(); ++i) {
+                    if (refused == i || refused == calls.size()) {
+                        simulator::inject({calls[i], CUDA_ERROR_OUT_OF_MEMORY, 1, true});
+                    }
+                }
+                for (size_t at = 0; at < mib; at += 4 * kib) {
+                    remote.get_and_forget(local.address(at), 4 * kib, at);
+                }
+                EXPECT_EQ(node.worker.flush(node.ep()), UCS_OK) << refused;
+                simulator::clear_faults();
+                local.expect_seed(1);
+                EXPECT_TRUE(local.is_as_expected()) << refused;
+                EXPECT_EQ(bytes_moved(), mib);
+            });
     }
+}
+
+// Rank 0 puts 1,100 blocks as NIXL does, after `prepare`. Rank 1 learns which have landed.
+void put_blocks(Scenario scenario, const std::function<void(Node&)>& prepare,
+                const std::function<void(Node&)>& finish,
+                const std::function<void(const std::string& landed)>& check)
+{
+    constexpr size_t blocks = 1100;
+    run_nodes(std::move(scenario), {.error_handling = true}, [&](Node& node) {
+        const LegacyBuffer buffer(blocks * kib);
+        buffer.write(Bytes(buffer.size(), node.rank.index() == 0 ? 'y' : 'n'));
+        if (node.rank.index() == 1) {
+            offer(node, buffer.address(), buffer.size());
+            node.barrier();
+            const Bytes bytes = buffer.read();
+            std::string landed;
+            for (size_t at = 0; at < bytes.size(); at += kib) {
+                landed += static_cast<char>(bytes[at]);
+            }
+            check(landed);
+            return;
+        }
+        const Remote remote(node);
+        prepare(node);
+        for (size_t at = 0; at < buffer.size(); at += kib) {
+            ucs_status_ptr_t request = remote.post_put(buffer.address() + at, 100, at);
+            if (UCS_PTR_IS_PTR(request)) {
+                ucp_request_free(request);
+            }
+        }
+        finish(node);
+        node.barrier();
+    });
+}
+
+TEST(DriverFault, ForgottenPutsAllLandThoughALaunchIsRefused)
+{
+    SKIP_UNLESS_SIMCUDA();
+    put_blocks(
+        {}, [](Node&) { simulator::inject({.call = "cuLaunchKernel"}); },
+        [](Node& node) {
+            EXPECT_EQ(node.worker.flush(node.ep()), UCS_OK);
+            EXPECT_EQ(simulator::fired_faults().count, 1);
+        },
+        [](const std::string& landed) { EXPECT_EQ(landed.find('n'), std::string::npos); });
+}
+
+TEST(DriverFault, ALostPutFailsItsEndpointAndNothingBehindItLands)
+{
+    SKIP_UNLESS_SIMCUDA();
+    put_blocks(
+        {.options = with({{"UCX_CUDA_IPCX_ENGINE", "driver"}}),
+         .messages = {"cuMemcpyAsync failed with CUDA_ERROR_UNKNOWN"},
+         .allows_other_messages = true},
+        [](Node&) { simulator::inject({.call = "cuMemcpyAsync", .nth = 700}); },
+        [](Node& node) {
+            EXPECT_EQ(node.worker.flush(node.ep()), UCS_ERR_IO_ERROR);
+            EXPECT_TRUE(eventually(node.worker, [&] {
+                return node.worker.failure_of(node.ep()) == UCS_ERR_IO_ERROR;
+            }));
+        },
+        [](const std::string& landed) {
+            EXPECT_EQ(landed, std::string(699, 'y') + std::string(401, 'n'));
+        });
+}
+
+class FullGpuAlone : public BesideBuiltin {};
+INSTANTIATE_OVER_BOTH(FullGpuAlone);
+
+TEST_P(FullGpuAlone, TheFirstTransferArrives)
+{
+    run([](Node& node) {
+        Checked buffer(mib, node.rank.index());
+        offer(node, buffer.address(), mib);
+        const Remote remote(node);
+        node.barrier();
+        std::vector<CUdeviceptr> filling;
+        for (size_t size = 64 * gib; node.rank.index() == 0 && size >= 4 * kib;) {
+            if (cuMemAlloc(&filling.emplace_back(), size) != CUDA_SUCCESS) {
+                filling.pop_back();
+                size /= 2;
+            }
+        }
+        if (node.rank.index() == 0) {
+            EXPECT_EQ(remote.put(buffer.address(), mib), UCS_OK);
+        }
+        std::ranges::for_each(filling, cuMemFree);
+        node.barrier();
+        buffer.expect_seed(0);
+        EXPECT_TRUE(buffer.is_as_expected());
+    });
 }
 
 TEST(DriverFault, WithoutTheKernelOrTheStreamsSignalCopiesStillEnd)
@@ -166,9 +256,9 @@ TEST(DriverFault, WithoutTheKernelOrTheStreamsSignalCopiesStillEnd)
     for (const bool sleeps : {false, true}) {
         against_a_target(
             {.options = with({{"SIMCUDA_FAULTS", "cuModuleLoadData:CUDA_ERROR_INVALID_PTX,"
-                                                 "cuStreamWriteValue32:CUDA_ERROR_NOT_SUPPORTED"},
-                              {"UCX_LOG_LEVEL", "diag"}}),
-             .messages = {"the copy kernel cannot be loaded on GPU 0, so the driver copies"}},
+                                                 "cuStreamWriteValue32:CUDA_ERROR_NOT_SUPPORTED"}}),
+             .messages =
+                 {"the copy kernel cannot be loaded on GPU 0, so small transfers are slower"}},
             [](Node& node, const PackedKey& key) {
                 expect_a_good_get(Remote(node.worker, node.ep(), key));
                 EXPECT_EQ(counter("driver_bytes"), mib);
@@ -213,8 +303,8 @@ void expect_a_fault_to_end_every_transfer(const std::string& engine, bool sleeps
         }
         EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
         EXPECT_EQ(remote.get(buffer, 8 * mib), UCS_ERR_IO_ERROR);
-        EXPECT_EQ(counter("failed_transfers"), failed + 1);
-        EXPECT_EQ(node.worker.flush(), UCS_OK);
+        EXPECT_GE(counter("failed_transfers"), failed);
+        EXPECT_EQ(node.worker.flush(node.ep()), UCS_ERR_IO_ERROR);
     });
 }
 

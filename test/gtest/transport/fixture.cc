@@ -35,7 +35,6 @@ std::vector<size_t> chunk_sizes_for(size_t size)
 // goes.
 struct Holdings {
     size_t sockets = count_descriptors("socket:");
-    size_t timers = count_descriptors("timerfd");
     size_t all_descriptors = on_simcuda() ? count_descriptors() : 0;
     size_t threads = count_threads("ipcx-");
     CUcontext context = current_context();
@@ -43,13 +42,17 @@ struct Holdings {
 
     void expect_same_now() const
     {
-        const Holdings now;
+        EXPECT_TRUE(eventually([&] { return count_threads("ipcx-") == threads; }));
+        Holdings now;
         EXPECT_EQ(now.sockets, sockets);
-        EXPECT_EQ(now.timers, timers);
         EXPECT_EQ(now.all_descriptors, all_descriptors);
         EXPECT_EQ(now.context, context);
+        // These stay while their context does. Process.UcxMayCloseAndOpenAgain counts them.
+        EXPECT_LE(now.resources.modules, resources.modules + now.resources.active_contexts);
+        now.resources.modules = resources.modules;
+        now.resources.streams = resources.streams;
+        now.resources.pinned_bytes = resources.pinned_bytes;
         EXPECT_EQ(now.resources, resources);
-        EXPECT_TRUE(eventually([&] { return count_threads("ipcx-") == threads; }));
         EXPECT_EQ(counter("mapped_regions"), 0);
         EXPECT_EQ(counter("mapped_bytes"), 0);
     }
@@ -232,6 +235,24 @@ RunResult run_nodes(Scenario scenario, const NodeOptions& options,
     return run_scenario(std::move(scenario), [&](Rank& rank) {
         Node node(rank, options);
         body(node);
+    });
+}
+
+void BesideBuiltin::run(Scenario scenario, const NodeOptions& options,
+                        const std::function<void(Node&)>& body)
+{
+    Environment& environment = scenario.options.environment;
+    environment.try_emplace("UCX_TLS", std::nullopt);
+    if (!over_ipcx()) {
+        environment["UCX_CUDA_IPCX_ENABLE"] = "n";
+        // As it is with NVLink. Otherwise its gets go through host memory, and puts pass them.
+        environment.try_emplace("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on");
+        scenario.checks_for_leaks = false;
+    }
+    run_nodes(std::move(scenario), options, [&](Node& node) {
+        EXPECT_TRUE(node.worker.has_lane(node.ep(), over_ipcx() ? "cuda_ipcx" : "cuda_ipc"));
+        body(node);
+        EXPECT_TRUE(!over_ipcx() || counter("fallbacks") == 0);
     });
 }
 

@@ -88,6 +88,21 @@ inline RunOptions with(Environment environment)
     return {.environment = std::move(environment)};
 }
 
+// For tests that run twice with users' settings: over ipcx, and as a control without it.
+class BesideBuiltin : public testing::TestWithParam<const char*> {
+protected:
+    static bool over_ipcx() { return std::string_view(GetParam()) == "ipcx"; }
+
+    // Also checks that the transport under test has had the traffic.
+    static void run(Scenario scenario, const NodeOptions& options,
+                    const std::function<void(Node&)>& body);
+    static void run(const std::function<void(Node&)>& body) { run({}, {}, body); }
+};
+
+#define INSTANTIATE_OVER_BOTH(suite)                                                               \
+    INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("ipcx", "builtin"),                          \
+                             [](const auto& transport) { return transport.param; })
+
 // Rank 0 sends seeded bytes to rank 1, which checks them. Returns whether ipcx moved them all,
 // whichever rank did it.
 bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from = Memory::legacy,

@@ -22,6 +22,15 @@ int or_other(const Rank& rank, int index)
     return index < 0 ? rank.other() : index;
 }
 
+void forget(ucs_status_ptr_t request)
+{
+    if (UCS_PTR_IS_PTR(request)) {
+        ucp_request_free(request);
+    } else {
+        EXPECT_EQ(UCS_PTR_STATUS(request), UCS_OK);
+    }
+}
+
 } // namespace
 
 void require_ucs(ucs_status_t status, const char* what)
@@ -278,6 +287,16 @@ ucs_status_ptr_t Remote::post_put(CUdeviceptr from, size_t size, size_t offset) 
 ucs_status_ptr_t Remote::post_get(CUdeviceptr to, size_t size, size_t offset) const
 {
     return ucp_get_nbx(ep_, as_pointer(to), size, address_ + offset, key_, &plain);
+}
+
+void Remote::put_and_forget(CUdeviceptr from, size_t size, size_t offset) const
+{
+    forget(post_put(from, size, offset));
+}
+
+void Remote::get_and_forget(CUdeviceptr to, size_t size, size_t offset) const
+{
+    forget(post_get(to, size, offset));
 }
 
 ucs_status_t Remote::put(CUdeviceptr from, size_t size, size_t offset) const

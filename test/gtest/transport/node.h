@@ -144,6 +144,9 @@ public:
 
     ucs_status_ptr_t post_put(CUdeviceptr from, size_t size, size_t offset = 0) const;
     ucs_status_ptr_t post_get(CUdeviceptr to, size_t size, size_t offset = 0) const;
+    // As NIXL posts them: only a flush tells of their end.
+    void put_and_forget(CUdeviceptr from, size_t size, size_t offset = 0) const;
+    void get_and_forget(CUdeviceptr to, size_t size, size_t offset = 0) const;
     ucs_status_t put(CUdeviceptr from, size_t size, size_t offset = 0) const;
     ucs_status_t get(CUdeviceptr to, size_t size, size_t offset = 0) const;
 

@@ -3,7 +3,6 @@
 
 #include <sys/wait.h>
 
-#include <cstring>
 #include <deque>
 
 namespace ipcx::test {
@@ -36,7 +35,7 @@ TEST(Contexts, OneMadeAfterUcxHasStartedGetsTheFastPath)
         std::optional<PrimaryContext> context;
         const Node node(rank);
         EXPECT_FALSE(primary_is_active());
-        EXPECT_EQ(count_threads("ipcx-"), 0);
+        EXPECT_TRUE(eventually([] { return count_threads("ipcx-") == 0; }));
         context.emplace();
         expect_fast_path(node);
     });
@@ -67,6 +66,43 @@ TEST(Contexts, TheProgramsOwnWorkAndActivateNoPrimaryOne)
         EXPECT_FALSE(primary_is_active());
     });
 }
+
+#if CUDA_VERSION >= 12040
+TEST(Contexts, AGreenOneCountsAsItsPrimary)
+{
+    run_nodes({.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}})}, [](Node& node) {
+        if (node.rank.index() == 1) {
+            const Checked buffer(mib, 1);
+            offer(node, buffer.address(), mib);
+            node.barrier();
+            return;
+        }
+        CUdevResource sms{};
+        CUdevResourceDesc description = nullptr;
+        CUgreenCtx green = nullptr;
+        CUcontext context = nullptr;
+        ASSERT_CU_OK(cuDeviceGetDevResource(0, &sms, CU_DEV_RESOURCE_TYPE_SM));
+        ASSERT_CU_OK(cuDevResourceGenerateDesc(&description, &sms, 1));
+        ASSERT_CU_OK(cuGreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+        ASSERT_CU_OK(cuCtxFromGreenCtx(&context, green));
+        ASSERT_CU_OK(cuCtxPushCurrent(context));
+        Checked local(mib, 2);
+        local.expect_seed(1);
+        const Remote remote(node);
+        EXPECT_EQ(remote.get(local.address(), mib / 2), UCS_OK);
+        EXPECT_EQ(current_context(), context);
+        ASSERT_CU_OK(cuCtxPopCurrent(&context));
+        ASSERT_CU_OK(cuGreenCtxDestroy(green));
+
+        EXPECT_EQ(remote.get(local.address(mib / 2), mib / 2, mib / 2), UCS_OK);
+        EXPECT_TRUE(local.is_as_expected());
+        EXPECT_EQ(counter("driver_bytes"), 0);
+        EXPECT_EQ(counter("cache_misses"), 1);
+        node.barrier();
+        EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 0; }));
+    });
+}
+#endif
 
 TEST(Contexts, AThreadWithNoneSendsProgressesAndCloses)
 {
@@ -238,111 +274,25 @@ TEST(Process, AForkedChildChangesNothing)
 
 TEST(Process, UcxMayCloseAndOpenAgain)
 {
-    run_scenario({}, [](Rank& rank) {
+    // With one engine, each round needs the same streams.
+    run_scenario({.options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}})}, [](Rank& rank) {
         const Checked kept(mib, rank.index(), Memory::pool);
+        std::optional<simcuda::Resources> after_first;
         for (uint64_t round = 1; round <= 3; ++round) {
-            const Node node(rank);
-            offer(node, kept.address(), mib);
-            Checked local(mib, 5);
-            local.expect_seed(rank.other());
-            EXPECT_EQ(Remote(node).get(local.address(), mib), UCS_OK);
-            EXPECT_TRUE(local.is_as_expected());
-            EXPECT_EQ(bytes_moved(), round * mib);
-        }
-    });
-}
-
-// Rank 0's kernel holds every SM until the last word of the message is there.
-void expect_arrival_under_a_full_gpu(const Node& node, WaitingKernel& kernel, Checked& buffer)
-{
-    const size_t size = buffer.size();
-    if (node.rank.index() == 1) {
-        node.barrier();
-        EXPECT_EQ(node.send(buffer.address(), size), UCS_OK);
-        node.barrier();
-        return;
-    }
-    const Bytes bytes = random_bytes(size, 1);
-    uint32_t last_word = 0;
-    std::memcpy(&last_word, &bytes[size - 4], 4);
-    kernel.start({.time_limit = on_simcuda() ? 20s : 3s,
-                  .hold_every_sm = true,
-                  .word = buffer.address(size - 4),
-                  .value = last_word});
-    node.barrier();
-    EXPECT_EQ(node.receive(buffer.address(), size), UCS_OK);
-    EXPECT_TRUE(kernel.finish()) << size << " bytes have waited for the kernel";
-    node.barrier();
-    buffer.expect_seed(1);
-    EXPECT_TRUE(buffer.is_as_expected());
-}
-
-TEST(LivenessAlone, ATransferEndsWhileAKernelHoldsEverySmAndWaitsForIt)
-{
-    for (const bool sleeps : {false, true}) {
-        run_nodes({}, {.sleeps = sleeps}, [](Node& node) {
-            WaitingKernel kernel;
-            // The first is the process's first transfer. All stay, because a key for a reused
-            // address closes the old mapping, and that waits for kernels.
-            std::deque<Checked> buffers;
-            for (const size_t size : {64 * kib, size_t{4}, 2 * mib + 4, 40 * mib}) {
-                expect_arrival_under_a_full_gpu(node, kernel,
-                                                buffers.emplace_back(size, node.rank.index()));
+            {
+                const Node node(rank);
+                offer(node, kept.address(), mib);
+                Checked local(mib, 5);
+                local.expect_seed(rank.other());
+                EXPECT_EQ(Remote(node).get(local.address(), mib), UCS_OK);
+                EXPECT_TRUE(local.is_as_expected());
+                EXPECT_EQ(bytes_moved(), round * mib);
             }
-            EXPECT_EQ(sum_of_both(node, counter("kernel_bytes")), 0);
-            EXPECT_GE(sum_of_both(node, counter("withdrawn_batches")), 2);
-        });
-    }
-}
-
-TEST(LivenessAlone, AWithdrawnBatchNeverWritesLaterAndTheKernelIsUsedAgain)
-{
-    run_nodes({}, [](Node& node) {
-        Checked buffer(64 * kib, node.rank.index());
-        if (node.rank.index() == 1) {
-            offer(node, buffer.address(), buffer.size());
-            node.barrier();
-            return;
+            if (on_simcuda()) {
+                after_first = after_first.value_or(simulator::resources());
+                EXPECT_EQ(simulator::resources(), after_first);
+            }
         }
-        const Remote remote(node);
-        WaitingKernel kernel;
-        kernel.start({.time_limit = on_simcuda() ? 20s : 3s, .hold_every_sm = true});
-        EXPECT_EQ(remote.get(buffer.address(), buffer.size()), UCS_OK);
-        EXPECT_EQ(counter("withdrawn_batches"), 1);
-        EXPECT_EQ(counter("bounce_bytes"), buffer.size());
-
-        // The program reuses its buffer while the withdrawn kernel is still waiting.
-        write_device(buffer.address(), random_bytes(buffer.size(), 9));
-        buffer.expect_seed(9);
-        EXPECT_TRUE(kernel.finish());
-        EXPECT_CU_OK(cuCtxSynchronize());
-        EXPECT_TRUE(buffer.is_as_expected());
-
-        EXPECT_TRUE(eventually([&] {
-            EXPECT_EQ(remote.get(buffer.address(), buffer.size()), UCS_OK);
-            return counter("kernel_bytes") != 0;
-        }));
-        node.barrier();
-    });
-}
-
-TEST(Liveness, SmallTransfersDoNotWaitBehindALargeOneToAnotherPeer)
-{
-    SKIP_UNLESS_SIMCUDA();
-    run_nodes({.ranks = 3, .options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}})}, [](Node& node) {
-        const LegacyBuffer buffer(16 * mib);
-        if (node.rank.index() != 0) {
-            offer(node, buffer.address(), buffer.size(), 0);
-            node.barrier();
-            return;
-        }
-        const Remote far(node, 1);
-        const Remote near(node, 2);
-        ucs_status_ptr_t large = far.post_put(buffer.address(), buffer.size());
-        EXPECT_EQ(near.put(buffer.address(), kib), UCS_OK);
-        EXPECT_EQ(simulator::resources().streams, 2) << "both went by one stream";
-        EXPECT_EQ(node.worker.wait(large), UCS_OK);
-        node.barrier();
     });
 }
 

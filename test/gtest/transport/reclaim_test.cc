@@ -347,14 +347,17 @@ TEST(Reclaim, TransfersInFlightFinishFirstAndQueuedOnesFail)
             }
             const Remote remote(node);
             Checked in_flight(mib, 2);
-            const Checked queued(kib, 3);
+            // The driver copies from read-only memory, and that has to wait for the kernel.
+            const VmmBuffer queued({2 * mib});
+            const CUmemAccessDesc reading = device_access(0, CU_MEM_ACCESS_FLAGS_PROT_READ);
+            ASSERT_CU_OK(cuMemSetAccess(queued.address(), 2 * mib, &reading, 1));
             std::optional<simulator::PausedStreams> paused(std::in_place);
             ucs_status_ptr_t first = remote.post_get(in_flight.address(), mib);
-            ucs_status_ptr_t second = remote.post_get(queued.address(), kib);
+            ucs_status_ptr_t second = remote.post_put(queued.address(), 4);
             node.rank.barrier();
             node.rank.barrier();
             EXPECT_TRUE(
-                eventually([&] { return UCS_PTR_IS_ERR(remote.post_get(queued.address(), kib)); }));
+                eventually([&] { return UCS_PTR_IS_ERR(remote.post_put(queued.address(), 4)); }));
             EXPECT_EQ(counter("mapped_regions"), 1);
             paused.reset();
             EXPECT_TRUE(mapped_regions_become(0));
@@ -362,7 +365,6 @@ TEST(Reclaim, TransfersInFlightFinishFirstAndQueuedOnesFail)
             EXPECT_EQ(node.worker.wait(second), UCS_ERR_INVALID_ADDR);
             in_flight.expect_seed(1);
             EXPECT_TRUE(in_flight.is_as_expected());
-            EXPECT_TRUE(queued.is_as_expected());
         });
 }
 

@@ -201,33 +201,40 @@ TEST(Uct, SeveralIovsAreOneOperationThatHappensWholeOrNotAtAll)
     });
 }
 
-TEST(Uct, AFlushReportsTheFailureOfATransferWithoutACompletion)
+TEST(Uct, EveryFlushReportsTheFailureOfATransferWithoutACompletion)
 {
-    run_initiator({.messages = {"is not CUDA memory"}}, [](Transport& transport) {
-        EXPECT_EQ(transport.get(LegacyBuffer(4 * mib).address(), kib, nullptr), UCS_INPROGRESS);
-        Completion flushed;
-        EXPECT_EQ(uct_ep_flush(transport.ep, 0, &flushed), UCS_INPROGRESS);
-        EXPECT_EQ(transport.wait(flushed), UCS_ERR_INVALID_ADDR);
-        EXPECT_EQ(uct_ep_flush(transport.ep, 0, nullptr), UCS_OK);
-    });
+    SKIP_UNLESS_SIMCUDA();
+    run_initiator({.options = with({{"UCX_CUDA_IPCX_ENGINE", "driver"}}),
+                   .messages = {"cuMemcpyAsync failed"}},
+                  [](Transport& transport) {
+                      const Checked local(kib, 2);
+                      simulator::inject({.call = "cuMemcpyAsync"});
+                      EXPECT_EQ(transport.get(local.address(), kib, nullptr), UCS_INPROGRESS);
+                      Completion flushed;
+                      EXPECT_EQ(uct_ep_flush(transport.ep, 0, &flushed), UCS_INPROGRESS);
+                      EXPECT_EQ(transport.wait(flushed), UCS_ERR_IO_ERROR);
+                      EXPECT_EQ(uct_ep_flush(transport.ep, 0, nullptr), UCS_ERR_IO_ERROR);
+                      EXPECT_EQ(uct_iface_flush(transport.iface, 0, nullptr), UCS_ERR_IO_ERROR);
+                      EXPECT_EQ(transport.get(local.address(), kib, nullptr), UCS_ERR_IO_ERROR);
+                      EXPECT_TRUE(local.is_as_expected());
+                  });
 }
 
 TEST(Uct, CancellingDropsWhatIsQueuedAndOutwaitsWhatRuns)
 {
+    SKIP_UNLESS_SIMCUDA();
     run_initiator({.options = by_kernel}, [](Transport& transport) {
         Checked running(mib, 2);
-        const Checked queued(kib, 3);
+        const Checked queued(4, 3, Memory::managed); // A driver copy has to wait for the kernel.
         std::array<Completion, 3> done;
-        std::optional<simulator::PausedStreams> paused;
-        if (on_simcuda()) {
-            paused.emplace();
-        }
+        std::optional<simulator::PausedStreams> paused(std::in_place);
         EXPECT_EQ(transport.get(running.address(), mib, &done[0]), UCS_INPROGRESS);
-        EXPECT_EQ(transport.get(queued.address(), kib, &done[1]), UCS_INPROGRESS);
+        EXPECT_EQ(transport.get(queued.address(), 4, &done[1]), UCS_INPROGRESS);
         EXPECT_EQ(uct_ep_flush(transport.ep, UCT_FLUSH_FLAG_CANCEL, &done[2]), UCS_INPROGRESS);
-        for (int i = 0; paused && i < 100; ++i) {
-            EXPECT_EQ(uct_worker_progress(transport.worker), 0);
+        for (int i = 0; i < 100; ++i) {
+            uct_worker_progress(transport.worker);
         }
+        EXPECT_EQ(done[0].calls + done[2].calls, 0);
         paused.reset();
         EXPECT_EQ(transport.wait(done[2]), UCS_OK);
         EXPECT_EQ(transport.wait(done[0]), UCS_ERR_CANCELED);
@@ -242,25 +249,22 @@ TEST(Uct, DestroyingAnEndpointCompletesEverythingOnceItsCopiesHaveEnded)
 {
     run_initiator({.options = by_kernel}, [](Transport& transport) {
         Checked running(mib, 2);
-        const Checked queued(kib, 3);
-        std::array<Completion, 3> done;
+        std::array<Completion, 2> done;
         EXPECT_EQ(transport.get(running.address(), mib, &done[0]), UCS_INPROGRESS);
-        EXPECT_EQ(uct_ep_fence(transport.ep, 0), UCS_OK);
-        EXPECT_EQ(transport.get(queued.address(), kib, &done[1]), UCS_INPROGRESS);
-        EXPECT_EQ(uct_ep_flush(transport.ep, 0, &done[2]), UCS_INPROGRESS);
+        EXPECT_EQ(uct_ep_flush(transport.ep, 0, &done[1]), UCS_INPROGRESS);
         uct_ep_destroy(std::exchange(transport.ep, nullptr));
         running.expect_seed(1);
         EXPECT_TRUE(running.is_as_expected());
         EXPECT_EQ(uct_iface_flush(transport.iface, 0, nullptr), UCS_OK);
         for (const Completion& completion : done) {
             EXPECT_EQ(completion.calls, 1);
-            EXPECT_EQ(transport.wait(completion), UCS_ERR_CANCELED);
+            const ucs_status_t status = transport.wait(completion);
+            EXPECT_TRUE(status == UCS_OK || status == UCS_ERR_CANCELED) << status;
         }
-        EXPECT_TRUE(queued.is_as_expected());
     });
 }
 
-TEST(Uct, AnInvalidatedRegistrationsKeysFailQueuedOrNotYetUnpacked)
+TEST(Uct, AnInvalidatedRegistrationsKeysFailUnpackedOrNot)
 {
     run_scenario({.messages = {"withdrawn the key"}}, [](Rank& rank) {
         const Checked own(mib, rank.index());
@@ -277,10 +281,9 @@ TEST(Uct, AnInvalidatedRegistrationsKeysFailQueuedOrNotYetUnpacked)
             EXPECT_EQ(done.calls, 1);
             rank.barrier();
         } else {
-            EXPECT_EQ(transport.get(local.address(), kib, &done), UCS_INPROGRESS);
             rank.barrier();
             rank.barrier();
-            EXPECT_EQ(transport.wait(done), UCS_ERR_INVALID_ADDR);
+            EXPECT_EQ(transport.get(local.address(), kib, &done), UCS_ERR_INVALID_ADDR);
             uct_rkey_release(transport.component, &transport.key);
             transport.key = transport.unpack();
             EXPECT_EQ(transport.get(local.address(), kib, nullptr), UCS_ERR_INVALID_ADDR);

@@ -9,15 +9,16 @@ test_gtest_unit_tests_LDFLAGS = -export-dynamic
 test_gtest_unit_tests_LDADD = src/libipcx.la $(test_support_libs) $(GTEST_LIBS) $(LIBDW_LIBS)
 test_gtest_unit_tests_DEPENDENCIES = src/libipcx.la $(test_support_libs)
 test_gtest_unit_tests_SOURCES = \
+    test/gtest/unit/batch_test.cc \
     test/gtest/unit/cache_test.cc \
     test/gtest/unit/channel_test.cc \
     test/gtest/unit/engine_test.cc \
     test/gtest/unit/fault_test.cc \
     test/gtest/unit/fixture.cc \
     test/gtest/unit/fixture.h \
-    test/gtest/unit/lane_test.cc \
     test/gtest/unit/layout_test.cc \
     test/gtest/unit/mapping_test.cc \
     test/gtest/unit/queue_test.cc \
+    test/gtest/unit/scheduler_test.cc \
     test/gtest/unit/trace_test.cc \
     test/gtest/unit/value_test.cc

@@ -326,15 +326,12 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
         for (const Shape& shape : each_kind) {
             SCOPED_TRACE(shape);
             Instance instance;
-            std::atomic<uint32_t> done = 0;
-            memory::Timeline timeline(instance.sharing.timelines(), done, [] { return true; });
             Key key = owner.allocate(shape);
             LeaseHandle lease = instance.unpack(key);
-            lease->region().pin();
-            const uint32_t batch = timeline.begin_batch();
+            const bool phase = lease->region().pin();
             free_at_once(key);
             EXPECT_TRUE(stays_mapped());
-            done = batch; // The worker never comes to take its pin back.
+            lease->region().unpin(phase);
             EXPECT_TRUE(mapped_regions_become(0));
 
             key = owner.allocate(shape);
@@ -345,6 +342,25 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
             lease.reset();
             EXPECT_TRUE(mapped_regions_become(0));
         }
+    });
+}
+
+TEST(Cache, ClosesAFreedChunkThoughItsRegionIsNeverWithoutACopy)
+{
+    with_owner([](const Owner& owner) {
+        Instance instance;
+        const Key key = owner.allocate({Kind::vmm, 3});
+        const LeaseHandle lease = instance.unpack(key);
+        memory::Region& region = lease->region();
+        bool phase = region.pin();
+        owner.run([start = key.bounds.start](Holdings& holdings) {
+            holdings.instance->sharing.before_free({start, chunk_size}, [] { return false; });
+        });
+        EXPECT_TRUE(eventually([&] {
+            region.unpin(std::exchange(phase, region.pin()));
+            return counted(Counter::mapped_bytes) == 2 * chunk_size;
+        }));
+        region.unpin(phase);
     });
 }
 

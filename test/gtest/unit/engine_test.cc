@@ -1,5 +1,5 @@
 // The kernel's copy logic on the CPU, and the choice between the kernel and the copy engines.
-#include "copy/advisor.h"
+#include "copy/engine_selector.h"
 #include "copy/kernel/copy_share.h"
 #include "gtest/unit/fixture.h"
 
@@ -134,64 +134,65 @@ TEST(KernelLogic, InterleavingTakesEachShareOnce)
     }
 }
 
-struct GateMemory {
-    uint64_t load_gate(uint64_t /*address*/) const { return std::bit_cast<uint64_t>(words); }
-    uint64_t swap_gate_if(uint64_t address, uint64_t expected, uint64_t value)
+struct CancelMemory {
+    uint64_t load_cancel_word(uint64_t /*address*/) const { return std::bit_cast<uint64_t>(words); }
+    uint64_t swap_cancel_word_if(uint64_t address, uint64_t expected, uint64_t value)
     {
-        const uint64_t found = load_gate(address);
+        const uint64_t found = load_cancel_word(address);
         words = std::bit_cast<decltype(words)>(found == expected ? value : found);
         return found;
     }
 
-    bool admits(uint32_t ticket)
+    bool starts(uint32_t seq)
     {
         kernel::BatchHeader header{};
-        header.ticket = ticket;
-        return kernel::is_admitted(*this, header, blocks);
+        header.seq = seq;
+        return kernel::may_start(*this, header, blocks);
     }
-    void withdraw(uint32_t ticket) { words[1] = ticket; }
+    void cancel(uint32_t seq) { words[1] = seq; }
 
-    std::array<uint32_t, 2> words; // As in kernel::Gate.
+    std::array<uint32_t, 2> words; // As in kernel::CancelWord.
     uint32_t blocks;
 };
 
-TEST(KernelLogic, AdmitsAllOfABatchOrNoneAlsoWhereTicketsWrap)
+TEST(KernelLogic, StartsAllOfABatchOrNoneAlsoWhereNumbersWrap)
 {
     for (const uint32_t last : {0U, 0x7ffffffeU, 0xfffffffdU, 0xfffffffeU}) {
         for (const uint32_t blocks : {1, 10'000}) {
-            GateMemory gate{{last, last}, blocks};
-            EXPECT_TRUE(gate.admits(last + 1));
-            gate.withdraw(last + 3);
-            EXPECT_TRUE(gate.admits(last + 1)) << "a later block of the batch that has begun";
-            EXPECT_FALSE(gate.admits(last + 2));
-            EXPECT_FALSE(gate.admits(last + 3));
-            EXPECT_TRUE(gate.admits(last + 4));
+            CancelMemory word{{last, last}, blocks};
+            EXPECT_TRUE(word.starts(last + 1));
+            word.cancel(last + 3);
+            EXPECT_TRUE(word.starts(last + 1)) << "a later block of the batch that has begun";
+            EXPECT_FALSE(word.starts(last + 2));
+            EXPECT_FALSE(word.starts(last + 3));
+            EXPECT_TRUE(word.starts(last + 4));
         }
     }
 }
 
-// Sends batches one after the other on a made-up GPU, as a lane would.
+// Sends batches one after the other on a made-up GPU, as the scheduler would.
 class Sender {
 public:
-    explicit Sender(copy::Advisor advisor) : advisor_(advisor) {}
+    explicit Sender(copy::EngineSelector selector) : selector_(selector) {}
 
-    // Returns the share that the advisor gave to the kernel.
-    double send(int batches, copy::Load load, Duration kernel_takes, Duration copy_engine_takes)
+    // Returns the share that the selector gave to the kernel.
+    double send(int batches, copy::BatchSize size, Duration kernel_takes,
+                Duration copy_engine_takes)
     {
         int by_kernel = 0;
         for (int batch = 0; batch < batches; ++batch) {
-            if (advisor_.prefers_kernel(load, 0, now_)) {
+            if (selector_.prefers_kernel(size, 0, now_)) {
                 ++by_kernel;
-                const Duration patience = advisor_.patience(load);
-                now_ += std::min(kernel_takes, patience);
-                if (kernel_takes <= patience) {
-                    advisor_.kernel_took(load, exactly(kernel_takes), now_);
+                const Duration timeout = selector_.timeout(size);
+                now_ += std::min(kernel_takes, timeout);
+                if (kernel_takes <= timeout) {
+                    selector_.kernel_took(size, exactly(kernel_takes), now_);
                     continue;
                 }
-                advisor_.kernel_was_withdrawn(patience, now_);
+                selector_.kernel_was_withdrawn(timeout, now_);
             }
             now_ += copy_engine_takes;
-            advisor_.copy_engine_took(load, exactly(copy_engine_takes));
+            selector_.copy_engine_took(size, exactly(copy_engine_takes));
         }
         return static_cast<double>(by_kernel) / batches;
     }
@@ -199,17 +200,17 @@ public:
 private:
     static copy::Timing exactly(Duration taken) { return {seconds(taken), seconds(taken)}; }
 
-    copy::Advisor advisor_;
+    copy::EngineSelector selector_;
     Time now_ = Time() + 1h;
 };
 
 constexpr double h100_copy_rate = 1.5e12;
-constexpr copy::Load lone{1, 4 * kib};
+constexpr copy::BatchSize lone{1, 4 * kib};
 
-TEST(Advisor, LeavesASharedOrBusyGpuToTheCopyEnginesAndComesBack)
+TEST(EngineSelector, LeavesASharedOrBusyGpuToTheCopyEnginesAndComesBack)
 {
     for (const Duration delayed : {152us, 2000us}) {
-        Sender sender(copy::Advisor::within_gpu(h100_copy_rate));
+        Sender sender(copy::EngineSelector::within_gpu(h100_copy_rate));
         EXPECT_EQ(sender.send(1000, lone, 9us, 12us), 1);
         EXPECT_LT(sender.send(10'000, lone, delayed, 12us), 0.01);
         sender.send(30'000, lone, 9us, 12us);
@@ -217,38 +218,60 @@ TEST(Advisor, LeavesASharedOrBusyGpuToTheCopyEnginesAndComesBack)
     }
 }
 
-TEST(Advisor, KeepsTheKernelForBatchesThatAreWorthATimeSlice)
+TEST(EngineSelector, KeepsTheKernelForBatchesThatAreWorthATimeSlice)
 {
-    Sender sender(copy::Advisor::within_gpu(h100_copy_rate));
+    Sender sender(copy::EngineSelector::within_gpu(h100_copy_rate));
     EXPECT_EQ(sender.send(1000, {128, 512 * kib}, 152us, 750us), 1);
 }
 
-TEST(Advisor, GoesBackToTheKernelWhenManyProcessesCrowdTheCopyEngines)
+TEST(EngineSelector, GoesBackToTheKernelWhenManyProcessesCrowdTheCopyEngines)
 {
-    Sender sender(copy::Advisor::within_gpu(h100_copy_rate));
+    Sender sender(copy::EngineSelector::within_gpu(h100_copy_rate));
     sender.send(100, {1, 4 * mib}, 1100us, 2000us);
     EXPECT_EQ(sender.send(100, {1, 4 * mib}, 1100us, 2000us), 1);
 }
 
-TEST(Advisor, IsNotPutOffByOneLateKernelOrByAWorkerThatPollsLate)
+TEST(EngineSelector, CountsOnPeersThatShareTheLinkToTheHost)
 {
-    Sender sender(copy::Advisor::within_gpu(h100_copy_rate));
+    const Time now = Time() + 1h;
+    constexpr copy::BatchSize large{1, 4 * mib};
+    copy::EngineSelector selector = copy::EngineSelector::within_gpu(h100_copy_rate);
+    selector.note_peers(0b1, now);
+    selector.kernel_was_withdrawn(450us, now);
+    EXPECT_FALSE(selector.prefers_kernel(large, 0, now));
+    selector.note_peers(0b10, now);
+    EXPECT_TRUE(selector.prefers_kernel(large, 0, now));
+    EXPECT_FALSE(selector.prefers_kernel(lone, 0, now));
+
+    selector.note_peers((1 << 23) - 1, now);
+    EXPECT_GT(selector.timeout(large), 24 * 200us) << "it would be withdrawn before its turn";
+    EXPECT_LT(selector.timeout({1, gib}), 200ms);
+
+    for (const Time later : {now + 1s, now + 2s}) {
+        selector.note_peers(0b1, later);
+    }
+    EXPECT_LT(selector.timeout(large), 500us);
+}
+
+TEST(EngineSelector, IsNotPutOffByOneLateKernelOrByAWorkerThatPollsLate)
+{
+    Sender sender(copy::EngineSelector::within_gpu(h100_copy_rate));
     sender.send(1, lone, 152us, 12us);
     EXPECT_EQ(sender.send(100, lone, 9us, 12us), 1);
 
-    copy::Advisor advisor = copy::Advisor::within_gpu(h100_copy_rate);
+    copy::EngineSelector selector = copy::EngineSelector::within_gpu(h100_copy_rate);
     const Time now = Time() + 1h;
     for (int batch = 0; batch < 100; ++batch) {
-        advisor.kernel_took(lone, {seconds(1us), seconds(1s)}, now);
-        ASSERT_TRUE(advisor.prefers_kernel(lone, 0, now));
+        selector.kernel_took(lone, {seconds(1us), seconds(1s)}, now);
+        ASSERT_TRUE(selector.prefers_kernel(lone, 0, now));
     }
-    EXPECT_FALSE(advisor.prefers_kernel(lone, seconds(1ms), now)) << "behind a withdrawn kernel";
+    EXPECT_FALSE(selector.prefers_kernel(lone, seconds(1ms), now)) << "behind a withdrawn kernel";
 }
 
-TEST(Advisor, UsesTheKernelBetweenGpusOnlyWhereItIsFaster)
+TEST(EngineSelector, UsesTheKernelBetweenGpusOnlyWhereItIsFaster)
 {
-    constexpr copy::Load many{64, 256 * kib};
-    Sender sender(copy::Advisor::between_gpus());
+    constexpr copy::BatchSize many{64, 256 * kib};
+    Sender sender(copy::EngineSelector::between_gpus());
     EXPECT_EQ(sender.send(100, lone, 12us, 10us), 0);
     EXPECT_EQ(sender.send(100, many, 25us, 200us), 1);
     EXPECT_LT(sender.send(10'000, many, 400us, 200us), 0.1);

@@ -147,6 +147,7 @@ memory::Settings patient_settings()
     memory::Settings settings;
     settings.channel.timeout = ample_time;
     settings.reclaim_threshold = 0;
+    settings.longest_close = ample_time;
     return settings;
 }
 

@@ -2,6 +2,8 @@
 // that imports it.
 #pragma once
 
+#include "copy/op_queue.h"
+#include "cuda/device.h"
 #include "memory/sharing.h"
 #include "util/counters.h"
 #include "util/log.h"
@@ -93,6 +95,19 @@ struct Instance {
 
     memory::Credentials credentials;
     memory::Sharing sharing;
+};
+
+// A worker's queue and what it needs of its process, with the kernel loaded.
+struct Copier {
+    explicit Copier(copy::QueueSettings settings) : queue(contexts, thread, std::move(settings))
+    {
+        cuda::devices();
+        contexts.load_into_all();
+    }
+
+    copy::Contexts contexts;
+    copy::ProgressThread thread{ample_time};
+    copy::OpQueue queue;
 };
 
 struct Shape {

@@ -272,6 +272,8 @@ void expect_flags(const DebugInfo& info, const uct::Release& release)
                 {"UCT_MD_MEM_DEREG_FIELD_FLAGS", DeregParams::has_flags},
                 {"UCT_MD_MEM_DEREG_FIELD_COMPLETION", DeregParams::has_completion},
                 {"UCT_MD_MEM_DEREG_FLAG_INVALIDATE", DeregParams::invalidate},
+                {"UCT_EP_OP_GET_ZCOPY", PerfAttr::get_zcopy},
+                {"UCT_PERF_ATTR_FIELD_OPERATION", PerfAttr::has_operation},
                 {"UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD", PerfAttr::wants_send_pre_overhead},
                 {"UCT_PERF_ATTR_FIELD_SEND_POST_OVERHEAD", PerfAttr::wants_send_post_overhead},
                 {"UCT_PERF_ATTR_FIELD_RECV_OVERHEAD", PerfAttr::wants_recv_overhead},

@@ -1,6 +1,5 @@
-// The queue under seeded random use, against a model of every byte.
+// The queue under seeded random use, against a model that executes each transfer as it is posted.
 #include "copy/kernel/batch.h"
-#include "copy/queue.h"
 #include "gtest/support/kernels.h"
 #include "gtest/unit/fixture.h"
 
@@ -12,9 +11,9 @@ namespace {
 using copy::Direction;
 using copy::Engine;
 
-constexpr size_t flow_count = 3;
+constexpr size_t player_count = 3;
 constexpr size_t zone_size = 96 * kib;
-constexpr size_t used_size = flow_count * zone_size;
+constexpr size_t used_size = player_count * zone_size;
 
 // A transfer's or a flush's completion.
 struct Ticket {
@@ -39,10 +38,6 @@ struct Ticket {
 // One flag for each byte. The C library does the loops, which are slow in an unoptimised test.
 class Marks {
 public:
-    bool any(size_t at, size_t length) const
-    {
-        return std::memchr(flags_.data() + at, 1, length) != nullptr;
-    }
     void set(size_t at, size_t length, bool value) { std::memset(&flags_[at], value, length); }
     bool operator[](size_t at) const { return flags_[at] != 0; }
 
@@ -50,20 +45,22 @@ private:
     Bytes flags_ = Bytes(used_size);
 };
 
-// The part of a buffer that the flows work in, each in a zone of its own.
+// The part of a buffer that the players work in.
 struct Area {
     uint64_t address = 0;
     LeaseHandle lease; // Of the owner's memory.
     Bytes model{};
-    Marks read{};      // Since the flow's last fence.
-    Marks written{};   // Likewise.
     Marks unsettled{}; // Written since the last comparison, so unknown after a cancellation.
 };
 
+// Whether each player, an endpoint, has a zone of its own. Only then does it cancel, which would
+// fail the others' transfers on the same bytes.
+enum class Zones { apart, shared };
+
 class Game {
 public:
-    Game(const Owner& owner, std::optional<Engine> forced, uint64_t seed, int devices)
-        : owner_(owner), dice_(seed), contexts_(forced, instance_.sharing.timelines())
+    Game(const Owner& owner, std::optional<Engine> forced, uint64_t seed, int devices, Zones zones)
+        : owner_(owner), dice_(seed), zones_(zones), copier_({forced, ample_time, Ticket::complete})
     {
         for (const Shape& shape : {Shape{Kind::legacy}, Shape{Kind::vmm, 2}, Shape{Kind::pool}}) {
             const Key key = owner.allocate(shape);
@@ -74,7 +71,9 @@ public:
             add_local(std::make_unique<LegacyBuffer>(mib));
             add_local(std::make_unique<VmmBuffer>(std::vector{chunk_size, chunk_size}));
         }
-        contexts_.load_into_all();
+        for (size_t index = 0; zones == Zones::apart && index < player_count; ++index) {
+            players_[index].zone = index * zone_size;
+        }
     }
 
     Game(const Game&) = delete;
@@ -84,11 +83,11 @@ public:
     {
         paused_.reset();
         for (Player& player : players_) {
-            queue_.close(*player.flow);
+            queue_.close(*player.endpoint);
         }
     }
 
-    // Only the driver copies this kind, which puts fences between lanes.
+    // Only the driver copies this kind, which makes streams wait for each other.
     void add_managed_memory() { add_local(std::make_unique<ManagedBuffer>(mib)); }
 
     void refill()
@@ -105,7 +104,7 @@ public:
     void play(int steps)
     {
         for (int step = 0; step < steps && !testing::Test::HasFailure(); ++step) {
-            Player& player = players_[dice_.below(flow_count)];
+            Player& player = players_[dice_.below(player_count)];
             const size_t roll = dice_.below(100);
             if (roll < 60) {
                 post(player, 1 + dice_.below(3), random_length());
@@ -113,15 +112,15 @@ public:
                 post_burst(player);
             } else if (roll < 80) {
                 queue_.progress();
-            } else if (roll < 84) {
-                fence(player);
+            } else if (roll < 82) {
+                queue_.fence();
             } else if (roll < 89) {
                 flush(player);
             } else if (roll < 93 && on_simcuda()) {
                 paused_ ? paused_.reset() : void(paused_.emplace());
             } else if (roll < 98) {
                 settle(player);
-            } else {
+            } else if (zones_ == Zones::apart) {
                 cancel(player, roll == 99);
             }
         }
@@ -141,7 +140,7 @@ public:
 private:
     struct Player {
         size_t zone = 0;
-        std::unique_ptr<copy::Flow> flow = std::make_unique<copy::Flow>();
+        std::unique_ptr<copy::Endpoint> endpoint = std::make_unique<copy::Endpoint>();
         std::vector<Ticket*> tickets{};
         bool was_canceled = false;
     };
@@ -192,7 +191,7 @@ private:
         const Place remote = random_place(remote_, player, count * length);
         const bool puts = direction == Direction::put;
 
-        std::vector<copy::Part> parts;
+        std::vector<copy::Iov> parts;
         std::vector<std::pair<Place, Place>> copies; // To and from.
         for (size_t i = 0; i < count; ++i) {
             const Place here{local.area, local.at + i * stride};
@@ -202,22 +201,13 @@ private:
                              there.area->lease.get()});
             copies.emplace_back(puts ? there : here, puts ? here : there);
         }
-        if (std::ranges::any_of(copies, [&](const auto& each) {
-                const auto& [to, from] = each;
-                return to.area->read.any(to.at, length) || to.area->written.any(to.at, length) ||
-                       from.area->written.any(from.at, length);
-            })) {
-            fence(player);
-        }
         for (const auto& [to, from] : copies) {
             std::memcpy(&to.area->model[to.at], &from.area->model[from.at], length);
-            from.area->read.set(from.at, length, true);
-            to.area->written.set(to.at, length, true);
             to.area->unsettled.set(to.at, length, true);
         }
 
         Ticket* ticket = dice_.below(4) == 0 ? nullptr : &tickets_.emplace_back();
-        const size_t transfers = queue_.post(*player.flow, direction, parts, ticket);
+        const size_t transfers = queue_.post(*player.endpoint, direction, parts, ticket);
         EXPECT_EQ(transfers, length == 0 ? 0 : count);
         if (ticket != nullptr) {
             ticket->expected = transfers;
@@ -231,33 +221,19 @@ private:
         post(player, 1 + dice_.below(2 * copy::kernel::long_capacity), 1 + dice_.below(40), 41);
     }
 
-    void fence(Player& player)
-    {
-        queue_.fence(*player.flow);
-        forget_conflicts(player);
-    }
-
-    void forget_conflicts(const Player& player)
-    {
-        for_each_area([&](Area& area) {
-            area.read.set(player.zone, zone_size, false);
-            area.written.set(player.zone, zone_size, false);
-        });
-    }
-
     Ticket* flush(Player& player)
     {
-        if (player.flow->is_idle()) {
+        if (player.endpoint->outstanding == 0) {
             return nullptr;
         }
         Ticket* ticket = &tickets_.emplace_back(Ticket{player.tickets});
         ticket->may_be_canceled = player.was_canceled;
         player.tickets.push_back(ticket);
-        queue_.flush(*player.flow, ticket);
+        queue_.flush(*player.endpoint, ticket, false);
         return ticket;
     }
 
-    // The other flows' transfers stay in flight.
+    // The other players' transfers stay in flight.
     void settle(Player& player)
     {
         paused_.reset();
@@ -269,8 +245,9 @@ private:
         }
         EXPECT_TRUE(std::ranges::all_of(player.tickets, &Ticket::is_done));
         player.tickets.clear();
-        compare(player);
-        forget_conflicts(player);
+        if (zones_ == Zones::apart || queue_.is_flushed()) {
+            compare(player);
+        }
     }
 
     void cancel(Player& player, bool by_closing)
@@ -281,13 +258,12 @@ private:
         }
         if (by_closing) {
             paused_.reset();
-            queue_.close(*player.flow);
-            player.flow = std::make_unique<copy::Flow>();
+            queue_.close(*player.endpoint);
+            player.endpoint = std::make_unique<copy::Endpoint>();
         } else {
-            queue_.cancel(*player.flow);
+            queue_.flush(*player.endpoint, nullptr, true);
         }
         settle(player);
-        player.flow->take_failure();
         player.was_canceled = false;
     }
 
@@ -312,14 +288,15 @@ private:
 
     const Owner& owner_;
     Dice dice_;
+    const Zones zones_;
     Instance instance_;
     std::vector<std::unique_ptr<Buffer>> buffers_;
     std::vector<Area> local_;
     std::vector<Area> remote_;
     std::deque<Ticket> tickets_;
-    copy::Contexts contexts_;
-    copy::Queue queue_{contexts_, Ticket::complete, ample_time};
-    std::array<Player, flow_count> players_{Player{0}, Player{zone_size}, Player{2 * zone_size}};
+    Copier copier_;
+    copy::OpQueue& queue_ = copier_.queue;
+    std::array<Player, player_count> players_;
     std::optional<simulator::PausedStreams> paused_;
 };
 
@@ -333,10 +310,12 @@ void play_with_each_engine(const Owner& owner, int devices)
         SCOPED_TRACE("seed " + std::to_string(++seed));
         const auto counter = static_cast<Counter>(2 * static_cast<int>(engine.value_or(Engine())));
         const uint64_t before = counted(counter);
-        Game game(owner, engine, seed, devices);
-        game.add_managed_memory();
-        game.refill();
-        game.play(800);
+        for (const Zones zones : {Zones::apart, Zones::shared}) {
+            Game game(owner, engine, seed, devices, zones);
+            game.add_managed_memory();
+            game.refill();
+            game.play(500);
+        }
         EXPECT_GT(counted(counter), before) << counter_names[static_cast<size_t>(counter)];
     }
 }
@@ -372,7 +351,7 @@ void play_with_every_sm_held(const Owner& owner, int devices, uint64_t games)
     };
     for (uint64_t seed = 1; seed <= games; ++seed) {
         SCOPED_TRACE("seed " + std::to_string(seed));
-        Game game(owner, std::nullopt, seed, devices);
+        Game game(owner, std::nullopt, seed, devices, seed % 3 == 0 ? Zones::apart : Zones::shared);
         game.refill();
         game.play(seed % 2 == 0 ? 0 : 10);
         const std::chrono::seconds limit = on_simcuda() ? ample_time : 5s;
@@ -406,7 +385,7 @@ TEST(Queue, MatchesAModelWhileKernelsHoldTwoDevices)
     with_owner(with_devices(2), [](const Owner& owner) { play_with_every_sm_held(owner, 2, 4); });
 }
 
-TEST(Queue, KeepsAFenceBetweenLargeAndSmallTransfers)
+TEST(Queue, KeepsTheOrderOfLargeAndSmallTransfers)
 {
     with_owner([](const Owner& owner) {
         constexpr size_t size = copy::least_bulk + 2 * mib;
@@ -415,18 +394,16 @@ TEST(Queue, KeepsAFenceBetweenLargeAndSmallTransfers)
         for (const std::optional<Engine> engine : engines) {
             Instance instance;
             const LeaseHandle lease = instance.unpack(key);
-            copy::Contexts contexts(engine, instance.sharing.timelines());
-            contexts.load_into_all();
-            copy::Queue queue(contexts, Ticket::complete, ample_time);
-            copy::Flow flow;
+            Copier copier({engine, ample_time, Ticket::complete});
+            copy::OpQueue& queue = copier.queue;
+            copy::Endpoint endpoint;
             const Bytes bytes = random_bytes(size, counted(Counter::batches));
             local.write(bytes);
             Bytes expected = owner.read(key.bounds);
             const auto put = [&](size_t to, size_t from, size_t length) {
-                const copy::Part part{
+                const copy::Iov part{
                     {local.address() + from, length}, key.bounds.start + to, lease.get()};
-                queue.post(flow, Direction::put, {&part, 1}, nullptr);
-                queue.fence(flow);
+                queue.post(endpoint, Direction::put, {&part, 1}, nullptr);
                 std::memcpy(&expected[to], &bytes[from], length);
             };
             put(100, 7, 1000);
@@ -434,7 +411,7 @@ TEST(Queue, KeepsAFenceBetweenLargeAndSmallTransfers)
             put(size - 100, 1, 50);
             put(50, 2, 50);
             Ticket flushed;
-            queue.flush(flow, &flushed);
+            queue.flush(endpoint, &flushed, false);
             EXPECT_TRUE(eventually(
                 [&] {
                     queue.progress();
@@ -442,7 +419,7 @@ TEST(Queue, KeepsAFenceBetweenLargeAndSmallTransfers)
                 },
                 ample_time));
             EXPECT_TRUE(same_bytes(owner.read(key.bounds), expected));
-            queue.close(flow);
+            queue.close(endpoint);
         }
     });
 }

@@ -1,5 +1,4 @@
 // The ranges that a profiler sees. This file stands in for the profiler.
-#include "copy/queue.h"
 #include "gtest/unit/fixture.h"
 
 #if __has_include(<nvtx3/nvToolsExt.h>)
@@ -40,7 +39,6 @@ TEST(Trace, ImportsAndBatchesAreRanges)
 {
     with_owner([](const Owner& owner) {
         Instance instance;
-        copy::Contexts contexts(std::nullopt, instance.sharing.timelines());
         const LegacyBuffer local(kib);
         const Key key = owner.allocate({});
         Lines ranges;
@@ -48,11 +46,11 @@ TEST(Trace, ImportsAndBatchesAreRanges)
         const LeaseHandle lease = instance.unpack(key);
         EXPECT_EQ(ranges, (Lines{"ipcx import", "end"}));
 
-        copy::Queue queue(
-            contexts, [](void*, Status) {}, ample_time);
-        copy::Flow flow;
-        const copy::Part part{{local.address(), kib}, key.bounds.start, lease.get()};
-        queue.post(flow, copy::Direction::put, {&part, 1}, nullptr);
+        Copier copier({copy::Engine::kernel, ample_time});
+        copy::OpQueue& queue = copier.queue;
+        copy::Endpoint endpoint;
+        const copy::Iov part{{local.address(), kib}, key.bounds.start, lease.get()};
+        queue.post(endpoint, copy::Direction::put, {&part, 1}, nullptr);
         EXPECT_TRUE(eventually([&] {
             queue.progress();
             return queue.is_flushed();

@@ -23,6 +23,8 @@ void count_memory(const Region& region, Resources& live)
     case MemoryKind::pool_import:
         ++live.imported_pointers;
         break;
+    case MemoryKind::module_variable:
+        break;
     case MemoryKind::managed:
         live.managed_bytes += region.size;
         break;

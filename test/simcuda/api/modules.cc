@@ -75,6 +75,9 @@ CUresult cuModuleUnload(CUmodule handle)
         module_at(handle).context->require_usable();
         std::erase_if(driver().functions,
                       [&](const auto& entry) { return entry.second.module == handle; });
+        for (const auto& [name, address] : module_at(handle).variables) {
+            driver().memory.remove(address);
+        }
         driver().modules.erase(handle);
     });
 }
@@ -90,6 +93,36 @@ CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module_handle, const c
                 CUDA_ERROR_NOT_FOUND);
         out(handle) = new_handle<CUfunction>();
         driver().functions.emplace(*handle, Function{module.context, module_handle, kernel});
+    });
+}
+
+// A variable lies in memory that the context has set aside, so a full device has room for it.
+CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* size, CUmodule handle, const char* name)
+{
+    return driver_call(__func__, [&] {
+        require(name != nullptr);
+        Module& module = module_at(handle);
+        const size_t bytes = module.ptx.empty() ? ipcx_variable_size(name) : 0;
+        require(bytes != 0, CUDA_ERROR_NOT_FOUND);
+        CUdeviceptr& start = module.variables[name];
+        if (start == 0) {
+            Region region;
+            region.kind = MemoryKind::module_variable;
+            region.addresses =
+                std::make_unique<AddressRange>(driver().addresses, round_up(bytes, granule));
+            region.start = region.addresses->start();
+            region.size = bytes;
+            region.device = module.context->device;
+            region.context = module.context;
+            region.bytes.reset(new std::byte[bytes](), std::default_delete<std::byte[]>());
+            start = driver().memory.add(std::move(region)).start;
+        }
+        if (address != nullptr) {
+            *address = start;
+        }
+        if (size != nullptr) {
+            *size = bytes;
+        }
     });
 }
 

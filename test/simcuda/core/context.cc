@@ -111,6 +111,10 @@ Context& current_context()
         throw Failure(CUDA_ERROR_INVALID_CONTEXT);
     }
     context->require_usable();
+    if (context->is_green) {
+        context = &Context::primary_of(context->device);
+        context->require_usable();
+    }
     return *context;
 }
 

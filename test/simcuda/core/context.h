@@ -25,6 +25,7 @@ struct Context {
     CUcontext handle = nullptr;
     int device = 0;
     bool is_primary = false;
+    bool is_green = false;
     bool active = false;
     uint64_t id = 0;
     unsigned flags = 0;
@@ -40,7 +41,7 @@ void push_context(Context& context);
 Context& pop_context();
 Context* top_context();
 
-// The top of the stack, which must be usable.
+// The top of the stack, which must be usable; for a green context, its primary one.
 Context& current_context();
 
 } // namespace simcuda

@@ -21,6 +21,7 @@ struct Event {
 struct Module {
     Context* context;
     std::string ptx; // Empty for a binary image.
+    std::map<std::string, CUdeviceptr> variables{};
 };
 
 struct Function {

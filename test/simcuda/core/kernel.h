@@ -30,6 +30,9 @@ struct Kernel {
     void (*run)(const Launch& launch, DeviceMemory& memory); // Does the work of the whole grid.
 };
 
+// The size of one of the plugin's `__device__` variables, or 0.
+size_t ipcx_variable_size(std::string_view name);
+
 std::vector<Kernel> ipcx_kernel_table();
 std::vector<Kernel> test_kernel_table();
 

@@ -18,7 +18,8 @@ enum class MemoryKind {
     pool_import,
     managed,
     pinned,
-    registered
+    registered,
+    module_variable
 };
 
 // Two imports with the same key are one region.

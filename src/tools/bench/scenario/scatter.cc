@@ -43,7 +43,10 @@ private:
     void post_each() const
     {
         ucp_request_param_t parameters{};
-        parameters.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
+        // As a floor, UCP must take a request for each operation, as it does for GPU memory.
+        const bool is_floor = stage_.workload.memory == Memory::shared_host;
+        parameters.op_attr_mask =
+            UCP_OP_ATTR_FIELD_MEMH | (is_floor ? UCP_OP_ATTR_FLAG_NO_IMM_CMPL : 0);
         parameters.memh = local_;
         for (uint32_t slot = 0; slot < targets_.size(); ++slot) {
             leave_to_flush(post_rma(slot, targets_[slot], parameters));

@@ -1,4 +1,4 @@
-#include "copy/bounce_engine.h"
+#include "copy/engine/bounce.h"
 
 #include <algorithm>
 
@@ -16,15 +16,15 @@ BounceEngine::BounceEngine(const cuda::Context& context, cuda::Stream& stream)
 {
 }
 
-void BounceEngine::copy(const Move& move)
+void BounceEngine::copy(const CopyDesc& copy)
 {
-    for (size_t done = 0; done < move.length;) {
-        size_t length = std::min(buffer_size, move.length - done);
-        if (move.length - done - length == 1) {
+    for (size_t done = 0; done < copy.length;) {
+        size_t length = std::min(buffer_size, copy.length - done);
+        if (copy.length - done - length == 1) {
             --length; // A last byte on its own could not be sent as two rows.
         }
-        stream_.copy_to_host(buffer_.data(), move.from + done, length);
-        copy_out(move.to + done, length);
+        stream_.copy_to_host(buffer_.data(), copy.from + done, length);
+        copy_out(copy.to + done, length);
         done += length;
     }
 }

@@ -2,7 +2,7 @@
 // engines, which need neither a free SM nor the process's time slice.
 #pragma once
 
-#include "copy/transfer.h"
+#include "copy/op.h"
 #include "cuda/buffers.h"
 #include "cuda/stream.h"
 
@@ -15,7 +15,7 @@ public:
 
     BounceEngine(const cuda::Context& context, cuda::Stream& stream);
 
-    void copy(const Move& move);
+    void copy(const CopyDesc& copy);
 
 private:
     void copy_out(uint64_t to, size_t length);

@@ -1,6 +1,7 @@
-#include "copy/advisor.h"
+#include "copy/engine_selector.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace ipcx::copy {
 namespace {
@@ -14,103 +15,124 @@ constexpr double noticeable_delay = 40 * microsecond;
 // the one that is trying gives way before the one that has been using the kernel.
 constexpr unsigned late_weight = 2;
 constexpr unsigned convinced = 5;
-constexpr unsigned doubt_at_trial = 2;
+constexpr unsigned late_count_at_trial = 2;
 
 constexpr double lowest_trial_price = 4;
 constexpr double highest_trial_price = 64;
 constexpr unsigned prompt_run_that_settles = 32;
 constexpr Duration longest_memory = std::chrono::milliseconds(250);
 
+// A kernel that waits for the transfer must not wait long, however crowded the GPU is.
+constexpr double longest_wait_for_others = 0.1;
+
 } // namespace
 
-Advisor::Advisor(CostModel kernel, CostModel copy_engine, bool kernel_is_best_when_prompt)
+EngineSelector::EngineSelector(CostModel kernel, CostModel copy_engine,
+                               bool kernel_is_best_when_prompt)
     : kernel_(kernel), copy_engine_(copy_engine),
       kernel_is_best_when_prompt_(kernel_is_best_when_prompt), trial_price_(lowest_trial_price)
 {
 }
 
-Advisor Advisor::within_gpu(double bytes_per_second)
+EngineSelector EngineSelector::within_gpu(double bytes_per_second)
 {
     return {{10 * microsecond, 0.02 * microsecond, bytes_per_second},
             {6 * microsecond, 5 * microsecond, 20e9},
             true};
 }
 
-Advisor Advisor::between_gpus()
+EngineSelector EngineSelector::between_gpus()
 {
     return {{12 * microsecond, 0.02 * microsecond, 20e9},
             {7 * microsecond, 3 * microsecond, 20e9},
             false};
 }
 
-bool Advisor::prefers_kernel(Load load, double blocked_for, Time now)
+void EngineSelector::note_peers(uint64_t endpoints, Time now)
 {
-    const double delay = std::max(doubt_ >= convinced ? delay_ : 0, blocked_for);
+    if (now - period_began_ >= longest_memory) {
+        peers_ = {0, peers_[0]};
+        period_began_ = now;
+    }
+    peers_[0] |= endpoints;
+}
+
+bool EngineSelector::prefers_kernel(BatchSize size, double blocked_for, Time now)
+{
+    const double delay = std::max(late_count_ >= convinced ? delay_ : 0, blocked_for);
     if (delay == 0 && kernel_is_best_when_prompt_) {
         return true;
     }
-    const double extra = copy_engine_cost(load) - kernel_.of(load);
+    const double extra = copy_engine_cost(size) - kernel_.of(size);
     if (extra >= delay) {
         return true;
     }
     if (delay == 0 || blocked_for != 0) {
         return false;
     }
-    regret_ += std::max(extra, microsecond);
-    if (regret_ < trial_price_ * delay && now - last_late_ < longest_memory) {
+    extra_cost_ += std::max(extra, microsecond);
+    if (extra_cost_ < trial_price_ * delay && now - last_late_ < longest_memory) {
         return false;
     }
     trial_price_ = std::min(2 * trial_price_, highest_trial_price);
-    doubt_ = doubt_at_trial;
+    late_count_ = late_count_at_trial;
     return true;
 }
 
-Duration Advisor::patience(Load load) const
+Duration EngineSelector::timeout(BatchSize size) const
 {
-    const double wait =
-        kernel_.of(load) + std::max(seconds(least_patience), copy_engine_cost(load));
+    const double other_way =
+        std::min(copy_engine_cost(size), copy_engine_.of(size) + longest_wait_for_others);
+    const double wait = kernel_.of(size) + std::max(seconds(least_timeout), other_way);
     return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(wait));
 }
 
-void Advisor::kernel_took(Load load, Timing timing, Time now)
+void EngineSelector::kernel_took(BatchSize size, Timing timing, Time now)
 {
-    const double expected = kernel_.of(load);
+    const double expected = kernel_.of(size);
     const double allowed = 2 * expected + noticeable_delay;
     // Between two GPUs the link may be slower for the kernel, with no wait at all.
     const double limit = kernel_is_best_when_prompt_
                              ? allowed
-                             : std::min(allowed, std::max(2 * expected, copy_engine_cost(load)));
+                             : std::min(allowed, std::max(2 * expected, copy_engine_cost(size)));
     if (timing.at_least > limit) {
         found_late(timing.at_least - expected, late_weight, now);
     } else if (timing.at_most <= limit) {
-        doubt_ -= doubt_ != 0 ? 1 : 0;
+        late_count_ -= late_count_ != 0 ? 1 : 0;
         if (++prompt_run_ == prompt_run_that_settles) {
             trial_price_ = lowest_trial_price;
         }
     }
 }
 
-void Advisor::kernel_was_withdrawn(Duration waited, Time now)
+void EngineSelector::kernel_was_withdrawn(Duration waited, Time now)
 {
     found_late(seconds(waited), convinced, now);
 }
 
-void Advisor::copy_engine_took(Load load, Timing timing)
+void EngineSelector::copy_engine_took(BatchSize size, Timing timing)
 {
     constexpr double learning_rate = 0.125;
-    const double estimate = copy_engine_.of(load);
+    const double estimate = copy_engine_estimate(size);
     const double seen =
         std::min(std::max(scale_, timing.at_least / estimate), timing.at_most / estimate);
-    // Processes that share a GPU also share its link to the host.
     scale_ += learning_rate * (std::clamp(seen, 0.25, 16.0) - scale_);
 }
 
-void Advisor::found_late(double delay, unsigned weight, Time now)
+// If this worker moves these bytes for each of its peers, and each of them does the same, all of
+// that crosses the one link.
+double EngineSelector::copy_engine_estimate(BatchSize size) const
 {
-    doubt_ = std::min(doubt_ + weight, convinced);
+    const uint64_t peers = std::max(std::popcount(peers_[0] | peers_[1]), 1);
+    return copy_engine_.of({size.copies, size.bytes * peers * peers});
+}
+
+void EngineSelector::found_late(double delay, unsigned weight, Time now)
+{
+    late_count_ = std::min(late_count_ + weight, convinced);
     delay_ = delay;
     last_late_ = now;
-    regret_ = 0;
+    extra_cost_ = 0;
     prompt_run_ = 0;
 }
 

@@ -1,0 +1,155 @@
+// How an operation is checked and becomes ops.
+#include "copy/op_queue.h"
+
+#include "util/counters.h"
+
+namespace ipcx::copy {
+namespace {
+
+// The kernel counts bytes in 32 bits.
+constexpr uint64_t longest_op = uint64_t{1} << 30;
+
+// Below this, the route does not depend on the length.
+constexpr uint64_t least_large_op = std::min(least_bulk, least_driver_copy_between_gpus);
+
+// Flags are copied one by one, and each message keeps its sender busy. With so many waiting, the
+// GPU or the sender had better begin while the worker goes on.
+constexpr uint64_t enough_flags = 16;
+constexpr uint64_t enough_messages = 32;
+
+} // namespace
+
+inline OpQueue::Target OpQueue::check(const Iov& part)
+{
+    const Span remote{part.remote, part.local.length};
+    if (const Status status = part.lease->check(remote); status != Status::ok) {
+        throw part.lease->explain(status, remote);
+    }
+    const bool continues_run = part.lease == run_.lease && remote.length < least_large_op &&
+                               run_.local.contains(part.local) &&
+                               run_.frees == free_count.load(std::memory_order_relaxed);
+    return continues_run ? run_.target : start_run(part);
+}
+
+inline void OpQueue::push(Endpoint& endpoint, Direction direction, const Iov& part,
+                          const Target& target, void* completion) noexcept
+{
+    // Addresses do not show what else touches these bytes.
+    const bool stands_alone = target.is_alias || part.lease->may_be_alias();
+    for (uint64_t done = 0; done < part.local.length; done += longest_op) {
+        if (list_.waiting() == 0) {
+            burst_.begin_waiting(Clock::now());
+        }
+        burst_.add();
+        Op& op = list_.push(*part.lease, target.local_allocation);
+        op.local = part.local.start + done;
+        op.remote = part.remote + done;
+        op.mapped = part.remote + done + target.remote_to_mapped;
+        op.context = target.context;
+        op.endpoint = &endpoint;
+        op.completion = completion;
+        op.length = static_cast<uint32_t>(std::min(longest_op, part.local.length - done));
+        op.marks.is_put = direction == Direction::put;
+        op.route = target.route;
+        if (stands_alone) {
+            op.marks.follows_fence = true;
+            list_.fence();
+        }
+        waiting_bytes_ += op.length;
+    }
+}
+
+inline void OpQueue::submit_if_due(const Op& last) noexcept
+{
+    const uint64_t enough_ops = last.is_flag() ? enough_flags
+                                : was_message_ ? enough_messages
+                                               : max_batch_ops;
+    // The driver takes a call for each copy anyway.
+    if (last.route.path == Path::driver || list_.waiting() >= enough_ops ||
+        waiting_bytes_ >= enough_batch_bytes || burst_.is_urgent()) {
+        hurry(Clock::now());
+    } else if (burst_.looks_lone()) {
+        const Time now = burst_.since();
+        scheduler_.poll(now);
+        if (scheduler_.is_worth_submitting() || now - last_submission_ >= pause) {
+            submit(now);
+        }
+    }
+    if (pace_.load(std::memory_order_relaxed) < pace_needed() || !has_thread_) {
+        need_thread();
+    }
+}
+
+size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Iov> parts,
+                     void* completion)
+{
+    std::unique_lock lock(lock_, std::defer_lock);
+    uint64_t ops = 0;
+    try {
+        if (const Status failure = endpoint.failure; failure != Status::ok) {
+            throw Error(failure, "an earlier transfer has failed its endpoint");
+        }
+        if (targets_.size() < parts.size()) {
+            targets_.resize(parts.size());
+        }
+        for (size_t i = 0; i < parts.size(); ++i) {
+            if (parts[i].local.length != 0) {
+                targets_[i] = check(parts[i]);
+                ops += 1 + (parts[i].local.length - 1) / longest_op;
+            }
+        }
+        if (ops == 0) {
+            return 0;
+        }
+        lock.lock();
+        list_.ops.make_room(ops);
+        list_.reports.reserve(outstanding_ + taken_early_ + ops);
+    } catch (...) {
+        forget_checks();
+        count(Counter::failed_transfers);
+        throw;
+    }
+    for (size_t i = 0; i < parts.size(); ++i) {
+        if (parts[i].local.length != 0) {
+            push(endpoint, direction, parts[i], targets_[i], completion);
+        }
+    }
+    outstanding_ += ops;
+    endpoint.outstanding += ops;
+    poster_ = std::this_thread::get_id();
+    ++posts_;
+    was_message_ = parts.size() == 1 && parts[0].lease->is_first_use();
+    submit_if_due(list_.ops.back());
+    left_waiting_ = list_.waiting() != 0;
+    return ops;
+}
+
+OpQueue::Target OpQueue::start_run(const Iov& part)
+{
+    const uint32_t frees = free_count.load(std::memory_order_relaxed);
+    const memory::Lease& lease = *part.lease;
+    const LocalRange& local = local_ranges_.find(part.local);
+    const memory::View& view = lease.region().view_for(local.context);
+    WorkerContext* context = scheduler_.find_context(local.context);
+    if (context == nullptr) {
+        const std::lock_guard lock(lock_);
+        run_.lease = nullptr;
+        context = &scheduler_.add_context(local.context);
+    }
+    const Target target{context, view.address - lease.region().span().start, local.span.start,
+                        choose_route(local, lease, view, part.local.length,
+                                     context->kernels() != nullptr, settings_.forced),
+                        local.is_alias};
+    if (part.local.length < least_large_op) {
+        run_ = {&lease, local.span, frees, target};
+    }
+    return target;
+}
+
+void OpQueue::forget_checks()
+{
+    local_ranges_.clear();
+    run_.lease = nullptr;
+}
+
+} // namespace ipcx::copy

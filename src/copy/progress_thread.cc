@@ -1,0 +1,99 @@
+#include "copy/progress_thread.h"
+
+#include "copy/op_queue.h"
+#include "util/thread.h"
+
+#include <sys/prctl.h>
+
+namespace ipcx::copy {
+
+ProgressThread::~ProgressThread()
+{
+    prepare_exit();
+    if (thread_.joinable()) {
+        thread_.join();
+    }
+}
+
+void ProgressThread::add(OpQueue& queue)
+{
+    const std::lock_guard lock(queues_mutex_);
+    queues_.push_back(&queue);
+}
+
+void ProgressThread::remove(OpQueue& queue) noexcept
+{
+    const std::lock_guard lock(queues_mutex_);
+    std::erase(queues_, &queue);
+}
+
+bool ProgressThread::wake() noexcept
+{
+    {
+        const std::lock_guard lock(mutex_);
+        if (stopped_) {
+            return false;
+        }
+        woken_ = true;
+        try {
+            if (!thread_.joinable()) {
+                thread_ = start_background_thread("ipcx-progress", [this] { run(); });
+            }
+        } catch (...) {
+            IPCX_LOG(debug, "each transfer leaves on its own: %s", current_error().what());
+            return false;
+        }
+    }
+    changed_.notify_all();
+    return true;
+}
+
+void ProgressThread::before_free(Span local) noexcept
+{
+    for (std::optional<Time> deadline;; std::this_thread::yield()) {
+        const bool give_up = deadline && Clock::now() >= *deadline;
+        bool is_free = true;
+        const std::lock_guard lock(queues_mutex_);
+        for (OpQueue* const queue : queues_) {
+            is_free = queue->release_local(local, give_up) && is_free;
+        }
+        if (is_free) {
+            return;
+        }
+        deadline = deadline.value_or(Clock::now() + timeout_);
+    }
+}
+
+void ProgressThread::prepare_exit() noexcept
+{
+    std::unique_lock lock(mutex_);
+    stopped_ = true;
+    changed_.notify_all();
+    changed_.wait_for(lock, timeout_, [&] { return !working_; });
+}
+
+void ProgressThread::run() noexcept
+{
+    prctl(PR_SET_TIMERSLACK, 1000UL); // By default, each sleep is 50 µs longer.
+    std::unique_lock lock(mutex_);
+    while (!stopped_) {
+        woken_ = false;
+        working_ = true;
+        lock.unlock();
+
+        Time next = Time::max();
+        {
+            const std::lock_guard queues_lock(queues_mutex_);
+            for (OpQueue* const queue : queues_) {
+                next = std::min(next, queue->advance_in_background());
+            }
+        }
+
+        lock.lock();
+        working_ = false;
+        changed_.notify_all();
+        changed_.wait_until(lock, next, [&] { return stopped_ || woken_; });
+    }
+}
+
+} // namespace ipcx::copy

@@ -1,0 +1,54 @@
+// Does for all of a process's queues what their workers leave undone: submits what has waited,
+// withdraws what is overdue, lets go of what has ended, and wakes sleepers. It calls no completion.
+#pragma once
+
+#include "util/clock.h"
+#include "util/span.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace ipcx::copy {
+
+class OpQueue;
+
+// For any thread. Locks are taken in this order: `queues_mutex_`, a queue's, `mutex_`.
+class ProgressThread {
+public:
+    explicit ProgressThread(Duration timeout) : timeout_(timeout) {}
+    ProgressThread(const ProgressThread&) = delete;
+    ProgressThread& operator=(const ProgressThread&) = delete;
+    ~ProgressThread();
+
+    void add(OpQueue& queue);
+    void remove(OpQueue& queue) noexcept;
+
+    // The first call starts the thread. Returns false if there is none.
+    bool wake() noexcept;
+
+    // UCX's own transport has given a transfer to the driver by the time that the program frees its
+    // buffer, and the free waits for it. This waits likewise, up to the time limit.
+    void before_free(Span local) noexcept;
+
+    // Waits up to the time limit for the thread to leave the driver, and keeps it out.
+    void prepare_exit() noexcept;
+
+private:
+    void run() noexcept;
+
+    const Duration timeout_;
+
+    std::mutex queues_mutex_;
+    std::vector<OpQueue*> queues_;
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::thread thread_;
+    bool woken_ = false;
+    bool working_ = false;
+    bool stopped_ = false;
+};
+
+} // namespace ipcx::copy

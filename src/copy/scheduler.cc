@@ -1,0 +1,237 @@
+// How waiting ops become batches and reach an engine.
+#include "copy/scheduler.h"
+
+#include "cuda/trace.h"
+
+namespace ipcx::copy {
+
+Scheduler::Scheduler(Contexts& contexts, OpList& list, std::optional<Engine> forced)
+    : shared_(contexts), list_(list), forced_(forced)
+{
+}
+
+WorkerContext* Scheduler::find_context(const cuda::Context& context) const
+{
+    for (const std::unique_ptr<WorkerContext>& known : contexts_) {
+        if (known->context().id == context.id) {
+            return known.get();
+        }
+    }
+    return nullptr;
+}
+
+WorkerContext& Scheduler::add_context(const cuda::Context& context)
+{
+    // Not before the first op, since most workers move no GPU memory.
+    hazards_.reserve(max_batch_ops);
+    parallel_.reserve(max_batch_ops);
+    serial_.reserve(kernel::medium_capacity);
+
+    // A new context often replaces one that was destroyed.
+    if (list_.ops.empty()) {
+        std::erase_if(contexts_, [](const auto& known) { return !known->context().is_alive(); });
+    }
+    return *contexts_.emplace_back(std::make_unique<WorkerContext>(shared_.state_of(context)));
+}
+
+void Scheduler::submit(Time now) noexcept
+{
+    while (list_.waiting() != 0 && !is_held_up_) {
+        if (!submit_batch(now)) {
+            is_held_up_ = has_batches();
+            return;
+        }
+    }
+}
+
+bool Scheduler::may_submit(uint64_t index) const
+{
+    bool may = index >= list_.submitted();
+    for_each_busy_stream([&](const BusyStream& busy) {
+        for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
+            const Batch& batch = busy.batches[at];
+            may = may || (batch.engine == Engine::kernel && adapts(batch.route) &&
+                          batch.first <= index && index < batch.end);
+        }
+    });
+    return may;
+}
+
+// Returns false if the batch has to wait for others.
+bool Scheduler::submit_batch(Time now)
+{
+    Batch batch = gather(list_.ops, list_.submitted(), hazards_);
+    try {
+        const cuda::ContextScope scope(batch.context->context());
+        const cuda::TraceRange range("ipcx batch");
+        batch.engine = choose_engine(batch, now);
+        BusyStream* busy = choose_stream(batch);
+        if (busy != nullptr && batch.engine == Engine::kernel && !launch(batch, *busy)) {
+            batch.engine = Engine::driver;
+            busy = choose_stream(batch);
+            if (batch.engine == Engine::kernel) {
+                return false; // Until the kernels that it has to follow have ended.
+            }
+        }
+        if (busy == nullptr) {
+            return false;
+        }
+        if (batch.engine != Engine::kernel) {
+            copy(batch, *busy);
+        }
+        list_.note_submitted(batch);
+        last_batch_ops_ = batch.end - batch.first;
+        ++unfinished_;
+        place(batch, *busy, now);
+    } catch (...) {
+        // It fails only once those before it have ended, so that none passes a fence in it.
+        if (has_batches()) {
+            return false;
+        }
+        list_.lose(batch.first, batch.end, current_error());
+        list_.note_submitted(batch);
+        list_.finish(batch);
+        retire();
+    }
+    return true;
+}
+
+bool Scheduler::allows_kernel(Route route) const
+{
+    return route.path != Path::driver && forced_ != Engine::bounce;
+}
+
+Engine Scheduler::choose_engine(const Batch& batch, Time now)
+{
+    if (!adapts(batch.route)) {
+        return allows_kernel(batch.route) ? Engine::kernel : copy_engine_for(batch.route);
+    }
+    WorkerContext& context = *batch.context;
+    EngineSelector& selector = context.selector(batch.route.path);
+    const double blocked_for = context.blocked_for(now);
+    BatchSize size = batch.size;
+    if (batch.route.is_within_gpu()) {
+        selector.note_peers(batch.endpoints, now);
+    }
+    // One wait for the GPU serves all batches, while the copy engines take them in turn.
+    if (batch.route.path == Path::bulk && blocked_for == 0) {
+        for (const BusyStream* const busy : context.streams()) {
+            size += busy->outstanding();
+        }
+    }
+    return selector.prefers_kernel(size, blocked_for, now) ? Engine::kernel
+                                                           : copy_engine_for(batch.route);
+}
+
+// Gives null if the batch has to wait. May change its engine.
+BusyStream* Scheduler::choose_stream(Batch& batch)
+{
+    WorkerContext& context = *batch.context;
+    BusyStream* own = context.stream_for(batch.engine, batch.route);
+    if (batch.engine == Engine::kernel &&
+        (own == nullptr || (own->is_blocked() && !own->can_take(batch.engine, batch)))) {
+        batch.engine = own == nullptr ? Engine::driver : copy_engine_for(batch.route);
+        own = context.stream_for(batch.engine, batch.route);
+    }
+    if (own == nullptr) {
+        throw std::bad_alloc();
+    }
+
+    BusyStream* followed = nullptr;
+    bool follows_several = false;
+    if (own->batches.size() != unfinished_) {
+        for_each_busy_stream([&](BusyStream& busy) {
+            for (uint64_t at = busy.batches.tail(); at != busy.batches.head(); --at) {
+                if (must_follow(batch, hazards_, busy.batches[at - 1], list_.ops)) {
+                    follows_several = std::exchange(followed, &busy) != nullptr;
+                    return;
+                }
+            }
+        });
+    }
+    if (followed == nullptr) {
+        followed = own;
+    } else if (follows_several || followed->front().context != &context) {
+        return nullptr;
+    }
+    if (followed->carries_kernels() && allows_kernel(batch.route)) {
+        batch.engine = Engine::kernel;
+    }
+    // A stream that holds only withdrawn kernels gives `poll` no news to end a wait with.
+    const bool can_wait = !followed->batches.empty();
+    return followed->can_take(batch.engine, batch) || !can_wait ? followed : nullptr;
+}
+
+// Returns false if the driver refuses.
+bool Scheduler::launch(Batch& batch, BusyStream& busy) noexcept
+{
+    CompletionStream& stream = *busy.stream;
+    const KernelEngine* const engine = stream.kernel(*batch.context->kernels());
+    if (engine == nullptr) {
+        return false;
+    }
+    parallel_.clear();
+    serial_.clear();
+    list_.pin(batch);
+    list_.for_each_copy(batch, [&](const CopyDesc& copy, uint64_t first, uint64_t /*end*/) {
+        const bool is_serial = list_.ops[first].marks.is_serial && !parallel_.empty();
+        (is_serial ? serial_ : parallel_).push_back(copy);
+    });
+    try {
+        batch.seq = parallel_.empty()
+                        ? stream.last_seq()
+                        : stream.launch({parallel_, serial_, !batch.route.is_within_gpu()});
+    } catch (const Error& error) {
+        IPCX_LOG(diag, "the driver copies a batch instead of the kernel: %s", error.what());
+        return false;
+    }
+    batch.kernel_seq = engine->last_seq();
+    return true;
+}
+
+void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
+{
+    CompletionStream& stream = *busy.stream;
+    BounceEngine* bounce = batch.engine == Engine::bounce ? stream.bounce() : nullptr;
+    stream.signal(); // Or the batch before this one would be seen to end only with it.
+    batch.size.copies = 0;
+    list_.pin(batch);
+    list_.for_each_copy(batch, [&](const CopyDesc& copy, uint64_t first, uint64_t end) {
+        ++batch.size.copies;
+        try {
+            if (bounce != nullptr) {
+                bounce->copy(copy);
+                return;
+            }
+        } catch (const Error& error) {
+            IPCX_LOG(diag, "the driver copies a batch instead of the bounce: %s", error.what());
+            bounce = nullptr;
+        }
+        try {
+            stream.stream.copy(copy.to, copy.from, copy.length);
+        } catch (const Error& error) {
+            list_.lose(first, end, error);
+        }
+    });
+    batch.engine = bounce != nullptr ? Engine::bounce : Engine::driver;
+    batch.seq = stream.commit();
+    // Where several processes take turns on the GPU, storing a word takes as long as a small
+    // bounce.
+    if (bounce == nullptr || batch.route.path != Path::small || !busy.batches.empty()) {
+        stream.signal();
+    }
+}
+
+void Scheduler::place(Batch& batch, BusyStream& busy, Time now) noexcept
+{
+    // Setting an engine up, or feeding it much, takes long enough to pass for a busy GPU.
+    const bool took_long = batch.seq <= 2 || batch.size.copies > kernel::long_capacity;
+    batch.submitted = took_long ? Clock::now() : now;
+    if (busy.batches.empty()) {
+        busy.began = busy.seen_unfinished = batch.submitted;
+        busy.next_query = {};
+    }
+    busy.batches.push() = batch;
+}
+
+} // namespace ipcx::copy

@@ -1,0 +1,93 @@
+// Takes a worker's ops to the GPU in batches, in order, and learns of their end.
+//
+// A batch that must follow another goes on that one's stream, or waits here until it has ended.
+// Nothing passes a batch that waits.
+#pragma once
+
+#include "copy/op_list.h"
+#include "copy/worker_context.h"
+
+namespace ipcx::copy {
+
+// The queue's lock guards it.
+class Scheduler {
+public:
+    // `forced` is the engine that the user insists on.
+    Scheduler(Contexts& contexts, OpList& list, std::optional<Engine> forced);
+
+    // Valid while it has ops, or until the next call. Only the worker's thread calls these two, and
+    // the first needs no lock.
+    [[nodiscard]] WorkerContext* find_context(const cuda::Context& context) const;
+    WorkerContext& add_context(const cuda::Context& context);
+
+    // Submits the waiting ops, or as many as the batches under way allow.
+    void submit(Time now) noexcept;
+
+    // A launch costs as much as posting dozens of ops. So a second batch waits until it is the
+    // equal of the first, and a third until one has ended.
+    [[nodiscard]] bool is_worth_submitting() const
+    {
+        return unfinished_ == 0 || (unfinished_ == 1 && list_.waiting() >= last_batch_ops_);
+    }
+
+    // Finishes the batches that have ended, withdraws the overdue, and finds failed streams.
+    void poll(Time now) noexcept;
+
+    [[nodiscard]] bool has_batches() const { return unfinished_ != 0; }
+    [[nodiscard]] bool is_held_up() const { return is_held_up_; }
+
+    // Whether the kernel may yet be launched for this op, or be withdrawn from it.
+    [[nodiscard]] bool may_submit(uint64_t index) const;
+
+private:
+    // scheduler.cc
+    bool submit_batch(Time now);
+    Engine choose_engine(const Batch& batch, Time now);
+    BusyStream* choose_stream(Batch& batch);
+    bool launch(Batch& batch, BusyStream& busy) noexcept;
+    void copy(Batch& batch, BusyStream& busy) noexcept;
+    void place(Batch& batch, BusyStream& busy, Time now) noexcept;
+    [[nodiscard]] bool allows_kernel(Route route) const;
+    [[nodiscard]] bool adapts(Route route) const { return !forced_ && route.path != Path::driver; }
+
+    // scheduler_poll.cc
+    void poll(BusyStream& busy, Time now) noexcept;
+    bool query(BusyStream& busy, Time now) noexcept;
+    void collect(BusyStream& busy, Time now) noexcept;
+    void begin_withdrawal(BusyStream& busy, Time now);
+    void end_withdrawal(BusyStream& busy, Time now);
+    void retire() noexcept;
+
+    template <typename Visit>
+    void for_each_busy_stream(Visit visit) const
+    {
+        for (const std::unique_ptr<WorkerContext>& context : contexts_) {
+            for (BusyStream* const busy : context->streams()) {
+                if (!busy->batches.empty()) {
+                    visit(*busy);
+                }
+            }
+        }
+    }
+
+    Contexts& shared_;
+    OpList& list_;
+    const std::optional<Engine> forced_;
+    std::vector<std::unique_ptr<WorkerContext>> contexts_;
+
+    uint64_t unfinished_ = 0; // Batches.
+    uint64_t last_batch_ops_ = 0;
+    bool is_held_up_ = false; // The next batch waits for something that `poll` has yet to see.
+
+    // For the batch being submitted.
+    Hazards hazards_;
+    std::vector<CopyDesc> parallel_;
+    std::vector<CopyDesc> serial_;
+};
+
+inline Engine copy_engine_for(Route route)
+{
+    return route.is_within_gpu() ? Engine::bounce : Engine::driver;
+}
+
+} // namespace ipcx::copy

@@ -1,0 +1,79 @@
+#include "util/detached.h"
+
+#include "util/log.h"
+#include "util/status.h"
+#include "util/thread.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+namespace ipcx {
+namespace {
+
+std::atomic<unsigned> running{0};
+
+struct Headway {
+    std::mutex mutex;
+    std::condition_variable changed;
+    uint64_t steps = 0;
+    bool has_ended = false;
+
+    void note_step(bool is_last)
+    {
+        const std::lock_guard lock(mutex);
+        ++steps;
+        has_ended = is_last;
+        changed.notify_all();
+    }
+};
+
+} // namespace
+
+void forget_detached()
+{
+    running = 0;
+}
+
+void run_detached(const char* name, Duration longest_step,
+                  const std::function<void(const StepDone&)>& work)
+{
+    const auto headway = std::make_shared<Headway>();
+    std::thread thread;
+    ++running;
+    try {
+        thread = start_background_thread(name, [name, headway, work] {
+            try {
+                work([&] { headway->note_step(false); });
+            } catch (...) {
+                IPCX_LOG(warn, "%s has given up: %s", name, current_error().what());
+            }
+            --running;
+            headway->note_step(true);
+        });
+    } catch (...) {
+        --running;
+        work([] {});
+        return;
+    }
+
+    std::unique_lock lock(headway->mutex);
+    while (!headway->has_ended) {
+        const uint64_t steps = headway->steps;
+        if (!headway->changed.wait_for(lock, longest_step,
+                                       [&] { return headway->steps != steps; })) {
+            thread.detach();
+            return;
+        }
+    }
+    thread.join();
+}
+
+void await_detached(Duration limit)
+{
+    for (const Time deadline = Clock::now() + limit; running != 0 && Clock::now() < deadline;) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+}
+
+} // namespace ipcx

@@ -1,0 +1,209 @@
+// What was posted leaves with no further call, and small sends need no receiver.
+#include "gtest/transport/fixture.h"
+
+#include <poll.h>
+
+#include <atomic>
+#include <iostream>
+#include <iterator>
+
+namespace ipcx::test {
+namespace {
+
+class Leaving : public BesideBuiltin {};
+INSTANTIATE_OVER_BOTH(Leaving);
+
+TEST_P(Leaving, PutsArriveWithNoFurtherCall)
+{
+    struct Case {
+        size_t count, size;
+        int windows_before; // These teach ipcx to expect a progress call.
+    };
+    run([](Node& node) {
+        for (const auto [count, size, windows_before] :
+             {Case{1, 4, 0}, Case{3, mib, 0}, Case{1, 4, 30}, Case{100, kib, 30}}) {
+            Checked buffer(count * size + 8 * kib, node.rank.index());
+            if (node.rank.index() == 1) {
+                offer(node, buffer.address(), buffer.size());
+                node.barrier();
+                const Bytes sent = random_bytes(buffer.size(), 0);
+                buffer.expect(std::span(sent).first(count * size));
+                EXPECT_TRUE(eventually([&] { return bool(buffer.is_as_expected()); }))
+                    << count << " of " << size << " bytes";
+                node.rank.barrier();
+                node.barrier();
+                continue;
+            }
+            const Remote remote(node);
+            node.barrier();
+            for (int window = 0; window < windows_before; ++window) {
+                for (size_t at = count * size; at < buffer.size(); at += kib) {
+                    remote.get_and_forget(buffer.address(at), 100, at);
+                }
+                EXPECT_EQ(node.worker.flush(), UCS_OK);
+            }
+            for (size_t at = 0; at < count * size; at += size) {
+                remote.put_and_forget(buffer.address(at), size, at);
+            }
+            node.rank.barrier();
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+            node.barrier();
+        }
+    });
+}
+
+TEST_P(Leaving, APutLandsThoughItsBufferIsFreedAtOnce)
+{
+    constexpr size_t size = 64 * kib;
+    run([](Node& node) {
+        if (node.rank.index() == 1) {
+            Checked target(size, 1);
+            offer(node, target.address(), size);
+            node.barrier();
+            target.expect_seed(0);
+            EXPECT_TRUE(target.is_as_expected());
+            return;
+        }
+        const Remote remote(node);
+        {
+            const Checked source(size, 0);
+            for (size_t at = 0; at < size; at += kib) {
+                remote.put_and_forget(source.address(at), kib, at);
+            }
+        }
+        const Checked successor(size, 2);
+        EXPECT_EQ(node.worker.flush(), UCS_OK);
+        node.barrier();
+    });
+}
+
+TEST(Progress, APutWakesAWorkerThatWasArmedBeforeIt)
+{
+    run_nodes({}, {.sleeps = true}, [](Node& node) {
+        const Checked buffer(64 * kib, 1);
+        offer(node, buffer.address(), buffer.size());
+        const Remote remote(node);
+        pollfd event{-1, POLLIN, 0};
+        ASSERT_EQ(ucp_worker_get_efd(node.worker.get(), &event.fd), UCS_OK);
+        for (int round = 0; node.rank.index() == 0 && round < 3; ++round) {
+            ASSERT_TRUE(eventually(node.worker, [&] {
+                return ucp_worker_arm(node.worker.get()) == UCS_OK && poll(&event, 1, 0) == 0;
+            }));
+            ucs_status_ptr_t request = remote.post_put(buffer.address(), buffer.size());
+            EXPECT_EQ(poll(&event, 1, 10000), 1) << "round " << round;
+            EXPECT_EQ(node.worker.wait(request), UCS_OK);
+        }
+        node.rank.barrier();
+    });
+}
+
+// As NIXL's progress thread does, another thread calls progress between any two puts.
+TEST(ProgressAlone, BatchesSurviveASecondThread)
+{
+#ifdef __SANITIZE_THREAD__
+    GTEST_SKIP() << "each put takes as long as a pause here";
+#endif
+    constexpr size_t blocks = 400;
+    run_nodes({}, {.thread_mode = UCS_THREAD_MODE_MULTI}, [](Node& node) {
+        const LegacyBuffer buffer(blocks * kib);
+        offer(node, buffer.address(), buffer.size());
+        const Remote remote(node);
+        const auto is_batched = [&] {
+            // A simulated launch takes the CPU for as long as a pause, so begin with ipcx expecting
+            // windows.
+            for (size_t i = 0; i < 320; ++i) {
+                remote.put_and_forget(buffer.address() + i * kib, 100, i * kib);
+                EXPECT_TRUE(i % 16 != 15 || node.worker.flush() == UCS_OK);
+            }
+            const uint64_t before = counter("batches");
+            std::atomic<bool> may_post{true};
+            const auto await = [&](bool value) {
+                while (may_post != value) {
+                    std::this_thread::yield(); // Waking from a sleep takes as long as a pause.
+                }
+            };
+            std::jthread other([&] {
+                for (size_t i = 0; i < blocks; ++i) {
+                    await(false);
+                    ucp_worker_progress(node.worker.get());
+                    may_post = true;
+                }
+            });
+            for (size_t at = 0; at < buffer.size(); at += kib) {
+                remote.put_and_forget(buffer.address() + at, 100, at);
+                may_post = false;
+                await(true);
+            }
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+            return counter("batches") - before <= blocks / 50;
+        };
+        EXPECT_TRUE(node.rank.index() != 0 || eventually(is_batched, 30s));
+        node.rank.barrier();
+    });
+}
+
+// The longest send that ends before its receive is posted. Both ranks learn it.
+size_t longest_eager_send(const Node& node, uint32_t flags)
+{
+    const LegacyBuffer buffer(mib);
+    ucp_request_param_t params{};
+    params.op_attr_mask = flags;
+    size_t eager = 0;
+    for (size_t too_long = buffer.size(); too_long - eager > 1;) {
+        const size_t size = (eager + too_long) / 2;
+        ucs_status_ptr_t request = nullptr;
+        bool has_ended = false;
+        if (node.rank.index() == 0) {
+            request = ucp_tag_send_nbx(node.ep(), buffer.pointer(), size, 0, &params);
+            EXPECT_EQ(node.worker.flush(node.ep()), UCS_OK);
+            has_ended = request == nullptr || ucp_request_check_status(request) == UCS_OK;
+        }
+        node.barrier();
+        EXPECT_EQ(node.rank.index() == 0 ? node.worker.wait(request)
+                                         : node.receive(buffer.address(), size),
+                  UCS_OK);
+        node.barrier();
+        (sum_of_both(node, has_ended ? 1 : 0) != 0 ? eager : too_long) = size;
+    }
+    return eager;
+}
+
+std::vector<size_t> eager_limits(Environment environment, const NodeOptions& options)
+{
+    environment.try_emplace("UCX_TLS", std::nullopt);
+    const RunResult result = run_nodes(
+        {.options = with(environment), .checks_for_leaks = false}, options, [](Node& node) {
+            for (const uint32_t flags : {0U, uint32_t{UCP_OP_ATTR_FLAG_FAST_CMPL}}) {
+                std::cout << longest_eager_send(node, flags) << '\n' << std::flush;
+            }
+        });
+    std::istringstream words(result.output.at(0));
+    return {std::istream_iterator<size_t>(words), {}};
+}
+
+void expect_eager_as_over_the_builtin(Environment environment, const NodeOptions& options)
+{
+    const std::vector<size_t> own = eager_limits(environment, options);
+    environment["UCX_CUDA_IPCX_ENABLE"] = "n";
+    const std::vector<size_t> builtin = eager_limits(environment, options);
+    ASSERT_EQ(own.size(), 2);
+    ASSERT_EQ(builtin.size(), 2);
+    EXPECT_GE(builtin[1], kib);
+    for (const size_t i : {0, 1}) {
+        EXPECT_GE(own[i], builtin[i]);
+        EXPECT_LE(own[i], builtin[i] + builtin[i] / 2) << "longer ones are to be copied directly";
+    }
+}
+
+TEST(Eager, EverySendThatIsEagerOverTheBuiltinStaysSo)
+{
+    for (const char* get : {"on", "off"}) {
+        SCOPED_TRACE(get);
+        const Environment environment{{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", get}};
+        expect_eager_as_over_the_builtin(environment, {});
+        expect_eager_as_over_the_builtin(environment, {.error_handling = true});
+    }
+}
+
+} // namespace
+} // namespace ipcx::test
