@@ -17,6 +17,9 @@ constexpr uint64_t least_large_op = std::min(least_bulk, least_driver_copy_betwe
 constexpr uint64_t enough_flags = 16;
 constexpr uint64_t enough_messages = 32;
 
+// An idle GPU had better copy so much while the rest is posted.
+constexpr uint64_t enough_bytes_when_idle = uint64_t{1} << 20;
+
 } // namespace
 
 inline OpQueue::Target OpQueue::check(const Iov& part)
@@ -64,9 +67,11 @@ inline void OpQueue::submit_if_due(const Op& last) noexcept
     const uint64_t enough_ops = last.is_flag() ? enough_flags
                                 : was_message_ ? enough_messages
                                                : max_batch_ops;
+    const uint64_t enough_bytes =
+        scheduler_.has_batches() ? enough_batch_bytes : enough_bytes_when_idle;
     // The driver takes a call for each copy anyway.
     if (last.route.path == Path::driver || list_.waiting() >= enough_ops ||
-        waiting_bytes_ >= enough_batch_bytes || burst_.is_urgent()) {
+        waiting_bytes_ >= enough_bytes || burst_.is_urgent()) {
         hurry(Clock::now());
     } else if (burst_.looks_lone()) {
         const Time now = burst_.since();
