@@ -56,11 +56,19 @@ src_libipcx_la_SOURCES = \
     src/cuda/legacy.h \
     src/cuda/module.cc \
     src/cuda/module.h \
+    src/cuda/nvml.cc \
+    src/cuda/nvml.h \
     src/cuda/own_call.h \
     src/cuda/pool.cc \
     src/cuda/pool.h \
+    src/cuda/pool_import.cc \
+    src/cuda/pool_import.h \
     src/cuda/release.h \
+    src/cuda/reset_guard.cc \
+    src/cuda/reset_guard.h \
     src/cuda/shareable.h \
+    src/cuda/stand_ins.cc \
+    src/cuda/stand_ins.h \
     src/cuda/stream.cc \
     src/cuda/stream.h \
     src/cuda/trace.cc \
@@ -76,6 +84,8 @@ src_libipcx_la_SOURCES = \
     src/memory/dead_legacy.h \
     src/memory/exports.cc \
     src/memory/exports.h \
+    src/memory/import_failures.cc \
+    src/memory/import_failures.h \
     src/memory/key.cc \
     src/memory/key.h \
     src/memory/lease.cc \

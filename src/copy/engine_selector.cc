@@ -41,10 +41,10 @@ EngineSelector EngineSelector::within_gpu(double bytes_per_second)
             true};
 }
 
-EngineSelector EngineSelector::between_gpus()
+EngineSelector EngineSelector::between_gpus(double bytes_per_second)
 {
-    return {{12 * microsecond, 0.02 * microsecond, 20e9},
-            {7 * microsecond, 3 * microsecond, 20e9},
+    return {{12 * microsecond, 0.02 * microsecond, bytes_per_second},
+            {7 * microsecond, 3 * microsecond, bytes_per_second},
             false};
 }
 
@@ -94,7 +94,7 @@ void EngineSelector::kernel_took(BatchSize size, Timing timing, Time now)
     // Between two GPUs the link may be slower for the kernel, with no wait at all.
     const double limit = kernel_is_best_when_prompt_
                              ? allowed
-                             : std::min(allowed, std::max(2 * expected, copy_engine_cost(size)));
+                             : std::min(allowed, std::max(expected, copy_engine_cost(size)));
     if (timing.at_least > limit) {
         found_late(timing.at_least - expected, late_weight, now);
     } else if (timing.at_most <= limit) {

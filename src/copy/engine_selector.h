@@ -38,9 +38,9 @@ public:
     static constexpr Duration least_timeout = std::chrono::microseconds(400);
 
     // Starting estimates for the kernel and the bounce within a GPU that copies this many bytes a
-    // second, and for the kernel and the driver between two GPUs.
+    // second, and for the kernel and the driver over a link that does.
     static EngineSelector within_gpu(double bytes_per_second);
-    static EngineSelector between_gpus();
+    static EngineSelector between_gpus(double bytes_per_second);
 
     // The processes at these endpoints, a bit each, share this GPU and its link to the host.
     void note_peers(uint64_t endpoints, Time now);

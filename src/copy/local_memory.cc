@@ -4,6 +4,10 @@
 #include "cuda/device.h"
 #include "util/status.h"
 
+#include <sys/uio.h>
+
+#include <cerrno>
+
 namespace ipcx::copy {
 namespace {
 
@@ -34,19 +38,36 @@ bool kernel_can_use(const Allocation& allocation, int device)
     return allocation.allocator == Allocator::legacy;
 }
 
+// Freed GPU memory looks like pageable memory to the driver, which would read it with the CPU. So
+// the kernel reads a byte at each end first. If it will not say, the buffer is believed.
+bool is_host_memory(Span span)
+{
+    std::array<char, 2> bytes{};
+    const iovec to{bytes.data(), bytes.size()};
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    const std::array from{iovec{reinterpret_cast<void*>(span.start), 1},
+                          iovec{reinterpret_cast<void*>(span.end() - 1), 1}};
+    // NOLINTEND(performance-no-int-to-ptr)
+    const ssize_t read = process_vm_readv(getpid(), &to, 1, from.data(), from.size(), 0);
+    return read == std::ssize(bytes) || (read < 0 && errno != EFAULT);
+}
+
 } // namespace
 
 LocalRange inspect_local(Span span)
 {
     Allocation allocation = cuda::allocation_at(span.start);
-    if (allocation.allocator == Allocator::none || span.wraps()) {
-        throw Error(Status::bad_range, "the local buffer (" IPCX_SPAN_FORMAT ") is not CUDA memory",
+    if (span.wraps() || (allocation.allocator == Allocator::none && !is_host_memory(span))) {
+        throw Error(Status::bad_range, "the local buffer (" IPCX_SPAN_FORMAT ") is not allocated",
                     IPCX_SPAN_ARGUMENTS(span));
+    }
+    if (allocation.allocator == Allocator::none || allocation.allocator == Allocator::pinned_host) {
+        return {span, {}, false, true, false};
     }
     LocalRange range{allocation.span, context_for(allocation)};
     const auto include = [&] {
         range.kernel_can_use =
-            range.kernel_can_use && kernel_can_use(allocation, range.context.device);
+            range.kernel_can_use && kernel_can_use(allocation, range.context->device);
         range.is_on_host = range.is_on_host || allocation.is_on_host;
         range.is_alias = cuda::is_alias(allocation) || range.is_alias;
     };

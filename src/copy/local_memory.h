@@ -14,14 +14,14 @@ namespace ipcx::copy {
 inline std::atomic<uint32_t> free_count{0};
 
 struct LocalRange {
-    Span span; // The whole allocation, or whole chunks.
-    cuda::Context context;
+    Span span;                            // The whole allocation, or whole chunks.
+    std::optional<cuda::Context> context; // Any serves host memory.
     bool kernel_can_use = true;
     bool is_on_host = false;
     bool is_alias = false; // The process has some of this memory at another address too.
 };
 
-// Throws unless all of `span` is one allocation, or VMM chunks without a gap.
+// Throws unless all of `span` is host memory, one allocation, or VMM chunks without a gap.
 LocalRange inspect_local(Span span);
 
 // Spares a batch the driver call for each transfer. An answer holds only while a transfer keeps its

@@ -9,9 +9,6 @@ namespace {
 // The kernel counts bytes in 32 bits.
 constexpr uint64_t longest_op = uint64_t{1} << 30;
 
-// Below this, the route does not depend on the length.
-constexpr uint64_t least_large_op = std::min(least_bulk, least_driver_copy_between_gpus);
-
 // Flags are copied one by one, and each message keeps its sender busy. With so many waiting, the
 // GPU or the sender had better begin while the worker goes on.
 constexpr uint64_t enough_flags = 16;
@@ -28,7 +25,7 @@ inline OpQueue::Target OpQueue::check(const Iov& part)
     if (const Status status = part.lease->check(remote); status != Status::ok) {
         throw part.lease->explain(status, remote);
     }
-    const bool continues_run = part.lease == run_.lease && remote.length < least_large_op &&
+    const bool continues_run = part.lease == run_.lease && remote.length < least_bulk &&
                                run_.local.contains(part.local) &&
                                run_.frees == free_count.load(std::memory_order_relaxed);
     return continues_run ? run_.target : start_run(part);
@@ -134,18 +131,19 @@ OpQueue::Target OpQueue::start_run(const Iov& part)
     const uint32_t frees = free_count.load(std::memory_order_relaxed);
     const memory::Lease& lease = *part.lease;
     const LocalRange& local = local_ranges_.find(part.local);
-    const memory::View& view = lease.region().view_for(local.context);
-    WorkerContext* context = scheduler_.find_context(local.context);
+    const cuda::Context own = local.context ? *local.context : lease.context();
+    const memory::View& view = lease.region().view_for(own);
+    WorkerContext* context = scheduler_.find_context(own);
     if (context == nullptr) {
         const std::lock_guard lock(lock_);
         run_.lease = nullptr;
-        context = &scheduler_.add_context(local.context);
+        context = &scheduler_.add_context(own);
     }
     const Target target{context, view.address - lease.region().span().start, local.span.start,
                         choose_route(local, lease, view, part.local.length,
                                      context->kernels() != nullptr, settings_.forced),
                         local.is_alias};
-    if (part.local.length < least_large_op) {
+    if (part.local.length < least_bulk) {
         run_ = {&lease, local.span, frees, target};
     }
     return target;

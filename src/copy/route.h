@@ -16,8 +16,7 @@ enum class Path : uint8_t {
 };
 
 inline constexpr uint64_t least_bulk = uint64_t{4} << 20;
-inline constexpr uint64_t least_driver_copy_between_gpus = uint64_t{256} << 10;
-inline constexpr unsigned link_count = 8;
+inline constexpr unsigned link_count = 16;
 
 struct Route {
     Path path;
@@ -36,21 +35,18 @@ inline Route choose_route(const LocalRange& local, const memory::Lease& lease,
                           const memory::View& view, uint64_t length, bool has_kernel,
                           std::optional<Engine> forced)
 {
-    const bool same_gpu = lease.owning_device() == local.context.device && !local.is_on_host;
-    const auto link = static_cast<uint8_t>(
-        (lease.owning_device() != cuda::no_device ? lease.owning_device() : lease.gpu()[0]) %
-        link_count);
+    const auto link = static_cast<uint8_t>(lease.gpu_number() % link_count);
     const bool reachable =
-        local.kernel_can_use && (!view.context || view.context->id == local.context.id);
+        local.kernel_can_use && (!view.context || view.context->id == local.context->id);
 
     if (!reachable || forced == Engine::driver || (!has_kernel && forced != Engine::bounce)) {
         return {Path::driver, link};
     }
-    if (same_gpu || forced == Engine::bounce) {
+    if ((lease.owning_device() == local.context->device && !local.is_on_host) ||
+        forced == Engine::bounce) {
         return {length < least_bulk ? Path::small : Path::bulk, link};
     }
-    const uint64_t limit = forced == Engine::kernel ? least_bulk : least_driver_copy_between_gpus;
-    return {length < limit ? Path::other_gpu : Path::driver, link};
+    return {length < least_bulk ? Path::other_gpu : Path::driver, link};
 }
 
 } // namespace ipcx::copy

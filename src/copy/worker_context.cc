@@ -5,9 +5,12 @@
 namespace ipcx::copy {
 namespace {
 
-EngineSelector within(const cuda::Context& context)
+EngineSelector selector_for(Path path, int device)
 {
-    return EngineSelector::within_gpu(cuda::devices()[context.device].copy_rate());
+    constexpr double usual_pcie = 20e9; // The completion times correct it.
+    return path == Path::other_gpu
+               ? EngineSelector::between_gpus(cuda::link_bandwidth(device).value_or(usual_pcie))
+               : EngineSelector::within_gpu(cuda::devices()[device].copy_rate());
 }
 
 } // namespace
@@ -38,11 +41,15 @@ BatchSize BusyStream::outstanding() const
     return size;
 }
 
-WorkerContext::WorkerContext(std::shared_ptr<ContextState> state)
-    : state_(std::move(state)), selectors_{within(context()), within(context()),
-                                           EngineSelector::between_gpus()}
+WorkerContext::WorkerContext(std::shared_ptr<ContextState> state) : state_(std::move(state))
 {
     made_.reserve(slots_.size());
+}
+
+EngineSelector& WorkerContext::selector(Path path)
+{
+    std::optional<EngineSelector>& selector = selectors_[static_cast<size_t>(path)];
+    return selector ? *selector : selector.emplace(selector_for(path, context().device));
 }
 
 BusyStream* WorkerContext::stream_for(Engine engine, Route route) noexcept

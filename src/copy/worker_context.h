@@ -54,7 +54,7 @@ public:
     [[nodiscard]] Kernels* kernels() const { return state_->kernels(); }
 
     // For every path but the driver's.
-    EngineSelector& selector(Path path) { return selectors_[static_cast<size_t>(path)]; }
+    EngineSelector& selector(Path path);
 
     // These need the context to be current, and give null if the driver refuses the stream. The
     // copy engines then get any other, so for them the first is null only without host memory.
@@ -72,7 +72,7 @@ private:
     BusyStream* at(size_t slot) noexcept;
 
     const std::shared_ptr<ContextState> state_;
-    std::array<EngineSelector, 3> selectors_;
+    std::array<std::optional<EngineSelector>, 3> selectors_;
     std::array<Lazy<BusyStream>, first_link + link_count> slots_;
     std::vector<BusyStream*> made_;
 };

@@ -42,7 +42,7 @@ Allocation allocation_at(uint64_t address)
         found.allocator = Allocator::pool;
     } else if (found.context == nullptr) {
         found.allocator = Allocator::vmm;
-        found.span = chunk;
+        found.reservation = std::exchange(found.span, chunk);
     } else {
         found.allocator =
             memory_type == CU_MEMORYTYPE_DEVICE ? Allocator::legacy : Allocator::pinned_host;
@@ -61,9 +61,24 @@ Allocation allocation_at(uint64_t address)
     return found;
 }
 
+bool is_graph_memory(const Allocation& allocation)
+{
+    if (allocation.allocator != Allocator::vmm || allocation.handle_type != HandleType::none) {
+        return false;
+    }
+    CUmemGenericAllocationHandle chunk = 0;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    if (!IPCX_CU(cuMemRetainAllocationHandle, &chunk,
+                 reinterpret_cast<void*>(allocation.span.start))) {
+        return true;
+    }
+    IPCX_CU(cuMemRelease, chunk).or_warn("a hold on a VMM chunk");
+    return false;
+}
+
 bool device_can_write(const Allocation& allocation, int device)
 {
-    CUmemLocation location = access_for(device, true).location;
+    CUmemLocation location = access_for(device).location;
     if (allocation.allocator == Allocator::pool) {
         CUmemAccess_flags flags{};
         return IPCX_CU(cuMemPoolGetAccess, &flags, allocation.pool, &location) &&

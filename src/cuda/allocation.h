@@ -16,13 +16,17 @@ struct Allocation {
     uint64_t id = 0;       // Never reused in this process.
     uint64_t block_id = 0; // Of the physical memory.
     bool is_on_host = false;
-    Span span; // For VMM, one chunk.
+    Span span;        // For VMM, one chunk,
+    Span reservation; // and the range that it is mapped in.
     CUcontext context = nullptr;
     CUmemoryPool pool = nullptr;
 };
 
 // One driver call, which needs no context. Throws only if the driver fails.
 Allocation allocation_at(uint64_t address);
+
+// Whether a graph's allocation node has made it. Such memory looks like a VMM chunk.
+bool is_graph_memory(const Allocation& allocation);
 
 // Whether a kernel on `device` may read and write a VMM chunk or a pool's allocation.
 bool device_can_write(const Allocation& allocation, int device);

@@ -1,6 +1,7 @@
 // The program's CUDA contexts. ipcx borrows them and never creates one.
 #pragma once
 
+#include "cuda/reset_guard.h"
 #include "cuda/types.h"
 
 #include <optional>
@@ -67,6 +68,7 @@ public:
     ~ContextScope();
 
 private:
+    ResetGuard reset_;
     CaptureGuard capture_;
     std::optional<PrimaryHold> primary_;
     bool pushed_ = false;

@@ -1,11 +1,14 @@
 #include "cuda/device.h"
 
 #include "cuda/driver.h"
+#include "cuda/nvml.h"
 #include "util/log.h"
 #include "util/status.h"
 
 #include <algorithm>
 #include <bit>
+#include <map>
+#include <mutex>
 
 namespace ipcx::cuda {
 namespace {
@@ -64,6 +67,33 @@ int find_device(const Uuid& uuid)
     return found == all.end() ? no_device : static_cast<int>(found - all.begin());
 }
 
+std::optional<double> link_bandwidth(int device)
+{
+    static std::array<std::once_flag, max_devices> asked;
+    static std::array<std::optional<double>, max_devices> answers;
+    std::call_once(asked[device], [device] {
+        try {
+            answers[device] = nvml::link_bandwidth(devices()[device].uuid);
+        } catch (...) {
+            IPCX_LOG(debug, "GPU %d's link is unknown: %s", device, current_error().what());
+        }
+    });
+    return answers[device];
+}
+
+bool host_has_several_gpus()
+{
+    static const bool several = [] {
+        try {
+            return devices().size() > 1 || nvml::gpu_count() > 1;
+        } catch (const Error& error) {
+            IPCX_LOG(debug, "counting only the visible GPUs: %s", error.what());
+            return false;
+        }
+    }();
+    return several;
+}
+
 bool can_access_peer(int device, int peer)
 {
     int can_access = 0;
@@ -71,12 +101,15 @@ bool can_access_peer(int device, int peer)
     return can_access != 0;
 }
 
-uint64_t free_memory()
+unsigned number_of(const Uuid& gpu)
 {
-    size_t free = 0;
-    size_t total = 0;
-    IPCX_CU(cuMemGetInfo, &free, &total).or_throw();
-    return free;
+    if (const int device = find_device(gpu); device != no_device) {
+        return device;
+    }
+    static std::mutex mutex;
+    static auto& unseen = *new std::map<Uuid, unsigned>; // Threads may outlive exit.
+    const std::lock_guard lock(mutex);
+    return unseen.try_emplace(gpu, devices().size() + unseen.size()).first->second;
 }
 
 } // namespace ipcx::cuda

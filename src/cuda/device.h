@@ -3,6 +3,7 @@
 
 #include "cuda/types.h"
 
+#include <optional>
 #include <vector>
 
 namespace ipcx::cuda {
@@ -27,9 +28,16 @@ const std::vector<Device>& devices();
 // `no_device` if this process does not see it.
 int find_device(const Uuid& uuid);
 
+// What a copy from this device to another GPU reaches, in bytes a second, or nothing if NVML does
+// not say. Asked once.
+std::optional<double> link_bandwidth(int device);
+
+// Also counts the GPUs that this process does not see.
+bool host_has_several_gpus();
+
 bool can_access_peer(int device, int peer);
 
-// Of the current context's device.
-uint64_t free_memory();
+// Its ordinal. GPUs that this process does not see get the numbers after those.
+unsigned number_of(const Uuid& gpu);
 
 } // namespace ipcx::cuda

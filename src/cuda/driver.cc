@@ -30,6 +30,7 @@ void load_driver()
     if (library == nullptr) {
         throw Error(Status::driver_error, "no CUDA driver: %s", dlerror());
     }
+    driver.library = library;
 #define IPCX_RESOLVE(name) resolve(library, IPCX_QUOTE(name), driver.name, too_old);
     IPCX_DRIVER_FUNCTIONS(IPCX_RESOLVE)
 #undef IPCX_RESOLVE

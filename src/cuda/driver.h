@@ -21,7 +21,6 @@
     X(cuCtxPopCurrent)                                                                             \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
     X(cuPointerGetAttributes)                                                                      \
-    X(cuMemGetInfo)                                                                                \
     X(cuMemFree)                                                                                   \
     X(cuMemFreeAsync)                                                                              \
     X(cuMemHostRegister)                                                                           \
@@ -49,6 +48,8 @@
     X(cuMemPoolDestroy)                                                                            \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy)                                                                             \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuLaunchHostFunc)                                                                            \
     X(cuStreamQuery)                                                                               \
     X(cuStreamWriteValue32)                                                                        \
     X(cuMemcpyAsync)                                                                               \
@@ -65,6 +66,7 @@ namespace ipcx::cuda {
 
 // cuda.h renames most of these to their current version, here and where they are looked up.
 struct Driver {
+    void* library = nullptr;
     // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
 #define IPCX_DRIVER_MEMBER(name) decltype(&::name) name = nullptr;
     IPCX_DRIVER_FUNCTIONS(IPCX_DRIVER_MEMBER)

@@ -14,12 +14,12 @@ inline CUmemAllocationHandleType driver_type(HandleType type)
     return type == HandleType::fabric ? fabric : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 }
 
-inline CUmemAccessDesc access_for(int device, bool granted)
+inline CUmemAccessDesc access_for(int device)
 {
     CUmemAccessDesc access{};
     access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     access.location.id = device;
-    access.flags = granted ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     return access;
 }
 

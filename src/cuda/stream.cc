@@ -1,8 +1,20 @@
 #include "cuda/stream.h"
 
+#include "cuda/allocation.h"
 #include "cuda/release.h"
 
+#include <memory>
+
 namespace ipcx::cuda {
+namespace {
+
+size_t pinned_length(uint64_t address)
+{
+    const Allocation there = allocation_at(address);
+    return there.allocator == Allocator::pinned_host ? there.span.end() - address : SIZE_MAX;
+}
+
+} // namespace
 
 Stream::Stream(const Context& context, Kind kind) : context_(context)
 {
@@ -26,7 +38,20 @@ Stream::~Stream()
 
 void Stream::copy(uint64_t to, uint64_t from, size_t length)
 {
-    IPCX_CU(cuMemcpyAsync, to, from, length, handle_).or_throw();
+    for (size_t done = 0, part = length; done < length;) {
+        const Outcome outcome = IPCX_CU(cuMemcpyAsync, to + done, from + done, part, handle_);
+        if (outcome) {
+            done += part;
+            part = length - done;
+            continue;
+        }
+        // The driver refuses a copy that begins in pinned memory and runs past its end.
+        const size_t pinned = std::min(pinned_length(to + done), pinned_length(from + done));
+        if (pinned >= part) {
+            outcome.or_throw();
+        }
+        part = pinned;
+    }
 }
 
 void Stream::copy_to_host(void* to, uint64_t from, size_t length)
@@ -78,6 +103,31 @@ bool Stream::is_idle()
     }
     outcome.or_throw();
     return true;
+}
+
+StreamState state_of(CUstream stream)
+{
+    const CaptureGuard guard;
+    CUstreamCaptureStatus capture{};
+    IPCX_CU(cuStreamIsCapturing, stream, &capture).or_throw();
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+        return StreamState::capturing;
+    }
+    const Outcome outcome = IPCX_CU(cuStreamQuery, stream);
+    if (outcome.result == CUDA_ERROR_NOT_READY) {
+        return StreamState::busy;
+    }
+    outcome.or_throw();
+    return StreamState::idle;
+}
+
+void launch_host_function(CUstream stream, std::function<void()> function)
+{
+    using Owned = std::unique_ptr<std::function<void()>>;
+    const CUhostFn call_once = [](void* owned) { (*Owned(static_cast<Owned::pointer>(owned)))(); };
+    auto owned = std::make_unique<std::function<void()>>(std::move(function));
+    IPCX_CU(cuLaunchHostFunc, stream, call_once, owned.get()).or_throw();
+    static_cast<void>(owned.release());
 }
 
 } // namespace ipcx::cuda

@@ -3,6 +3,7 @@
 #include "cuda/context.h"
 
 #include <cstddef>
+#include <functional>
 
 namespace ipcx::cuda {
 
@@ -38,5 +39,12 @@ private:
     Context context_;
     CUstream handle_ = CU_STREAM_LEGACY;
 };
+
+// These two are for a stream of the program's, on the thread that has named it.
+enum class StreamState : uint8_t { idle, busy, capturing };
+StreamState state_of(CUstream stream);
+
+// The function runs on a thread of the driver's, and must neither throw nor call the driver.
+void launch_host_function(CUstream stream, std::function<void()> function);
 
 } // namespace ipcx::cuda

@@ -65,7 +65,7 @@ ChunkMapping::~ChunkMapping()
 
 void grant_access(Span mapped, int device)
 {
-    const CUmemAccessDesc access = access_for(device, true);
+    const CUmemAccessDesc access = access_for(device);
     IPCX_CU(cuMemSetAccess, mapped.start, mapped.length, &access, 1).or_throw();
 }
 

@@ -2,7 +2,6 @@
 
 #include "cuda/trace.h"
 #include "memory/legacy.h"
-#include "memory/vmm.h"
 #include "util/counters.h"
 #include "util/detached.h"
 #include "util/log.h"
@@ -14,35 +13,23 @@ namespace {
 
 using Entry = RegionTable::Entry;
 
-// What the cache already has at a key's addresses.
-struct Neighbours {
-    Neighbours(const std::vector<Entry>& overlapping, const Key& key,
-               const std::vector<Item>& items)
-        : handles(items.size())
-    {
-        for (const Entry& entry : overlapping) {
-            const auto same =
-                std::ranges::lower_bound(items, entry.item().span.start, {},
-                                         [](const Item& item) { return item.span.start; });
-            if (same == items.end() || *same != entry.item() || key.kind == Kind::pool) {
-                stale.push_back(entry);
-            } else if (auto& handle = handles[same - items.begin()];
-                       !handle && !entry.region->is_revoked(entry.piece)) {
-                handle = entry.region->share_piece(entry.piece);
-            }
-        }
-    }
-
-    std::vector<std::shared_ptr<cuda::ChunkHandle>> handles; // Of the key's own chunks.
-    std::vector<Entry> stale; // Other memory, or a pool pointer that is on its way out.
-};
+// The driver refuses most stale legacy handles, and otherwise a notice follows. But an owner has to
+// know of a large mapping before it can free the memory, and of this process before either dies.
+Watch::Answer answer_for(const Key& key, const OwnerLink& owner)
+{
+    return key.kind == Kind::legacy && key.grant.span.length < least_large_allocation &&
+                   owner.connection() && owner.connection()->was_heard_from()
+               ? Watch::Answer::not_wanted
+               : Watch::Answer::wanted;
+}
 
 } // namespace
 
 Cache::Cache(const Settings& settings)
     : timeout_(settings.channel.timeout), longest_close_(settings.longest_close),
-      has_own_limits_(settings.max_regions || settings.max_bytes), table_(settings),
-      reclaimer_(table_, pools_), dead_legacy_(settings.reclaim_threshold, table_, reclaimer_)
+      has_own_limits_(settings.max_regions || settings.max_bytes),
+      keeps_unused_(settings.keeps_unused_mappings), table_(settings), reclaimer_(table_, pools_),
+      dead_legacy_(settings.reclaim_threshold, table_, reclaimer_)
 {
 }
 
@@ -61,6 +48,7 @@ LeaseHandle Cache::acquire(const Key& key, const cuda::Context& context, peer::C
                            Fallbacks& fallbacks)
 {
     LeaseHandle lease(new Lease(shared_from_this(), key));
+    lease->context_ = context;
     RegionTable::Claim claim(table_, key);
     try {
         if (table_.bind_or_claim(*lease, claim, timeout_)) {
@@ -68,6 +56,7 @@ LeaseHandle Cache::acquire(const Key& key, const cuda::Context& context, peer::C
             lease->region().view_for(context);
         } else {
             count(Counter::cache_misses);
+            failures_.check(key, context.device);
             import(key, context, channel, fallbacks, claim, *lease);
         }
     } catch (...) {
@@ -94,7 +83,8 @@ LeaseHandle Cache::failed_lease(const Key& key, Status reason)
 void Cache::on_notice(const std::shared_ptr<peer::Connection>& owner, const peer::Message& notice)
 {
     const peer::Header& header = notice.header;
-    const Ack ack = std::make_shared<Acknowledgement>(owner, header.sequence);
+    const Ack ack = std::make_shared<Acknowledgement>(
+        [owner, sequence = header.sequence] { owner->answer(sequence); });
     switch (header.type) {
     case peer::Type::freed:
         dispose(table_.revoke(*owner->peer(), notice.items), header.value, ack);
@@ -102,8 +92,8 @@ void Cache::on_notice(const std::shared_ptr<peer::Connection>& owner, const peer
     case peer::Type::voided:
         reclaimer_.drain(table_.void_keys(*owner->peer(), header.value), ack);
         break;
-    case peer::Type::pressure:
-        dead_legacy_.on_pressure(header.gpu, header.value);
+    case peer::Type::out_of_memory:
+        on_out_of_memory(header.gpu, ack);
         break;
     default:
         owner->refuse(peer::Refusal::garbled);
@@ -113,10 +103,8 @@ void Cache::on_notice(const std::shared_ptr<peer::Connection>& owner, const peer
 void Cache::on_owner_ended(const peer::Identity& owner)
 {
     table_.mark_unwatched(owner); // In case the rest fails.
-    or_take_stock([&] {
-        dispose(table_.revoke_owner(owner));
-        dead_legacy_.on_owner_ended(owner);
-    });
+    failures_.forget(owner);
+    or_take_stock([&] { dispose(table_.revoke_owner(owner)); });
 }
 
 void Cache::on_connection_lost(const peer::Identity& owner) noexcept
@@ -182,34 +170,29 @@ void Cache::import(const Key& key, const cuda::Context& context, peer::Channel& 
 
     OwnerLink owner(channel, key);
     const std::vector<Item> items = owner.items();
-    const auto watch = std::make_shared<Watch>(owner.connection(), key, items);
-    // The driver itself refuses a stale legacy handle, so there the owner's answer can come later.
+    const auto watch =
+        std::make_shared<Watch>(owner.connection(), key, items, answer_for(key, owner));
     if (key.kind != Kind::legacy) {
         watch->confirm(timeout_);
     }
-    const Neighbours neighbours(table_.overlapping(key), key, items);
-    displace_stale(key, neighbours.stale, *watch, context);
+    displace_stale(key, items, context);
 
-    const auto map = [&] {
-        auto mapping = key.kind == Kind::legacy ? map_legacy(key)
-                       : key.kind == Kind::vmm  ? map_vmm(owner, items, neighbours.handles)
-                                                : pools_.map(owner, key);
-        auto mapped = std::make_shared<Region>(key, items, watch, std::move(mapping));
-        mapped->view_for(context);
-        return mapped;
-    };
     std::shared_ptr<Region> region;
     try {
-        region = map();
+        auto mapping = key.kind == Kind::legacy ? map_legacy(key)
+                       : key.kind == Kind::vmm  ? reservations_.map(owner, key, items)
+                                                : pools_.map(owner, key);
+        region = std::make_shared<Region>(key, items, watch, std::move(mapping));
+        region->view_for(context);
     } catch (const Error& error) {
         // The memory may have been freed since the owner last answered.
         Watch(owner.connection(), key, items).confirm(timeout_);
-        // Dead mappings may be what the driver lacks room for.
-        if (error.status() != Status::driver_error || !close_dead_legacy(context)) {
-            throw;
+        if (error.status() == Status::driver_error) {
+            failures_.note_failure(key, context.device, error);
         }
-        region = map();
+        throw;
     }
+    failures_.note_success(key, context.device);
     watch->confirm(timeout_);
     table_.publish(claim, region, lease);
     if (owner.is_out_of_reach()) {
@@ -218,16 +201,24 @@ void Cache::import(const Key& key, const cuda::Context& context, peer::Channel& 
     or_take_stock([&] { make_room_for(*region, context); });
 }
 
-void Cache::displace_stale(const Key& key, const std::vector<Entry>& stale, Watch& watch,
+void Cache::displace_stale(const Key& key, const std::vector<Item>& items,
                            const cuda::Context& context)
 {
+    // Other memory at the key's addresses, or a pool pointer that is on its way out.
+    std::vector<Entry> stale = table_.overlapping(key);
+    std::erase_if(stale, [&](const Entry& entry) {
+        const auto same = std::ranges::lower_bound(
+            items, entry.item().span.start, {}, [](const Item& item) { return item.span.start; });
+        return same != items.end() && *same == entry.item() && key.kind != Kind::pool;
+    });
+
     // These were freed unseen, unless it is the key that is out of date.
     std::vector<Item> unseen;
     for (const Entry& entry : stale) {
         if (entry.region->is_revoked(entry.piece)) {
             continue;
         }
-        if (!watch.confirm(timeout_) && entry.item().id > key.grant.newest) {
+        if (entry.item().id > key.grant.newest) {
             throw Error(Status::freed, "newer memory lies at the key's address");
         }
         unseen.push_back(entry.item());
@@ -252,7 +243,7 @@ void Cache::displace_stale(const Key& key, const std::vector<Entry>& stale, Watc
     }
     // UCX's own cuda_ipc closes here too, so a program that works with it can bear the wait.
     if (reuses_legacy && key.kind == Kind::legacy) {
-        close_dead_legacy(context);
+        close_dead_legacy(&context);
     }
 }
 
@@ -265,25 +256,23 @@ void Cache::make_room_for(const Region& region, const cuda::Context& context)
     dispose(std::move(evicted));
     // With limits of the user's own, UCX's cuda_ipc would close here as well.
     if (has_own_limits_ && table_.is_over_limit()) {
-        close_dead_legacy(context);
+        close_dead_legacy(&context);
     }
     dead_legacy_.on_surplus();
 }
 
-bool Cache::close_dead_legacy(const cuda::Context& context) noexcept
+void Cache::close_dead_legacy(const cuda::Context* context) noexcept
 {
-    bool closed_any = false;
-    or_take_stock([&] { closed_any = dead_legacy_.close_all_in(context); });
-    return closed_any;
+    or_take_stock([&] { dead_legacy_.close_all_in(context); });
 }
 
-void Cache::dispose(std::vector<Revoked> revoked, uint64_t free_memory, const Ack& ack)
+void Cache::dispose(std::vector<Revoked> revoked, uint64_t held_by_all, const Ack& ack)
 {
     std::erase_if(revoked, [&](const Revoked& each) {
         if (each.region->kind() != Kind::legacy) {
             return false;
         }
-        dead_legacy_.add(each.region, free_memory, ack);
+        dead_legacy_.add(each.region, held_by_all, ack);
         return true;
     });
     reclaimer_.close_soon(std::move(revoked), ack);
@@ -302,6 +291,10 @@ void Cache::give_back(Lease& lease) noexcept
         dispose(table_.unbind(lease));
         dead_legacy_.on_surplus();
     });
+    // Without its cache, UCX's own cuda_ipc closes after each transfer too.
+    if (!keeps_unused_) {
+        close_dead_legacy(nullptr);
+    }
 }
 
 void Cache::take_stock_soon() noexcept
@@ -322,7 +315,12 @@ std::optional<Time> Cache::do_chores()
             throw;
         }
     }
-    return dead_legacy_.poll_pressure();
+    try {
+        return dead_legacy_.poll_pressure();
+    } catch (...) {
+        must_take_stock_ = true;
+        throw;
+    }
 }
 
 } // namespace ipcx::memory

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "memory/dead_legacy.h"
+#include "memory/import_failures.h"
+#include "memory/vmm.h"
 
 namespace ipcx::memory {
 
@@ -21,11 +23,17 @@ public:
     // The owner lives on, but has forgotten what this process maps.
     void on_connection_lost(const peer::Identity& owner) noexcept;
 
-    // Whether `before_own_free` has anything to do.
+    // Whether `after_own_free` has anything to do.
     [[nodiscard]] bool has_dead_legacy() const { return !dead_legacy_.is_empty(); }
 
-    // The program is about to wait for the kernels of `context`, so closing costs it nothing more.
-    void before_own_free(const cuda::Context& context) { close_dead_legacy(context); }
+    // The program has just waited for the kernels of `context`, so closing costs it nothing more.
+    void after_own_free(const cuda::Context& context) { close_dead_legacy(&context); }
+
+    // Returns whether this process maps freed memory of that GPU.
+    bool on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack)
+    {
+        return dead_legacy_.on_out_of_memory(gpu, ack);
+    }
 
     void prepare_exit();
 
@@ -37,12 +45,11 @@ private:
 
     void import(const Key& key, const cuda::Context& context, peer::Channel& channel,
                 Fallbacks& fallbacks, RegionTable::Claim& claim, Lease& lease);
-    void displace_stale(const Key& key, const std::vector<RegionTable::Entry>& stale, Watch& watch,
+    void displace_stale(const Key& key, const std::vector<Item>& items,
                         const cuda::Context& context);
     void make_room_for(const Region& region, const cuda::Context& context);
-    bool close_dead_legacy(const cuda::Context& context) noexcept;
-    void dispose(std::vector<Revoked> revoked, uint64_t free_memory = unlimited,
-                 const Ack& ack = nullptr);
+    void close_dead_legacy(const cuda::Context* context) noexcept;
+    void dispose(std::vector<Revoked> revoked, uint64_t held_by_all = 0, const Ack& ack = nullptr);
     void give_back(Lease& lease) noexcept;
 
     // A failure between revoking a region and closing it would lose the region. So the background
@@ -55,8 +62,11 @@ private:
     const Duration timeout_;
     const Duration longest_close_;
     const bool has_own_limits_;
+    const bool keeps_unused_;
     std::atomic<bool> must_take_stock_{false};
+    ImportFailures failures_;
     Pools pools_;
+    Reservations reservations_;
     RegionTable table_;
     Reclaimer reclaimer_;
     DeadLegacy dead_legacy_;

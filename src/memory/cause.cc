@@ -12,49 +12,66 @@ namespace {
 constexpr uint64_t worth_a_warning = uint64_t{1} << 20;
 
 struct Explanation {
+    Counter counter;
     const char* cause;
     const char* cure;
     bool curable = true;
 };
 
 constexpr std::array explanations{
-    Explanation{"it is managed memory, which CUDA cannot share",
+    Explanation{Counter::fallbacks_managed, "it is managed memory, which CUDA cannot share",
                 "Use cudaMalloc for buffers that are sent", false},
-    Explanation{"its memory pool is not IPC-enabled",
-                "Allocate from a pool created with handleTypes = "
+    Explanation{Counter::fallbacks_pool_not_exportable,
+                "its memory pool is not IPC-enabled, or is another process's",
+                "Allocate from a pool of the sender's own, created with handleTypes = "
                 "cudaMemHandleTypePosixFileDescriptor; the default pool cannot be shared"},
-    Explanation{"it lies in VMM chunks made without a handle type",
-                "Give cuMemCreate requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR"},
-    Explanation{"it is not one GPU allocation, nor VMM chunks without a gap",
+    Explanation{
+        Counter::fallbacks_vmm_not_exportable,
+        "it lies in VMM chunks made without a handle type, or imported from another process",
+        "Send it from the process that called cuMemCreate, with requestedHandleTypes = "
+        "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR"},
+    Explanation{Counter::fallbacks_graph_memory, "a CUDA graph has allocated it",
+                "Allocate it with cudaMalloc, outside the graph or its capture"},
+    Explanation{Counter::fallbacks_not_one_allocation,
+                "it is not one GPU allocation, nor VMM chunks without a gap",
                 "Register each allocation by itself"},
-    Explanation{"it covers more than 65536 VMM chunks",
+    Explanation{Counter::fallbacks_too_many_chunks, "it covers more than 65536 VMM chunks",
                 "Use larger chunks, or register the range in parts"},
-    Explanation{"the driver would not export it",
-                "Memory that its sender has imported cannot be passed on", false},
-    Explanation{"the driver would not import it",
-                "Let both processes see the GPU; for cudaMalloc memory they also need different "
-                "pids, so in containers share the pid namespace or use VMM or a pool"},
-    Explanation{"this process had no CUDA context when it unpacked the key",
+    Explanation{Counter::fallbacks_export_failed,
+                "the driver would not export it, as with __device__ variables and imported memory",
+                "Send from memory that the sender has allocated with cudaMalloc", false},
+    Explanation{Counter::fallbacks_no_resources, "a process ran out of host memory or descriptors",
+                "See ulimit -n and -v"},
+    Explanation{Counter::fallbacks_import_failed, "the driver would not import it",
+                "For cudaMalloc memory the two processes need different pids, so in containers "
+                "share the pid namespace or use VMM or a pool"},
+    Explanation{Counter::fallbacks_import_failed,
+                "the driver would not import it from a GPU that this process does not see",
+                "Let both processes see both GPUs, and choose one with cudaSetDevice; that helps "
+                "where nvidia-smi topo -p2p r shows OK for the two"},
+    Explanation{Counter::fallbacks_no_context,
+                "this process had no CUDA context when it unpacked the key",
                 "Select a device before unpacking keys"},
-    Explanation{"the two GPUs have no peer access", "See nvidia-smi topo -p2p r", false},
-    Explanation{"its owner's control channel cannot be reached",
+    Explanation{Counter::fallbacks_no_peer_access, "the two GPUs have no peer access",
+                "Put the two processes on one GPU, or on two for which nvidia-smi topo -p2p r "
+                "shows OK",
+                false},
+    Explanation{Counter::fallbacks_no_channel, "its owner's control channel cannot be reached",
                 "Run both processes as one user and, across network namespaces, set "
                 "UCX_CUDA_IPCX_DIR to a directory that they share"},
-    Explanation{"mapping it took too long",
+    Explanation{Counter::fallbacks_timed_out, "mapping it took too long",
                 "If the peer is slow rather than stopped, raise UCX_CUDA_IPCX_TIMEOUT"},
-    Explanation{"this process ran out of host memory or descriptors", "See ulimit -n and -v"},
-    Explanation{"its key is corrupt", "Check how the packed key reaches this process"},
-    Explanation{"its key is of another version of ipcx", "Give every process the same version"},
+    Explanation{Counter::fallbacks_corrupt_key, "its key is corrupt",
+                "Check how the packed key reaches this process"},
+    Explanation{Counter::fallbacks_other_version, "its key is of another version of ipcx",
+                "Give every process the same version"},
 };
 
 static_assert(explanations.size() == static_cast<size_t>(Cause::other_version) + 1);
-static_assert(static_cast<size_t>(Counter::fallbacks_other_version) -
-                  static_cast<size_t>(Counter::fallbacks_managed) ==
-              static_cast<size_t>(Cause::other_version));
 
 } // namespace
 
-Cause cause_of(Status failed_import)
+Cause cause_of(Status failed_import, bool is_gpu_unseen)
 {
     switch (failed_import) {
     case Status::no_context:
@@ -68,17 +85,17 @@ Cause cause_of(Status failed_import)
     case Status::no_memory:
         return Cause::no_resources;
     default:
-        return Cause::import_failed;
+        return is_gpu_unseen ? Cause::gpu_not_visible : Cause::import_failed;
     }
 }
 
 void Fallbacks::report(Cause cause, uint64_t bytes, const char* detail) noexcept
 {
     const auto index = static_cast<size_t>(cause);
-    count(Counter::fallbacks);
-    count(static_cast<Counter>(static_cast<size_t>(Counter::fallbacks_managed) + index));
-
     const Explanation& explanation = explanations[index];
+    count(Counter::fallbacks);
+    count(explanation.counter);
+
     const uint32_t bit = 1U << index;
     log::Level level = log::Level::error;
     if (!strict_) {

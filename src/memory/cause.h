@@ -8,25 +8,27 @@
 
 namespace ipcx::memory {
 
-// Keys carry these values. They are in the order of the `fallbacks_` counters.
+// Keys carry the values up to `no_resources`.
 enum class Cause : uint8_t {
     managed,
     pool_not_exportable,
     vmm_not_exportable,
+    graph_memory,
     not_one_allocation,
     too_many_chunks,
     export_failed,
+    no_resources,
     import_failed,
+    gpu_not_visible,
     no_context,
     no_peer_access,
     no_channel,
     timed_out,
-    no_resources,
     corrupt_key,
     other_version,
 };
 
-Cause cause_of(Status failed_import);
+Cause cause_of(Status failed_import, bool is_gpu_unseen);
 
 class Fallbacks {
 public:

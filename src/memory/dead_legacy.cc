@@ -1,11 +1,30 @@
 #include "memory/dead_legacy.h"
 
+#include "cuda/device.h"
+#include "util/log.h"
+
 #include <algorithm>
+#include <bit>
 
 namespace ipcx::memory {
 namespace {
 
-constexpr Duration poll_interval = std::chrono::milliseconds(250);
+using cuda::nvml::Activity;
+using namespace std::chrono_literals;
+
+constexpr Duration poll_interval = 250ms;
+constexpr Duration poll_interval_when_short = 25ms;
+
+Activity activity_on(uint64_t devices, cuda::nvml::WallTime since)
+{
+    Activity all = Activity::idle;
+    for (; devices != 0 && all != Activity::busy; devices &= devices - 1) {
+        const Activity one =
+            cuda::nvml::activity_since(cuda::devices()[std::countr_zero(devices)].uuid, since);
+        all = one == Activity::idle ? all : one;
+    }
+    return all;
+}
 
 } // namespace
 
@@ -14,140 +33,144 @@ DeadLegacy::DeadLegacy(std::optional<uint64_t> threshold, RegionTable& table, Re
 {
 }
 
-void DeadLegacy::add(const std::shared_ptr<Region>& region, uint64_t free_memory, const Ack& ack)
+void DeadLegacy::add(const std::shared_ptr<Region>& region, uint64_t held_by_all, const Ack& ack)
 {
     const std::lock_guard lock(mutex_);
-    Grave& grave = graves_[region->gpu()];
-    const bool mattered = grave.matters();
-    grave.regions.push_back(region);
-    grave.bytes += region->span().length;
+    Gpu& gpu = gpus_[region->gpu()];
+    const bool mattered = gpu.matters();
+    uint64_t& owners = gpu.held_by_all[region->owner()];
+    gpu.regions.push_back(region);
+    gpu.bytes += region->span().length;
     bytes_ += region->span().length;
-    if (free_memory != unlimited) {
-        grave.free_memory = free_memory;
-    }
-    if (!threshold_ && !mattered && grave.matters()) {
+    gpu.devices |= region->devices();
+    gpu.owners_bytes += held_by_all - std::exchange(owners, held_by_all);
+    if (!threshold_ && !mattered && gpu.matters()) {
         reclaimer_.wake(); // To start polling.
     }
-    reclaimer_.close_soon(take_due(), ack);
+    close_past_threshold(ack);
 }
 
-void DeadLegacy::on_pressure(const cuda::Uuid& gpu, uint64_t free_memory)
+bool DeadLegacy::on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack)
 {
     const std::lock_guard lock(mutex_);
-    if (const auto grave = graves_.find(gpu); grave != graves_.end()) {
-        grave->second.free_memory = free_memory;
-        reclaimer_.close_soon(take_due());
+    const auto entry = gpus_.find(gpu);
+    if (threshold_ || entry == gpus_.end()) {
+        return false;
     }
-}
-
-void DeadLegacy::on_owner_ended(const peer::Identity& owner)
-{
-    if (!threshold_) {
-        const std::lock_guard lock(mutex_);
-        reclaimer_.close_soon(
-            take_if([&](const Region& region) { return region.owner() == owner; }));
-    }
+    entry->second.refused.push_back(ack);
+    next_poll_ = {};
+    reclaimer_.wake();
+    return true;
 }
 
 void DeadLegacy::on_surplus()
 {
     if (threshold_ && table_.surplus_bytes() != 0) {
         const std::lock_guard lock(mutex_);
-        reclaimer_.close_soon(take_due());
+        close_past_threshold(nullptr);
     }
 }
 
-bool DeadLegacy::close_all_in(const cuda::Context& context)
+void DeadLegacy::close_all_in(const cuda::Context* context)
 {
     if (is_empty()) {
-        return false;
+        return;
     }
-    std::vector<Revoked> candidates = table_.revoke_surplus(&context);
+    std::vector<Revoked> candidates = table_.revoke_surplus(context);
+    std::vector<Ack> refused; // Answered once the closing is done.
     {
         const std::lock_guard lock(mutex_);
-        std::ranges::move(take_if([](const Region&) { return true; }),
-                          std::back_inserter(candidates));
+        for (const auto& [uuid, gpu] : gpus_) {
+            refused.insert(refused.end(), gpu.refused.begin(), gpu.refused.end());
+        }
+        std::ranges::move(take_all(), std::back_inserter(candidates));
     }
-    bool closed_any = false;
     for (const Revoked& revoked : candidates) {
-        if (revoked.region->is_open_only_in(context) &&
-            reclaimer_.close_now(revoked, Clock::now())) {
-            closed_any = true;
-        } else {
-            add(revoked.region, unlimited, nullptr);
+        if ((context != nullptr && !revoked.region->is_open_only_in(*context)) ||
+            !reclaimer_.close_now(revoked, Clock::now())) {
+            add(revoked.region, 0, nullptr);
         }
     }
-    return closed_any;
 }
 
 std::optional<Time> DeadLegacy::poll_pressure()
 {
-    const Time now = Clock::now();
+    const auto matters = [](const Gpus::value_type& entry) { return entry.second.matters(); };
+    const auto is_short = [](const Gpus::value_type& entry) {
+        return entry.second.short_since.has_value();
+    };
     const std::lock_guard lock(mutex_);
-    bool polls = false;
-    for (const auto& [gpu, grave] : graves_) {
-        if (threshold_ || !grave.matters()) {
-            continue;
-        }
-        polls = true;
-        if (const auto watch = now >= next_poll_ ? grave.regions.back()->watch() : nullptr) {
-            watch->ask_pressure();
-        }
+    if (threshold_ || std::ranges::none_of(gpus_, matters)) {
+        return std::nullopt;
     }
-    if (now >= next_poll_) {
-        next_poll_ = now + poll_interval;
+    if (Clock::now() >= next_poll_) {
+        for (auto entry = gpus_.begin(); entry != gpus_.end();) {
+            close_if_in_the_way(entry++);
+        }
+        next_poll_ = Clock::now() + (std::ranges::any_of(gpus_, is_short) ? poll_interval_when_short
+                                                                          : poll_interval);
     }
-    return polls ? std::optional(next_poll_) : std::nullopt;
+    return next_poll_;
 }
 
 void DeadLegacy::forget_regions()
 {
     const std::lock_guard lock(mutex_);
-    for (auto& [gpu, grave] : graves_) {
-        grave.regions.clear();
-        grave.bytes = 0;
-    }
+    gpus_.clear();
     bytes_ = 0;
 }
 
-template <typename Predicate>
-std::vector<Revoked> DeadLegacy::take_if(Predicate wanted)
+void DeadLegacy::take(Gpus::iterator gpu, std::vector<Revoked>& taken)
+{
+    // Once the room is there, nothing below can fail and lose a region.
+    taken.reserve(taken.size() + gpu->second.regions.size());
+    for (std::shared_ptr<Region>& region : gpu->second.regions) {
+        taken.push_back({std::move(region), {}});
+    }
+    bytes_ -= gpu->second.bytes;
+    gpus_.erase(gpu);
+}
+
+std::vector<Revoked> DeadLegacy::take_all()
 {
     std::vector<Revoked> taken;
-    for (auto& [gpu, grave] : graves_) {
-        // Once the room is there, nothing below can fail and lose a region.
-        taken.reserve(taken.size() + grave.regions.size());
-        std::erase_if(grave.regions,
-                      [&, &held = grave.bytes](const std::shared_ptr<Region>& region) {
-                          if (!wanted(*region)) {
-                              return false;
-                          }
-                          taken.push_back({region, {}});
-                          held -= region->span().length;
-                          bytes_ -= region->span().length;
-                          return true;
-                      });
+    while (!gpus_.empty()) {
+        take(gpus_.begin(), taken);
     }
     return taken;
 }
 
-std::vector<Revoked> DeadLegacy::take_due()
+void DeadLegacy::close_past_threshold(const Ack& ack)
 {
-    if (threshold_) {
-        if (bytes_ + table_.surplus_bytes() <= *threshold_) {
-            return {};
-        }
-        std::vector<Revoked> due = table_.revoke_surplus(nullptr);
-        std::ranges::move(take_if([](const Region&) { return true; }), std::back_inserter(due));
-        return due;
+    if (threshold_ && bytes_ + table_.surplus_bytes() > *threshold_) {
+        reclaimer_.close_soon(table_.revoke_surplus(nullptr), ack);
+        reclaimer_.close_soon(take_all(), ack);
     }
-    for (const auto& [gpu, grave] : graves_) {
-        if (grave.bytes > grave.free_memory) {
-            return take_if(
-                [crowded = gpu](const Region& region) { return region.gpu() == crowded; });
+}
+
+void DeadLegacy::close_if_in_the_way(Gpus::iterator entry)
+{
+    Gpu& gpu = entry->second;
+    Activity activity = Activity::busy;
+    try {
+        if (!gpu.refused.empty() ||
+            (gpu.matters() && gpu.pressure() > cuda::nvml::free_memory(entry->first))) {
+            // From now on, because a kernel may have begun just before the memory was freed.
+            gpu.short_since = gpu.short_since.value_or(cuda::nvml::WallTime::clock::now());
+            activity = activity_on(gpu.devices, *gpu.short_since);
         }
+    } catch (const Error& error) {
+        IPCX_LOG(debug, "keeping freed memory of peers mapped: %s", error.what());
     }
-    return {};
+    if (activity == Activity::busy) {
+        gpu.refused.clear();
+        gpu.short_since.reset();
+    } else if (activity == Activity::idle) {
+        const Ack all = std::make_shared<Acknowledgement>([refused = gpu.refused] {});
+        std::vector<Revoked> due;
+        take(entry, due);
+        reclaimer_.close_soon(std::move(due), all);
+    }
 }
 
 } // namespace ipcx::memory

@@ -1,10 +1,11 @@
 #include "memory/exports.h"
 
 #include "cuda/context.h"
-#include "cuda/device.h"
 #include "cuda/pool.h"
 #include "cuda/vmm.h"
 #include "util/log.h"
+
+#include <fcntl.h>
 
 namespace ipcx::memory {
 namespace {
@@ -51,15 +52,27 @@ void attach(Message& reply, cuda::Shareable shareable)
     }
 }
 
+bool add_watch(Watchers& watchers, const Watchers::Importer& importer, const Grant& grant,
+               const Item& item)
+{
+    if (!grant.span.contains(item.span) || item.id > grant.newest) {
+        return false;
+    }
+    const Allocation there = cuda::allocation_at(item.span.start);
+    const bool is_allocated = Item{there.span, there.id} == item;
+    if (!is_allocated || there.allocator != Allocator::vmm) {
+        return watchers.add(importer, item, is_allocated);
+    }
+    // Another importer's unwatch runs on this thread too, so only an unmap can come between.
+    watchers.record(item, Kind::vmm, {});
+    return watchers.add(importer, item, true) && cuda::allocation_at(item.span.start).id == item.id;
+}
+
 Message watch(Watchers& watchers, const Watchers::Importer& importer, const Message& request)
 {
     Message gone(Type::freed);
-    gone.header.value = UINT64_MAX;
     for (const Item& item : request.items) {
-        const std::optional<Allocation> found = granted_at(request.header.grant, item.span.start);
-        if (found && Item{found->span, found->id} == item) {
-            watchers.add(importer, *found);
-        } else {
+        if (!add_watch(watchers, importer, request.header.grant, item)) {
             gone.items.push_back(item);
         }
     }
@@ -107,26 +120,25 @@ Message export_chunks(const Grant& grant, const std::vector<Item>& wanted)
     return reply;
 }
 
-Message export_pool(const Grant& grant)
+Message export_pool(Watchers& watchers, const Grant& grant)
 {
-    const Allocation allocation = require_granted(grant, grant.span.start, Allocator::pool);
     Message reply;
+    const Item item{grant.span, grant.newest};
+    if (const Watchers::PoolHandle kept = watchers.kept_pool_of(item)) {
+        reply.items.push_back(item);
+        if (!reply.descriptors.emplace_back(fcntl(kept->descriptor.get(), F_DUPFD_CLOEXEC, 0))) {
+            throw system_error(Status::no_memory, "fcntl");
+        }
+        return reply;
+    }
+    // A pool with no descriptor: the importer turns to the fabric handle in its key.
+    if (watchers.has(item) && !granted_at(grant, grant.span.start)) {
+        throw Error(Status::driver_error, "the driver knows the allocation no longer");
+    }
+    const Allocation allocation = require_granted(grant, grant.span.start, Allocator::pool);
     reply.items.push_back({allocation.span, allocation.id});
     attach(reply, cuda::export_pool(allocation.pool, best_type(allocation)));
     return reply;
-}
-
-void tell_pressure(peer::Connection& importer, const cuda::Uuid& gpu)
-{
-    const int device = cuda::find_device(gpu);
-    if (const auto context =
-            device == cuda::no_device ? std::nullopt : cuda::Context::on_device(device)) {
-        const cuda::ContextScope scope(*context);
-        Message notice(Type::pressure);
-        notice.header.gpu = gpu;
-        notice.header.value = cuda::free_memory();
-        importer.tell(std::move(notice));
-    }
 }
 
 Message perform(Watchers& watchers, const Watchers::Importer& importer, const Message& request)
@@ -140,14 +152,11 @@ Message perform(Watchers& watchers, const Watchers::Importer& importer, const Me
     case Type::export_chunks:
         return export_chunks(header.grant, request.items);
     case Type::export_pool:
-        return export_pool(header.grant);
+        return export_pool(watchers, header.grant);
     case Type::unwatch:
         for (const Item& item : request.items) {
             watchers.remove(importer, item);
         }
-        break;
-    case Type::ask_pressure:
-        tell_pressure(*importer, header.gpu);
         break;
     default:
         importer->refuse(peer::Refusal::garbled);

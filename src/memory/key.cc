@@ -24,7 +24,7 @@ uint64_t checksum_of(const Key& key)
 bool is_consistent(const Key& key)
 {
     if (key.kind == Kind::unshareable) {
-        return key.cause <= Cause::export_failed && key.handle.back() == 0;
+        return key.cause <= Cause::no_resources && key.handle.back() == 0;
     }
     const Span whole = key.grant.span;
     return key.kind < Kind::unshareable && key.item_count >= 1 &&

@@ -5,6 +5,7 @@
 #include "peer/message.h"
 #include "util/hash.h"
 
+#include <bit>
 #include <optional>
 
 namespace ipcx::memory {
@@ -29,14 +30,24 @@ struct Key {
     Span bounds; // The buffer itself. Transfers must stay within it.
     uint64_t registration = 0;
     uint64_t pool = 0;
-    // A legacy handle or a pool pointer's export data. For an unshareable buffer, the owner's
-    // account of the cause, as text.
+    // A legacy handle, a pool pointer's export data, or the span of a VMM reservation. For an
+    // unshareable buffer, the owner's account of the cause, as text.
     cuda::Blob handle{};
     cuda::Blob fabric_handle{}; // Of the pool or the only chunk.
     uint64_t checksum = 0;
 };
 
 static_assert(sizeof(Key) <= 255, "UCP stores the size in one byte");
+
+inline Span reservation_in(const Key& key)
+{
+    return std::bit_cast<std::array<Span, 4>>(key.handle)[0];
+}
+
+inline void set_reservation(Key& key, Span reservation)
+{
+    key.handle = std::bit_cast<cuda::Blob>(std::array<Span, 4>{reservation});
+}
 
 // A grant's digest is the sum of these, so that the digest of any run of chunks is a difference.
 inline uint64_t digest_of(const Item& item)

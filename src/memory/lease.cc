@@ -1,7 +1,7 @@
 #include "memory/lease.h"
 
 #include "cuda/device.h"
-#include "memory/cache.h"
+#include "memory/sharing.h"
 
 namespace ipcx::memory {
 namespace {
@@ -16,8 +16,9 @@ uint64_t address_space_of(const peer::Identity& owner)
 
 Lease::Lease(std::shared_ptr<Cache> cache, const Key& key)
     : kind_(key.kind), is_alias_(key.is_alias != 0), owning_device_(cuda::find_device(key.gpu)),
-      address_space_(address_space_of(key.owner)), bounds_(key.bounds), gpu_(key.gpu),
-      registration_(key.registration), cache_(std::move(cache))
+      address_space_(address_space_of(key.owner)), bounds_(key.bounds),
+      gpu_number_(cuda::number_of(key.gpu)), registration_(key.registration),
+      cache_(std::move(cache))
 {
 }
 
@@ -27,6 +28,11 @@ void Lease::release() noexcept
         cache_->give_back(*this);
         delete this;
     }
+}
+
+cuda::Context Lease::context() const
+{
+    return context_.is_alive() ? context_ : context_for_import(cuda::no_device, owning_device_);
 }
 
 Error Lease::explain(Status status, Span remote) const

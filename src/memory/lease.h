@@ -20,8 +20,8 @@ public:
 
     [[nodiscard]] Kind kind() const { return kind_; }
     [[nodiscard]] Span bounds() const { return bounds_; }
-    [[nodiscard]] const cuda::Uuid& gpu() const { return gpu_; }
     [[nodiscard]] int owning_device() const { return owning_device_; }
+    [[nodiscard]] unsigned gpu_number() const { return gpu_number_; }
 
     // Added to the owner's addresses, it sets them apart from this process's and from other
     // owners'.
@@ -31,6 +31,10 @@ public:
     [[nodiscard]] Region& region() const { return *region_; }
     // Whether a transfer can reach the same bytes by an address that is not the key's.
     [[nodiscard]] bool may_be_alias() const { return is_alias_ || region_->has_lent_pointers(); }
+
+    // For transfers whose local buffer has none: the one that the key was unpacked for, while that
+    // lives. Throws if there is none.
+    [[nodiscard]] cuda::Context context() const;
 
     // Whether a transfer may start now. `remote` is in the owner's addresses.
     [[nodiscard]] Status check(Span remote) const
@@ -76,7 +80,8 @@ private:
     const uint64_t address_space_;
     const Span bounds_;
     std::shared_ptr<Region> region_;
-    const cuda::Uuid gpu_;
+    cuda::Context context_;
+    const unsigned gpu_number_;
     const uint64_t registration_;
     const std::shared_ptr<Cache> cache_;
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cuda/context.h"
-#include "cuda/vmm.h"
 
 #include <memory>
 
@@ -26,10 +25,6 @@ public:
 
     // Only VMM mappings have more than one piece.
     virtual void drop_piece(size_t /*piece*/) {}
-    [[nodiscard]] virtual std::shared_ptr<cuda::ChunkHandle> share_piece(size_t /*piece*/) const
-    {
-        return nullptr;
-    }
 };
 
 } // namespace ipcx::memory

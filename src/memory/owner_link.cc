@@ -39,14 +39,18 @@ Message checked(Message reply)
 
 } // namespace
 
-Watch::Watch(std::shared_ptr<peer::Connection> owner, const Key& key, std::vector<Item> items)
-    : owner_(std::move(owner)), grant_(key.grant), gpu_(key.gpu), items_(std::move(items)),
-      confirmed_(owner_ != nullptr)
+Watch::Watch(std::shared_ptr<peer::Connection> owner, const Key& key, std::vector<Item> items,
+             Answer answer)
+    : owner_(std::move(owner)), grant_(key.grant), items_(std::move(items))
 {
-    replies_.reserve(items_.size() / peer::max_items + 1);
     try {
         for (; owner_ && requested_ < items_.size(); requested_ += peer::max_items) {
-            replies_.push_back(owner_->ask(request(Type::watch, requested_)));
+            if (answer == Answer::wanted) {
+                replies_.reserve(items_.size() / peer::max_items + 1);
+                replies_.push_back(owner_->ask(request(Type::watch, requested_)));
+            } else {
+                owner_->tell_later(request(Type::watch, requested_));
+            }
         }
     } catch (...) {
         cancel();
@@ -59,27 +63,18 @@ Watch::~Watch()
     cancel();
 }
 
-bool Watch::confirm(Duration timeout)
+void Watch::confirm(Duration timeout)
 {
     std::vector<peer::Reply> replies = std::move(replies_);
     try {
         for (peer::Reply& reply : replies) {
-            checked(reply.wait(Clock::now() + timeout));
+            checked(reply.wait(Clock::now() + timeout, peer::IfStopped::give_up));
         }
     } catch (const Error& error) {
-        confirmed_ = false;
         if (is_conclusive(error)) {
             throw;
         }
         IPCX_LOG(debug, "a key's owner has not confirmed it: %s", error.what());
-    }
-    return confirmed_;
-}
-
-void Watch::ask_pressure() const
-{
-    if (owner_) {
-        owner_->tell(request(Type::ask_pressure, items_.size()));
     }
 }
 
@@ -87,7 +82,6 @@ Message Watch::request(Type type, size_t first_item) const
 {
     Message message(type);
     message.header.grant = grant_;
-    message.header.gpu = gpu_;
     const auto rest = std::span(items_).subspan(first_item);
     const auto part = rest.first(std::min(rest.size(), peer::max_items));
     message.items.assign(part.begin(), part.end());
@@ -98,7 +92,7 @@ void Watch::cancel() noexcept
 {
     try {
         for (size_t item = 0; item < requested_; item += peer::max_items) {
-            owner_->tell(request(Type::unwatch, item));
+            owner_->tell_later(request(Type::unwatch, item));
         }
     } catch (const std::bad_alloc&) {
         IPCX_LOG(warn, "out of host memory; leaked a peer's record of a mapping until it is freed");

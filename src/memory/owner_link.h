@@ -9,17 +9,18 @@ namespace ipcx::memory {
 // While it lives, the owner reports the free of these items.
 class Watch {
 public:
+    enum class Answer : uint8_t { wanted, not_wanted };
+
     // Without a connection it watches nothing. Does not wait for the owner.
-    Watch(std::shared_ptr<peer::Connection> owner, const Key& key, std::vector<Item> items);
+    Watch(std::shared_ptr<peer::Connection> owner, const Key& key, std::vector<Item> items,
+          Answer answer = Answer::wanted);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch();
 
     // Waits for the owner's word that the items are still there, and throws if they are not.
-    // Returns false if the owner cannot say.
-    bool confirm(Duration timeout);
-
-    void ask_pressure() const;
+    // If the owner cannot say, a notice follows once it can.
+    void confirm(Duration timeout);
 
 private:
     [[nodiscard]] peer::Message request(peer::Type type, size_t first_item) const;
@@ -27,11 +28,9 @@ private:
 
     std::shared_ptr<peer::Connection> owner_;
     peer::Grant grant_;
-    cuda::Uuid gpu_;
     std::vector<Item> items_;
     size_t requested_ = 0;
     std::vector<peer::Reply> replies_;
-    bool confirmed_;
 };
 
 // Each request waits at most the channel's time limit.

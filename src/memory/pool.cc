@@ -1,7 +1,5 @@
 #include "memory/pool.h"
 
-#include "cuda/device.h"
-
 #include <algorithm>
 
 namespace ipcx::memory {
@@ -42,12 +40,8 @@ std::unique_ptr<Mapping> Pools::map(OwnerLink& owner, const Key& key)
         }
     }
 
-    auto fresh =
-        std::make_shared<cuda::ImportedPool>(owner.export_pool(), cuda::find_device(key.gpu));
-    if (!slot->pool || !slot->pool->absorb(*fresh)) {
-        slot->pool.swap(fresh);
-    }
-    std::shared_ptr<cuda::ImportedPool> pool = slot->pool;
+    std::shared_ptr<cuda::ImportedPool> pool = slot->pool =
+        std::make_shared<cuda::ImportedPool>(owner.export_pool());
     lock.unlock();
     return std::make_unique<PoolAllocation>(std::move(pool), key.handle);
 }

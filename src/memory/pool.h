@@ -1,7 +1,7 @@
 // The pools that this process has imported: each once, however many of its allocations are mapped.
 #pragma once
 
-#include "cuda/pool.h"
+#include "cuda/pool_import.h"
 #include "memory/mapping.h"
 #include "memory/owner_link.h"
 

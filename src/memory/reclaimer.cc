@@ -4,6 +4,7 @@
 #include "util/thread.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace ipcx::memory {
 namespace {
@@ -31,16 +32,20 @@ Reclaimer::~Reclaimer()
 void Reclaimer::start(std::function<std::optional<Time>()> chore)
 {
     const std::lock_guard lock(mutex_);
-    if (!thread_.joinable() && !stopped_) {
+    if (!chore_) {
         chore_ = std::move(chore);
-        thread_ = start_background_thread("ipcx-reclaim", [this] { run(); });
+    }
+    if (!stopped_) {
+        closer_for(cuda::no_device);
     }
 }
 
 void Reclaimer::wake()
 {
     const std::lock_guard lock(mutex_);
-    woken_ = true;
+    for (auto& [device, closer] : closers_) {
+        closer.woken = true;
+    }
     changed_.notify_all();
 }
 
@@ -50,19 +55,26 @@ void Reclaimer::close_soon(std::vector<Revoked> revoked, const Ack& ack)
         return;
     }
     const std::lock_guard lock(mutex_);
-    for (Revoked& each : revoked) {
-        new_jobs_.push_back({std::move(each), ack, true});
-    }
     changed_.notify_all();
+    for (Revoked& each : revoked) {
+        const int device = each.region->kind() == Kind::legacy
+                               ? std::countr_zero(each.region->devices())
+                               : cuda::no_device;
+        if (!stopped_) {
+            closer_for(device).new_jobs.push_back({std::move(each), ack, true});
+        }
+    }
 }
 
 void Reclaimer::drain(const std::vector<std::shared_ptr<Region>>& regions, const Ack& ack)
 {
     const std::lock_guard lock(mutex_);
-    for (const std::shared_ptr<Region>& region : regions) {
-        new_jobs_.push_back({{region, {}}, ack, false});
-    }
     changed_.notify_all();
+    for (const std::shared_ptr<Region>& region : regions) {
+        if (!stopped_) {
+            closer_for(cuda::no_device).new_jobs.push_back({{region, {}}, ack, false});
+        }
+    }
 }
 
 bool Reclaimer::close_now(const Revoked& revoked, Time deadline)
@@ -85,17 +97,30 @@ bool Reclaimer::pause(Time deadline)
     std::unique_lock lock(mutex_);
     stopped_ = true;
     changed_.notify_all();
-    return changed_.wait_until(lock, deadline, [&] { return !working_; });
+    return changed_.wait_until(lock, deadline, [&] { return working_ == 0; });
 }
 
 void Reclaimer::stop()
 {
     pause(Clock::now());
-    if (thread_.joinable()) {
-        thread_.join();
+    for (auto& [device, closer] : closers_) {
+        if (closer.thread.joinable()) {
+            closer.thread.join();
+        }
+        const std::lock_guard lock(mutex_);
+        closer.new_jobs.clear();
     }
-    const std::lock_guard lock(mutex_);
-    new_jobs_.clear();
+}
+
+Reclaimer::Closer& Reclaimer::closer_for(int device)
+{
+    Closer& closer = closers_[device];
+    if (!closer.thread.joinable()) {
+        const bool is_first = device == cuda::no_device;
+        closer.thread = start_background_thread(is_first ? "ipcx-reclaim" : "ipcx-close",
+                                                [=, this, &closer] { run(closer, is_first); });
+    }
+    return closer;
 }
 
 bool Reclaimer::attempt(Job& job)
@@ -121,14 +146,14 @@ bool Reclaimer::attempt(Job& job)
     return closed.has_value();
 }
 
-void Reclaimer::run() noexcept
+void Reclaimer::run(Closer& closer, bool does_chores) noexcept
 {
     std::list<Job> jobs;
     Duration pause = first_pause;
     std::optional<Time> next;
     std::unique_lock lock(mutex_);
     for (;;) {
-        const auto has_news = [&] { return stopped_ || woken_ || !new_jobs_.empty(); };
+        const auto has_news = [&] { return stopped_ || closer.woken || !closer.new_jobs.empty(); };
         if (next) {
             changed_.wait_until(lock, *next, has_news);
         } else {
@@ -137,21 +162,17 @@ void Reclaimer::run() noexcept
         if (stopped_) {
             return;
         }
-        pause = new_jobs_.empty() ? std::min(2 * pause, longest_pause) : first_pause;
-        jobs.splice(jobs.end(), new_jobs_);
-        woken_ = false;
-        working_ = true;
+        pause = closer.new_jobs.empty() ? std::min(2 * pause, longest_pause) : first_pause;
+        jobs.splice(jobs.end(), closer.new_jobs);
+        closer.woken = false;
+        ++working_;
         lock.unlock();
 
         try {
-            // Legacy closes come last, because they wait for the program's kernels.
-            for (const bool legacy : {false, true}) {
-                for (auto job = jobs.begin(); job != jobs.end();) {
-                    const bool due = (job->revoked.region->kind() == Kind::legacy) == legacy;
-                    job = due && attempt(*job) ? jobs.erase(job) : std::next(job);
-                }
+            for (auto job = jobs.begin(); job != jobs.end();) {
+                job = attempt(*job) ? jobs.erase(job) : std::next(job);
             }
-            next = earlier(pools_.sweep(Pools::linger), chore_());
+            next = does_chores ? earlier(pools_.sweep(Pools::linger), chore_()) : std::nullopt;
             if (std::ranges::any_of(jobs, [](const Job& job) {
                     return !job.closes || !job.revoked.region->has_lent_pointers();
                 })) {
@@ -163,7 +184,7 @@ void Reclaimer::run() noexcept
         }
 
         lock.lock();
-        working_ = false;
+        --working_;
         changed_.notify_all();
     }
 }

@@ -1,4 +1,4 @@
-// Closes revoked mappings, on a thread of its own or on the caller's, once no copy uses them.
+// Closes revoked mappings, on threads of its own or on the caller's, once no copy uses them.
 #pragma once
 
 #include "memory/pool.h"
@@ -9,24 +9,22 @@
 
 namespace ipcx::memory {
 
-// Answers an owner's notice when the last holder lets go of it.
+// Says that closing is done, or will not be, when the last holder lets go of it.
 class Acknowledgement {
 public:
-    Acknowledgement(std::shared_ptr<peer::Connection> owner, uint64_t sequence)
-        : owner_(std::move(owner)), sequence_(sequence)
-    {
-    }
+    // The function does not throw.
+    explicit Acknowledgement(std::function<void()> send) : send_(std::move(send)) {}
     Acknowledgement(const Acknowledgement&) = delete;
     Acknowledgement& operator=(const Acknowledgement&) = delete;
-    ~Acknowledgement() { owner_->answer(sequence_); }
+    ~Acknowledgement() { send_(); }
 
 private:
-    std::shared_ptr<peer::Connection> owner_;
-    uint64_t sequence_;
+    std::function<void()> send_;
 };
 
 using Ack = std::shared_ptr<Acknowledgement>;
 
+// A legacy close waits for the kernels of its device, so each device has a thread for those.
 class Reclaimer {
 public:
     Reclaimer(RegionTable& table, Pools& pools);
@@ -34,7 +32,7 @@ public:
     Reclaimer& operator=(const Reclaimer&) = delete;
     ~Reclaimer();
 
-    // `chore` runs on the thread after each wake, and returns when it wants to run again.
+    // `chore` runs on the first thread after each wake, and returns when it wants to run again.
     void start(std::function<std::optional<Time>()> chore);
     void wake();
 
@@ -46,8 +44,8 @@ public:
     // Waits until the deadline for copies under way. Returns whether the pieces are closed.
     bool close_now(const Revoked& revoked, Time deadline);
 
-    // Waits until the deadline for the thread to leave the driver, and keeps it out. Returns
-    // whether it has left.
+    // Waits until the deadline for the threads to leave the driver, and keeps them out. Returns
+    // whether they have left.
     bool pause(Time deadline);
     void stop();
 
@@ -59,8 +57,15 @@ private:
         Region::SeenUnpinned seen_unpinned{};
     };
 
+    struct Closer {
+        std::thread thread;
+        std::list<Job> new_jobs;
+        bool woken = false;
+    };
+
+    Closer& closer_for(int device); // Needs `mutex_`.
     bool attempt(Job& job);
-    void run() noexcept;
+    void run(Closer& closer, bool does_chores) noexcept;
 
     RegionTable& table_;
     Pools& pools_;
@@ -68,10 +73,8 @@ private:
 
     std::mutex mutex_;
     std::condition_variable changed_;
-    std::thread thread_;
-    std::list<Job> new_jobs_;
-    bool woken_ = false;
-    bool working_ = false;
+    std::map<int, Closer> closers_; // By device; `no_device` for what never waits.
+    unsigned working_ = 0;
     bool stopped_ = false;
 };
 

@@ -14,7 +14,7 @@ void require_peer_access(int device, const cuda::Uuid& gpu)
     }
 }
 
-Region::Region(const Key& key, const std::vector<Item>& items, std::shared_ptr<Watch> watch,
+Region::Region(const Key& key, const std::vector<Item>& items, std::shared_ptr<const Watch> watch,
                std::unique_ptr<Mapping> mapping)
     : kind_(key.kind), owner_(key.owner), gpu_(key.gpu), span_(key.grant.span),
       pieces_(items.size()), views_(cuda::devices().size()), watch_(std::move(watch)),
@@ -47,6 +47,15 @@ bool Region::is_open_only_in(const cuda::Context& context) const
         return view == nullptr || !view->context || view->context->id == context.id ||
                !view->context->is_alive();
     });
+}
+
+uint64_t Region::devices() const
+{
+    uint64_t devices = 0;
+    for (size_t device = 0; device < views_.size(); ++device) {
+        devices |= views_[device] != nullptr ? uint64_t{1} << device : 0;
+    }
+    return devices;
 }
 
 bool Region::revoke(size_t piece, Status reason)
@@ -103,18 +112,6 @@ void Region::abandon()
     const std::lock_guard lock(mapping_mutex_);
     static_cast<void>(mapping_.release());
     closed_ = true;
-}
-
-std::shared_ptr<cuda::ChunkHandle> Region::share_piece(size_t piece)
-{
-    const std::lock_guard lock(mapping_mutex_);
-    return mapping_ ? mapping_->share_piece(piece) : nullptr;
-}
-
-std::shared_ptr<Watch> Region::watch()
-{
-    const std::unique_lock lock(mapping_mutex_, std::try_to_lock);
-    return lock ? watch_ : nullptr;
 }
 
 size_t Region::piece_at(uint64_t address) const

@@ -16,7 +16,7 @@ void require_peer_access(int device, const cuda::Uuid& gpu);
 // and closed once the copies under way have ended. Spans are the owner's addresses.
 class Region {
 public:
-    Region(const Key& key, const std::vector<Item>& items, std::shared_ptr<Watch> watch,
+    Region(const Key& key, const std::vector<Item>& items, std::shared_ptr<const Watch> watch,
            std::unique_ptr<Mapping> mapping);
 
     [[nodiscard]] Kind kind() const { return kind_; }
@@ -41,6 +41,9 @@ public:
 
     // Whether closing would wait for the kernels of no other context.
     [[nodiscard]] bool is_open_only_in(const cuda::Context& context) const;
+
+    // A bit for each device that has mapped it.
+    [[nodiscard]] uint64_t devices() const;
 
     // Ok, or the reason why a piece in `span` was revoked.
     [[nodiscard]] Status status_of(Span span) const
@@ -82,9 +85,6 @@ public:
     void abandon(); // Leaves the memory mapped for good.
     [[nodiscard]] bool is_closed() const { return closed_; }
 
-    std::shared_ptr<cuda::ChunkHandle> share_piece(size_t piece);
-    std::shared_ptr<Watch> watch();
-
 private:
     friend class RegionTable;
 
@@ -113,7 +113,7 @@ private:
 
     // Held across driver calls, but only by those who open or close this very memory.
     std::mutex mapping_mutex_;
-    std::shared_ptr<Watch> watch_;
+    std::shared_ptr<const Watch> watch_;
     std::unique_ptr<Mapping> mapping_;
     std::forward_list<View> all_views_;
     size_t closed_count_ = 0;

@@ -16,7 +16,8 @@ RegionTable::Claim::~Claim()
 }
 
 RegionTable::RegionTable(const Settings& settings)
-    : max_regions_(settings.max_regions.value_or(default_max_regions)),
+    : max_regions_(
+          settings.keeps_unused_mappings ? settings.max_regions.value_or(default_max_regions) : 0),
       max_bytes_(settings.max_bytes.value_or(unlimited))
 {
 }

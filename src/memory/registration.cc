@@ -39,6 +39,7 @@ void add_item(Key& key, const Allocation& allocation)
     if (key.item_count++ == 0) {
         key.grant.span.start = allocation.span.start;
         key.gpu = uuid_of(allocation);
+        set_reservation(key, allocation.reservation);
     } else if (key.gpu != uuid_of(allocation)) {
         key.gpu = {};
     }
@@ -98,6 +99,9 @@ Key Registration::describe(Span buffer)
     if (first.allocator == Allocator::none || first.allocator == Allocator::pinned_host ||
         buffer.wraps()) {
         return unshareable(Cause::not_one_allocation);
+    }
+    if (cuda::is_graph_memory(first)) {
+        return unshareable(Cause::graph_memory);
     }
     if (first.allocator != Allocator::legacy && first.handle_type == HandleType::none) {
         return unshareable(first.allocator == Allocator::pool ? Cause::pool_not_exportable

@@ -8,7 +8,7 @@
 
 namespace ipcx::memory {
 
-// Drawn once per process, and anew after fork.
+// Drawn each time that UCX opens.
 struct Credentials {
     peer::Identity identity = peer::draw_random();
     SecretKey secret = peer::draw_random();

@@ -15,7 +15,7 @@ cuda::Context context_for_import(int local_device, int owning_device);
 
 class Sharing final : private peer::ChannelHandler {
 public:
-    Sharing(const Credentials& credentials, const Settings& settings);
+    explicit Sharing(const Settings& settings);
     Sharing(const Sharing&) = delete;
     Sharing& operator=(const Sharing&) = delete;
     ~Sharing();
@@ -32,11 +32,22 @@ public:
     // Null if UCX has to stage the data. `local_device` is where the local buffer is, if known.
     LeaseHandle unpack(const void* packed, int local_device) noexcept;
 
+    // Whether the driver could not map the last key that this thread has unpacked.
+    static bool was_last_key_out_of_reach();
+
     // Returns once the importers have stopped using the registration's keys, or the time is up.
     void invalidate(const Registration& registration) noexcept;
 
-    // The program is about to free or unmap this. `may_wait` says whether its call would block.
-    void before_free(Span span, bool (*may_wait)()) noexcept;
+    // The program's calls. Peers hear of a free only when it takes effect, because a kernel that it
+    // waits for may be waiting for their puts into that very memory.
+    void after_free(const cuda::Allocation& allocation) noexcept;
+    void after_unmap(Span span) noexcept;
+    void before_free_on(CUstream stream, const cuda::Allocation& allocation) noexcept;
+
+    // The driver has refused the program memory. Has the freed memory of that GPU closed wherever
+    // it is mapped and that is safe, and waits for that up to the time limit. Returns whether there
+    // was any.
+    bool make_room() noexcept;
 
     // Keeps the background threads out of the driver, which is about to shut down.
     void prepare_exit(bool in_good_order) noexcept;
@@ -46,11 +57,11 @@ private:
                     peer::Message& message) override;
     void on_end(const peer::Connection& connection, peer::Ending ending) override;
 
-    const Credentials& credentials_;
+    const Credentials credentials_;
     Fallbacks fallbacks_;
     Turnover turnover_;
     peer::Deaths deaths_;
-    Watchers watchers_;
+    const std::shared_ptr<Watchers> watchers_; // A free in a stream may outlast this object.
     const std::shared_ptr<Cache> cache_;
 
     std::atomic<bool> exiting_{false};

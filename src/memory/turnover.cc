@@ -35,6 +35,18 @@ bool Turnover::is_better_put(uint64_t address)
     return true;
 }
 
+void Turnover::note_key(uint64_t allocation_id)
+{
+    if (allocation_id == followed_id_.load(std::memory_order_relaxed)) {
+        const std::lock_guard lock(mutex_);
+        if (followed_ && followed_->id == allocation_id && ++keys_ == 2) {
+            short_lives_ = 0;
+            followed_.reset();
+            followed_id_ = 0;
+        }
+    }
+}
+
 void Turnover::follow(const cuda::Allocation& allocation, bool is_new)
 {
     if (followed_) {
@@ -48,6 +60,8 @@ void Turnover::follow(const cuda::Allocation& allocation, bool is_new)
     }
     if (is_new && !followed_) {
         followed_ = allocation;
+        followed_id_ = allocation.id;
+        keys_ = 0;
         age_ = 0;
     }
 }

@@ -4,6 +4,7 @@
 
 #include "cuda/allocation.h"
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 
@@ -15,6 +16,9 @@ public:
     // first message, and likely to be its last.
     bool is_better_put(uint64_t address);
 
+    // For each key that is packed. With UCP's registration cache, only this shows a second message.
+    void note_key(uint64_t allocation_id);
+
 private:
     void follow(const cuda::Allocation& allocation, bool is_new);
 
@@ -23,6 +27,8 @@ private:
     bool awaits_second_try_ = false;
     // One allocation at a time is followed until it is freed, sent from again, or old.
     std::optional<cuda::Allocation> followed_;
+    std::atomic<uint64_t> followed_id_{0}; // Spares other keys the lock.
+    unsigned keys_ = 0;
     unsigned age_ = 0;
     unsigned short_lives_ = 0; // In a row.
 };

@@ -1,7 +1,6 @@
 #include "memory/watchers.h"
 
-#include "cuda/context.h"
-#include "cuda/device.h"
+#include "cuda/pool.h"
 #include "memory/settings.h"
 #include "util/log.h"
 #include "util/status.h"
@@ -11,7 +10,6 @@
 namespace ipcx::memory {
 namespace {
 
-using cuda::Allocator;
 using peer::Message;
 
 Message void_notice(uint64_t registration)
@@ -21,30 +19,10 @@ Message void_notice(uint64_t registration)
     return notice;
 }
 
-// Importers weigh dead legacy mappings against the free memory of a GPU that they may not see.
-uint64_t free_memory_beside(const cuda::Allocation& allocation)
-{
-    try {
-        if (allocation.allocator == Allocator::legacy) {
-            const cuda::ContextScope scope(cuda::Context::from_handle(allocation.context));
-            return cuda::free_memory();
-        }
-    } catch (const Error& error) {
-        IPCX_LOG(debug, "free memory is unknown: %s", error.what());
-    }
-    return unlimited;
-}
-
-// Waiting lets the program allocate the memory again at once. Pool memory stays in its pool anyway,
-// and a legacy mapping that is small beside the free memory is in nobody's way.
-bool is_worth_waiting_for(const cuda::Allocation& allocation, uint64_t free_memory)
-{
-    return allocation.allocator == Allocator::vmm ||
-           (allocation.allocator == Allocator::legacy && allocation.span.length > free_memory / 64);
-}
-
 } // namespace
 
+// A step that fails may have lost notices. Without its connection, an importer knows that it hears
+// of no more frees, and closes each mapping once no key uses it.
 template <typename Step>
 void Watchers::or_refuse_importers(Step step)
 {
@@ -56,6 +34,65 @@ void Watchers::or_refuse_importers(Step step)
             importer->refuse(peer::Refusal::overloaded);
         }
         throw;
+    }
+}
+
+template <typename Predicate>
+void Watchers::announce(Span span, bool may_wait, Predicate is_freed)
+{
+    if (!has_any_) {
+        return;
+    }
+    std::vector<peer::Reply> replies;
+    or_refuse_importers([&] {
+        std::map<Importer, std::vector<Message>> notices;
+        bool is_urgent = false;
+        bool is_worth_waiting = false;
+        const std::lock_guard lock(mutex_);
+        for (auto entry = first_overlapping(span);
+             entry != allocated_.end() && entry->first < span.end();) {
+            if (!is_freed(entry->second.item)) {
+                ++entry;
+                continue;
+            }
+            Table::node_type node = allocated_.extract(entry++);
+            const Watched& freed = node.mapped();
+            // Waiting lets the program allocate the memory again at once. Pool memory stays in its
+            // pool anyway.
+            const bool is_large = freed.item.span.length >= least_large_allocation;
+            is_urgent = is_urgent || is_large || freed.kind != Kind::legacy;
+            is_worth_waiting = is_worth_waiting || freed.kind == Kind::vmm ||
+                               (freed.kind == Kind::legacy && is_large);
+            uint64_t& held = freed_bytes_[freed.gpu];
+            if (freed.kind == Kind::legacy && !freed.importers.empty()) {
+                held += freed.item.span.length;
+                node.key() = freed.item.id;
+                freed_.insert(std::move(node));
+            }
+            for (const auto& [importer, watches] : freed.importers) {
+                std::vector<Message>& own = notices[importer];
+                if (own.empty() || own.back().items.size() == peer::max_items) {
+                    own.emplace_back(peer::Type::freed);
+                }
+                own.back().items.push_back(freed.item);
+                own.back().header.gpu = freed.gpu;
+                own.back().header.value = held;
+            }
+        }
+        for (auto& [importer, own] : notices) {
+            for (Message& notice : own) {
+                if (may_wait && is_worth_waiting) {
+                    replies.push_back(importer->ask(std::move(notice)));
+                } else if (is_urgent) {
+                    importer->tell(std::move(notice));
+                } else {
+                    importer->tell_later(std::move(notice));
+                }
+            }
+        }
+    });
+    if (!replies.empty()) {
+        wait_for(replies, Clock::now() + timeout_);
     }
 }
 
@@ -75,35 +112,55 @@ void Watchers::forget(const peer::Connection& importer)
     if (known == importers_.end()) {
         return;
     }
-    for (auto entry = watched_.begin(); entry != watched_.end();) {
-        entry->second.importers.erase(*known);
-        entry = entry->second.importers.empty() ? watched_.erase(entry) : std::next(entry);
+    for (Table* const table : {&allocated_, &freed_}) {
+        for (auto entry = table->begin(); entry != table->end();) {
+            entry->second.importers.erase(*known);
+            entry = erase_if_unwatched(*table, entry);
+        }
     }
     importers_.erase(known);
 }
 
-void Watchers::add(const Importer& importer, const cuda::Allocation& allocation)
+void Watchers::record(const Item& item, Kind kind, const cuda::Uuid& gpu)
 {
-    ever_watched_ = true;
-    or_refuse_importers([&] {
-        std::vector<Watched> freed_unseen;
-        std::unique_lock lock(mutex_);
-        auto entry = watched_.find(allocation.span.start);
-        if (entry == watched_.end() || entry->second.allocation.id != allocation.id) {
-            freed_unseen = take_overlapping(allocation.span);
-            entry = watched_.emplace(allocation.span.start, Watched{allocation, {}}).first;
-        }
-        ++entry->second.importers[importer];
-        lock.unlock();
-        send_notices(freed_unseen, [] { return false; });
-    });
+    if (has(item)) {
+        return;
+    }
+    announce(item.span, false, [&](const Item& other) { return other.id < item.id; });
+    has_any_ = true;
+    const std::lock_guard lock(mutex_);
+    if (first_overlapping(item.span) == allocated_.end()) {
+        allocated_.emplace(item.span.start, Watched{item, kind, gpu});
+    }
 }
 
-void Watchers::remove(const Importer& importer, const peer::Item& item)
+bool Watchers::has(const Item& item)
+{
+    if (!has_any_) {
+        return false;
+    }
+    const std::lock_guard lock(mutex_);
+    return find(item) != nullptr;
+}
+
+bool Watchers::add(const Importer& importer, const Item& item, bool is_allocated)
 {
     const std::lock_guard lock(mutex_);
-    const auto entry = watched_.find(item.span.start);
-    if (entry == watched_.end() || entry->second.allocation.id != item.id) {
+    Watched* const watched = find(item);
+    if (watched == nullptr || !(is_allocated || watched->is_kept)) {
+        return false;
+    }
+    ++watched->importers[importer];
+    return true;
+}
+
+void Watchers::remove(const Importer& importer, const Item& item)
+{
+    const std::lock_guard lock(mutex_);
+    const bool is_allocated = find(item) != nullptr;
+    Table& table = is_allocated ? allocated_ : freed_;
+    const auto entry = table.find(is_allocated ? item.span.start : item.id);
+    if (entry == table.end()) {
         return;
     }
     auto& importers = entry->second.importers;
@@ -111,114 +168,119 @@ void Watchers::remove(const Importer& importer, const peer::Item& item)
         watches != importers.end() && --watches->second == 0) {
         importers.erase(watches);
     }
-    if (importers.empty()) {
-        watched_.erase(entry);
+    erase_if_unwatched(table, entry);
+}
+
+void Watchers::keep_until_announced(const cuda::Allocation& allocation)
+{
+    const std::lock_guard lock(mutex_);
+    Watched* const watched = find({allocation.span, allocation.id});
+    if (watched == nullptr) {
+        return;
+    }
+    watched->is_kept = true;
+    // Now, because the program may destroy the pool next. A fabric handle is in the key.
+    if (watched->kind == Kind::pool && allocation.has_descriptor_type) {
+        std::erase_if(kept_pools_, [](const auto& entry) { return entry.second.expired(); });
+        auto& known = kept_pools_[allocation.pool];
+        if (watched->pool = known.lock(); !watched->pool) {
+            known = watched->pool = std::make_shared<cuda::Shareable>(
+                cuda::export_pool(allocation.pool, cuda::HandleType::descriptor));
+        }
     }
 }
 
-void Watchers::announce_free(Span freed, bool (*may_wait)())
+Watchers::PoolHandle Watchers::kept_pool_of(const Item& item)
 {
-    if (!ever_watched_) {
-        return;
-    }
-    or_refuse_importers([&] {
-        std::unique_lock lock(mutex_);
-        const auto first = first_overlapping(freed);
-        // A free that does not name the start of an allocation is going to fail.
-        if (first == watched_.end() || first->first < freed.start) {
-            return;
-        }
-        const std::vector<Watched> gone = take_overlapping(freed);
-        lock.unlock();
-        send_notices(gone, may_wait);
+    const std::lock_guard lock(mutex_);
+    const Watched* const watched = find(item);
+    return watched != nullptr ? watched->pool : nullptr;
+}
+
+void Watchers::announce_free(const Item& item, bool may_wait)
+{
+    announce(item.span, may_wait, [&](const Item& other) { return other.id <= item.id; });
+}
+
+void Watchers::announce_unmap(Span span)
+{
+    // Another thread may have mapped a new chunk there since.
+    announce(span, true, [](const Item& chunk) {
+        return cuda::allocation_at(chunk.span.start).id != chunk.id;
     });
 }
 
-void Watchers::announce_void(uint64_t registration, Span span)
+void Watchers::announce_void(uint64_t registration)
 {
     std::vector<peer::Reply> replies;
     {
         const std::lock_guard lock(mutex_);
         voided_.add(registration);
-        std::set<Importer> affected;
-        for (auto entry = first_overlapping(span);
-             entry != watched_.end() && entry->first < span.end(); ++entry) {
-            for (const auto& [importer, watches] : entry->second.importers) {
-                affected.insert(importer);
-            }
-        }
         for (const Importer& importer : importers_) {
-            if (affected.contains(importer)) {
-                replies.push_back(importer->ask(void_notice(registration)));
-            } else {
-                importer->tell(void_notice(registration));
+            replies.push_back(importer->ask(void_notice(registration)));
+        }
+    }
+    wait_for(replies, Clock::now() + timeout_);
+}
+
+std::vector<peer::Reply> Watchers::announce_out_of_memory(const cuda::Uuid& gpu)
+{
+    const std::lock_guard lock(mutex_);
+    std::set<Importer> holders;
+    for (const auto& [id, freed] : freed_) {
+        for (const auto& [importer, watches] : freed.importers) {
+            if (freed.gpu == gpu) {
+                holders.insert(importer);
             }
         }
     }
-    wait_for(replies);
-}
-
-Watchers::Table::iterator Watchers::first_overlapping(Span span)
-{
-    auto entry = watched_.upper_bound(span.start);
-    if (entry != watched_.begin() && std::prev(entry)->second.allocation.span.overlaps(span)) {
-        return std::prev(entry);
-    }
-    return entry != watched_.end() && entry->first < span.end() ? entry : watched_.end();
-}
-
-std::vector<Watchers::Watched> Watchers::take_overlapping(Span span)
-{
-    std::vector<Watched> taken;
-    for (auto entry = first_overlapping(span); entry != watched_.end() && entry->first < span.end();
-         entry = watched_.erase(entry)) {
-        taken.push_back(std::move(entry->second));
-    }
-    return taken;
-}
-
-void Watchers::send_notices(const std::vector<Watched>& freed, bool (*may_wait)()) const
-{
-    if (freed.empty()) {
-        return;
-    }
-    std::map<Importer, std::vector<peer::Item>> items_of;
-    for (const Watched& watched : freed) {
-        for (const auto& [importer, watches] : watched.importers) {
-            items_of[importer].push_back({watched.allocation.span, watched.allocation.id});
-        }
-    }
-
-    const uint64_t free_memory = free_memory_beside(freed.front().allocation);
-    const bool wait = is_worth_waiting_for(freed.front().allocation, free_memory) && may_wait();
     std::vector<peer::Reply> replies;
-    for (const auto& [importer, items] : items_of) {
-        for (size_t sent = 0; sent < items.size(); sent += peer::max_items) {
-            const auto part =
-                std::span(items).subspan(sent, std::min(peer::max_items, items.size() - sent));
-            Message notice(peer::Type::freed);
-            notice.header.value = free_memory;
-            notice.items.assign(part.begin(), part.end());
-            if (wait) {
-                replies.push_back(importer->ask(std::move(notice)));
-            } else {
-                importer->tell(std::move(notice));
-            }
-        }
+    for (const Importer& importer : holders) {
+        Message notice(peer::Type::out_of_memory);
+        notice.header.gpu = gpu;
+        replies.push_back(importer->ask(std::move(notice)));
     }
-    wait_for(replies);
+    return replies;
 }
 
-void Watchers::wait_for(std::vector<peer::Reply>& replies) const
+void Watchers::wait_for(std::vector<peer::Reply>& replies, Time deadline)
 {
-    const Time deadline = Clock::now() + patience_;
     for (peer::Reply& reply : replies) {
         try {
-            reply.wait(deadline);
+            reply.wait(deadline, peer::IfStopped::give_up);
         } catch (const Error& error) {
             IPCX_LOG(debug, "going on without an importer: %s", error.what());
         }
     }
+}
+
+Watchers::Watched* Watchers::find(const Item& item)
+{
+    const auto entry = allocated_.find(item.span.start);
+    return entry != allocated_.end() && entry->second.item == item ? &entry->second : nullptr;
+}
+
+Watchers::Table::iterator Watchers::first_overlapping(Span span)
+{
+    auto entry = allocated_.upper_bound(span.start);
+    if (entry != allocated_.begin() && std::prev(entry)->second.item.span.overlaps(span)) {
+        return std::prev(entry);
+    }
+    return entry != allocated_.end() && entry->first < span.end() ? entry : allocated_.end();
+}
+
+// Other memory than VMM chunks is recorded when its key is packed, and stays until it is freed.
+Watchers::Table::iterator Watchers::erase_if_unwatched(Table& table, Table::iterator entry)
+{
+    const Watched& watched = entry->second;
+    const bool is_freed = &table == &freed_;
+    if (!watched.importers.empty() || !(is_freed || watched.kind == Kind::vmm)) {
+        return std::next(entry);
+    }
+    if (is_freed) {
+        freed_bytes_.at(watched.gpu) -= watched.item.span.length;
+    }
+    return table.erase(entry);
 }
 
 } // namespace ipcx::memory

@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -94,7 +95,8 @@ std::shared_ptr<Connection> Channel::connect(const Identity& owner)
         socket = connect_to(owner, {});
     }
     start();
-    auto connection = std::make_shared<Connection>(std::move(socket), epoll_.get(), self_, owner);
+    auto connection =
+        std::make_shared<Connection>(std::move(socket), epoll_.get(), timer_.get(), self_, owner);
     adopt(connection);
     return connection;
 }
@@ -139,6 +141,7 @@ void Channel::after_fork_in_child() noexcept
     }
     listeners_.clear();
     stop_signal_.reset();
+    timer_.reset();
     epoll_.reset();
     stopped_ = true;
     mutex_.unlock();
@@ -154,10 +157,12 @@ void Channel::start()
     }
     epoll_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
     stop_signal_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!epoll_ || !stop_signal_) {
+    timer_ = Descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+    if (!epoll_ || !stop_signal_ || !timer_) {
         throw system_error(Status::no_channel, "epoll_create1");
     }
     watch(stop_signal_.get(), EPOLL_CTL_ADD, EPOLLIN);
+    watch(timer_.get(), EPOLL_CTL_ADD, EPOLLIN);
     thread_ = start_background_thread("ipcx-channel", [this] { serve(); });
 }
 
@@ -207,7 +212,10 @@ void Channel::serve() noexcept
                     return;
                 }
                 std::unique_lock lock(mutex_);
-                if (const auto found = by_socket_.find(descriptor); found != by_socket_.end()) {
+                if (descriptor == timer_.get()) {
+                    send_held_back();
+                } else if (const auto found = by_socket_.find(descriptor);
+                           found != by_socket_.end()) {
                     const std::shared_ptr<Connection> connection = found->second;
                     lock.unlock();
                     attend_to(connection, event.events, buffer);
@@ -256,12 +264,23 @@ int Channel::attend_to_timers(std::span<std::byte> buffer)
     return static_cast<int>(std::min<int64_t>(wait.count(), std::numeric_limits<int>::max()));
 }
 
+void Channel::send_held_back()
+{
+    uint64_t expirations = 0;
+    if (read(timer_.get(), &expirations, sizeof(expirations)) > 0) {
+        for (const auto& [socket, connection] : by_socket_) {
+            connection->send_held_back();
+        }
+    }
+}
+
 void Channel::accept_from(int listener)
 {
     // Made first: a caller that is dropped without a word takes this process to have ended.
     std::shared_ptr<Connection> connection;
     try {
-        connection = std::make_shared<Connection>(Descriptor(), epoll_.get(), self_, std::nullopt);
+        connection = std::make_shared<Connection>(Descriptor(), epoll_.get(), timer_.get(), self_,
+                                                  std::nullopt);
     } catch (const std::bad_alloc&) {
         pause_accepting(listener);
         return;

@@ -70,6 +70,7 @@ private:
 
     // These need `mutex_`.
     void start();
+    void send_held_back();
     void watch(int descriptor, int operation, uint32_t events);
     void adopt(const std::shared_ptr<Connection>& connection);
 
@@ -93,6 +94,7 @@ private:
     bool stopped_ = false;
     Descriptor epoll_;
     Descriptor stop_signal_;
+    Descriptor timer_;
     std::thread thread_;
     std::vector<Descriptor> listeners_;
     std::map<int, std::shared_ptr<Connection>> by_socket_;

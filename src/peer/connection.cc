@@ -4,12 +4,24 @@
 
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 
 namespace ipcx::peer {
 namespace {
 
 // A stopped peer is owed at most one message for each allocation that it has mapped.
 constexpr size_t max_queued = size_t{1} << 20;
+
+// A running peer mostly answers sooner.
+constexpr Duration first_look_at_peer = std::chrono::microseconds(500);
+constexpr itimerspec hold_back_time{.it_interval = {}, .it_value = {0, 1'000'000}};
+
+bool can_join(const Message& earlier, const Message& later)
+{
+    return earlier.header.type == Type::freed && later.header.type == Type::freed &&
+           earlier.header.gpu == later.header.gpu &&
+           earlier.items.size() + later.items.size() <= max_items;
+}
 
 } // namespace
 
@@ -26,14 +38,25 @@ Reply::~Reply()
     }
 }
 
-Message Reply::wait(Time deadline)
+Message Reply::wait(Time deadline, IfStopped if_stopped)
 {
     Connection& connection = *connection_;
     std::unique_lock lock(connection.mutex_);
     std::optional<Message>& reply = connection.replies_.at(sequence_);
-    connection.changed_.wait_until(lock, deadline, [&] {
+    const auto is_settled = [&] {
         return reply || connection.stalled_ || connection.ending_ != Ending::none;
-    });
+    };
+    for (Duration step = first_look_at_peer; if_stopped == IfStopped::give_up; step *= 2) {
+        const Time next = Clock::now() + (connection.seen_stopped_ ? Duration::zero() : step);
+        if (next >= deadline || connection.changed_.wait_until(lock, next, is_settled)) {
+            break;
+        }
+        if ((connection.seen_stopped_ = is_peer_stopped(connection.socket_))) {
+            throw Error(Status::timed_out, "the peer is stopped");
+        }
+        step = std::min<Duration>(step, std::chrono::milliseconds(10));
+    }
+    connection.changed_.wait_until(lock, deadline, is_settled);
     if (reply) {
         return std::move(*reply);
     }
@@ -48,10 +71,10 @@ Message Reply::wait(Time deadline)
     throw Error(Status::timed_out, "the peer does not answer on its control channel");
 }
 
-Connection::Connection(Descriptor socket, int epoll, const Identity& self,
+Connection::Connection(Descriptor socket, int epoll, int timer, const Identity& self,
                        const std::optional<Identity>& owner)
-    : epoll_(epoll), self_(self), outgoing_(owner.has_value()), socket_(std::move(socket)),
-      peer_(owner)
+    : epoll_(epoll), timer_(timer), self_(self), outgoing_(owner.has_value()),
+      socket_(std::move(socket)), peer_(owner)
 {
 }
 
@@ -65,9 +88,30 @@ void Connection::tell(Message message) noexcept
 {
     try {
         const std::lock_guard lock(mutex_);
+        send_held_back_locked();
         send(std::move(message));
     } catch (...) {
         // The peer must not go on as if it had missed nothing.
+        refuse(Refusal::overloaded);
+    }
+}
+
+void Connection::tell_later(Message message) noexcept
+{
+    try {
+        const std::lock_guard lock(held_back_mutex_);
+        if (is_closed_) {
+            return;
+        }
+        if (held_back_.empty()) {
+            timerfd_settime(timer_, 0, &hold_back_time, nullptr);
+        } else if (Message& last = held_back_.back(); can_join(last, message)) {
+            last.items.insert(last.items.end(), message.items.begin(), message.items.end());
+            last.header.value = message.header.value;
+            return;
+        }
+        held_back_.push_back(std::move(message));
+    } catch (...) {
         refuse(Refusal::overloaded);
     }
 }
@@ -82,6 +126,7 @@ Reply Connection::ask(Message message)
     Reply reply(shared_from_this(), sequence);
     message.header.sequence = sequence;
     const std::lock_guard again(mutex_);
+    send_held_back_locked();
     send(std::move(message));
     return reply;
 }
@@ -174,6 +219,12 @@ void Connection::send_queued()
     update_interest();
 }
 
+void Connection::send_held_back()
+{
+    const std::lock_guard lock(mutex_);
+    send_held_back_locked();
+}
+
 void Connection::say_goodbye() noexcept
 {
     const std::lock_guard lock(mutex_);
@@ -193,6 +244,24 @@ void Connection::close()
     epoll_ctl(epoll_, EPOLL_CTL_DEL, socket_.get(), nullptr);
     socket_.reset();
     queued_.clear();
+    const std::lock_guard held_back_lock(held_back_mutex_);
+    is_closed_ = true;
+    held_back_.clear();
+}
+
+void Connection::send_held_back_locked()
+{
+    std::unique_lock lock(held_back_mutex_);
+    std::vector<Message> messages = std::exchange(held_back_, {});
+    lock.unlock();
+    try {
+        for (Message& message : messages) {
+            send(std::move(message));
+        }
+    } catch (...) {
+        send_last_word(Type::refused, static_cast<uint64_t>(Refusal::overloaded));
+        end(Ending::refused, Refusal::overloaded);
+    }
 }
 
 void Connection::send(Message message)

@@ -12,7 +12,7 @@
 
 namespace ipcx::peer {
 
-inline constexpr uint8_t protocol_version = 1;
+inline constexpr uint8_t protocol_version = 2;
 inline constexpr size_t max_items = 1024;
 inline constexpr size_t max_handles = 32;
 
@@ -23,11 +23,10 @@ enum class Type : uint8_t {
     export_chunks, // A handle for each of these chunks.
     export_pool,   // A handle for the pool that the grant lies in.
     unwatch,       // Takes back one `watch` of each item. Not answered.
-    ask_pressure,  // Answered by `pressure`.
     // From the owner to an importer.
-    freed,    // These items are about to be freed; `value` bytes are free on `gpu`.
-    voided,   // The keys of registration `value` are void.
-    pressure, // `value` bytes are free on `gpu`.
+    freed,         // These items have been freed. Importers now hold `value` freed bytes of `gpu`.
+    voided,        // The keys of registration `value` are void.
+    out_of_memory, // Close the freed memory of `gpu` if that is safe, and then answer.
     // Either way.
     reply,
     goodbye, // The end of file that follows is not a death.

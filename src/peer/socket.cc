@@ -63,6 +63,15 @@ Descriptor open_socket()
     return opened;
 }
 
+std::optional<ucred> credentials_of(const Descriptor& socket)
+{
+    ucred peer{};
+    socklen_t size = sizeof(peer);
+    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0
+               ? std::optional(peer)
+               : std::nullopt;
+}
+
 struct alignas(cmsghdr) ControlBuffer {
     std::array<std::byte, CMSG_SPACE(max_handles * sizeof(int))> bytes{};
 };
@@ -109,10 +118,21 @@ void remove_socket_file(const Identity& identity, const std::string& directory) 
 
 bool is_same_user(const Descriptor& socket)
 {
-    ucred credentials{};
-    socklen_t size = sizeof(credentials);
-    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) == 0 &&
-           credentials.uid == geteuid();
+    const std::optional<ucred> peer = credentials_of(socket);
+    return peer && peer->uid == geteuid();
+}
+
+bool is_peer_stopped(const Descriptor& socket) noexcept
+{
+    std::array<char, 128> text{};
+    (void)std::snprintf(text.data(), text.size(), "/proc/%d/stat",
+                        credentials_of(socket).value_or(ucred{}).pid);
+    const Descriptor file(open(text.data(), O_RDONLY | O_CLOEXEC));
+    const ssize_t size = file ? read(file.get(), text.data(), text.size()) : 0;
+    // The state follows the program's name, which stands in parentheses.
+    const std::string_view line(text.data(), std::max<ssize_t>(size, 0));
+    const std::string_view state = line.substr(std::min(line.rfind(')'), line.size()));
+    return state.starts_with(") T") || state.starts_with(") t");
 }
 
 Io send_datagram(const Descriptor& socket, std::span<const std::byte> bytes,

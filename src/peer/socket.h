@@ -19,6 +19,9 @@ void remove_socket_file(const Identity& identity, const std::string& directory) 
 
 bool is_same_user(const Descriptor& socket);
 
+// Whether a signal or a debugger has stopped the peer. False if that cannot be seen.
+bool is_peer_stopped(const Descriptor& socket) noexcept;
+
 enum class Io { done, would_block, closed, failed };
 
 Io send_datagram(const Descriptor& socket, std::span<const std::byte> bytes,

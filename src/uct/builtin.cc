@@ -47,6 +47,16 @@ public:
 
     [[nodiscard]] const void* values() const { return is_valid_ ? values_.data() : nullptr; }
 
+    // As UCX prints it, however the user has spelt it.
+    bool has(const char* name, std::string_view value)
+    {
+        std::array<char, 16> text{};
+        return is_valid_ &&
+               ucx.ucs_config_parser_get_value(values_.data(), entry_.table, name, text.data(),
+                                               text.size()) == UCS_OK &&
+               text.data() == value;
+    }
+
 private:
     ucs_config_global_list_entry_t& entry_;
     std::vector<std::max_align_t> values_;
@@ -163,6 +173,16 @@ void note_own_key(const void* packed)
 bool builtin_never_gets()
 {
     return builtin_lacks_get;
+}
+
+BuiltinSettings builtin_settings()
+{
+    const layout::Component* const builtin = find_builtin();
+    if (builtin == nullptr) {
+        return {};
+    }
+    Config config(transport_of(*builtin).config);
+    return {!config.has("CACHE", "n"), config.has("ENABLE_GET_ZCOPY", "off")};
 }
 
 std::optional<BuiltinEstimate> builtin_estimate(uct_worker_h worker)

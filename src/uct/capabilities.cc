@@ -28,27 +28,46 @@ uct_ppn_bandwidth_t bandwidth()
 
 // A program that sends before it receives works only while its sends are eager. So UCP is told what
 // the built-in would tell it, and leaves eager no sooner. Windows that pass MULTI_SEND are priced
-// without the latency, and so still take rendezvous and are batched.
+// without the latency, and so still take rendezvous and are batched. The link's own speed is given
+// only where the built-in is not open: beside UCX's other figures, that of PCIe makes UCP stage
+// managed memory through the host, in four times as many copies.
 //
 // Where the built-in has no get, its rendezvous costs one more message, and get has to cost as
-// much. By shared memory that is about a microsecond. By a network there is no bound, so there get
-// is priced out, and messages are put as they are over the built-in.
-layout::PerfAttr estimate(const Iface& iface, bool is_get)
+// much. By shared memory, less than 0.2 us leaves eager too soon, and more than 0.4 us has short
+// messages staged. By a network there is no bound, so there get is priced out, and messages are put
+// as they are over the built-in.
+//
+// Reads over PCIe are slow, so between such GPUs get is priced out too. Put and get that the
+// program posts come here at any price, because UCP emulates them only as a last resort.
+layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
 {
-    constexpr double one_more_message = 1e-6;
-    constexpr double prohibitive = 1e-3;
+    constexpr double one_more_message = 0.3e-6;
+    constexpr uct_ppn_bandwidth_t prohibitive_bandwidth{.dedicated = 1e9, .shared = 0};
+    constexpr double prohibitive_latency = 1e-3;
 
+    const bool has_links = cuda::host_has_several_gpus();
     BuiltinEstimate builtin;
     builtin.perf.send_pre_overhead = 4e-6; // UCX 1.22's figures.
     builtin.perf.latency.c = 1.8e-6;
     builtin.perf.bandwidth = bandwidth();
-    builtin = builtin_estimate(iface.worker()).value_or(builtin);
-    if (!builtin.has_get && !iface.has_peer_by_network()) {
-        builtin.perf.latency.c += one_more_message;
-    } else if (!builtin.has_get && is_get) {
-        builtin.perf.latency.c += prohibitive;
+    if (const std::optional<double> link = has_links ? cuda::link_bandwidth(0) : std::nullopt) {
+        builtin.perf.bandwidth.dedicated = *link;
     }
-    return builtin.perf;
+    builtin = builtin_estimate(iface.worker()).value_or(builtin);
+    layout::PerfAttr& cost = builtin.perf;
+
+    const bool puts = iface.runtime().puts_messages || (!builtin.has_get && is_local_on_gpu &&
+                                                        (has_links || iface.has_peer_by_network()));
+    // A put from other memory would let UCP send any message through GPU fragments. It would also
+    // offer them to a peer whose key has just failed, who cannot reach them either, and then sends
+    // 8 KB at a time.
+    if (is_get ? puts : !is_local_on_gpu || memory::Sharing::was_last_key_out_of_reach()) {
+        cost.latency.c += prohibitive_latency;
+        cost.bandwidth = prohibitive_bandwidth;
+    } else if (!builtin.has_get && !puts) {
+        cost.latency.c += one_more_message;
+    }
+    return cost;
 }
 
 template <typename Limits>
@@ -114,9 +133,11 @@ ucs_status_t iface_estimate_perf(uct_iface_h iface, layout::PerfAttr* attributes
         }
     };
     return guarded("cannot estimate a transfer's cost", [&] {
-        const Attributes cost =
-            estimate(Iface::of(iface), has(Attributes::has_operation) &&
-                                           attributes->operation == Attributes::get_zcopy);
+        const Attributes cost = estimate(Iface::of(iface),
+                                         has(Attributes::has_operation) &&
+                                             attributes->operation == Attributes::get_zcopy,
+                                         !has(Attributes::has_local_memory_type) ||
+                                             attributes->local_memory_type == UCS_MEMORY_TYPE_CUDA);
         set(Attributes::wants_send_pre_overhead, attributes->send_pre_overhead,
             cost.send_pre_overhead);
         set(Attributes::wants_send_post_overhead, attributes->send_post_overhead,

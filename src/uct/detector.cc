@@ -70,6 +70,9 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
         if (allocation.allocator == cuda::Allocator::managed) {
             report(memory::Cause::managed, buffer.length);
         }
+        if (cuda::is_graph_memory(allocation)) {
+            report(memory::Cause::graph_memory, allocation.span.length);
+        }
         if (allocation.allocator == cuda::Allocator::vmm) {
             return claim_chunks(allocation, buffer, attributes);
         }

@@ -1,41 +1,56 @@
 #include "uct/hooks.h"
 
 #include "cuda/own_call.h"
+#include "cuda/pool_import.h"
+#include "cuda/stand_ins.h"
+#include "uct/locate.h"
+#include "util/detached.h"
 #include "util/log.h"
 
 #include <dlfcn.h>
-#include <unwind.h>
+
+#include <string>
 
 namespace ipcx::uct {
 namespace {
 
-constexpr int events = UCM_EVENT_MEM_TYPE_ALLOC | UCM_EVENT_MEM_TYPE_FREE;
 constexpr int priority = 1000; // As UCX's own caches.
 
-struct Search {
-    int frames_left = 16;
-    bool asynchronous = false;
-};
+std::atomic<MemoryHooks*> active{nullptr};
 
-_Unwind_Reason_Code look_at_frame(_Unwind_Context* frame, void* argument)
+// UCM calls the driver or the runtime through a pointer named ucm_orig_NAME. This makes it call
+// `Wrapper` instead, with the old pointer in front of the arguments.
+template <typename Wrapper, typename... Arguments>
+void wrap(void* ucm, const std::string& name, Wrapper /*wrapper*/)
 {
-    Search& search = *static_cast<Search*>(argument);
-    Dl_info symbol{};
-    if (dladdr(reinterpret_cast<void*>(_Unwind_GetIP(frame) - 1), &symbol) != 0 &&
-        symbol.dli_sname != nullptr && std::string_view(symbol.dli_sname).starts_with("ucm_cu")) {
-        search.asynchronous = std::string_view(symbol.dli_sname).ends_with("Async");
-        return _URC_END_OF_STACK;
+    using Call = int (*)(Arguments...);
+    static Call original = nullptr;
+    if (auto* const slot = static_cast<Call*>(dlsym(ucm, ("ucm_orig_" + name).c_str()))) {
+        original = *slot;
+        std::atomic_ref<Call>(*slot).store(
+            [](Arguments... all) { return Wrapper()(original, all...); });
     }
-    return --search.frames_left > 0 ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-// cuMemFreeAsync takes cudaMalloc memory too, and must never block. The report does not say which
-// call it is for, but UCM's wrapper of that call is a few frames up. Asked only before a wait.
-bool call_may_block()
+// Otherwise the user has told UCM to leave the driver's code alone.
+bool has_patched_driver(void* ucm)
 {
-    Search search;
-    _Unwind_Backtrace(look_at_frame, &search);
-    return !search.asynchronous;
+    void** const slot = static_cast<void**>(dlsym(ucm, "ucm_orig_cuMemFreeHost"));
+    return slot != nullptr && *slot != dlsym(ucm, "ucm_orig_cuMemFreeHost_dlsym");
+}
+
+// In the background, because UCM waits 5 ms for each.
+void patch_driver()
+{
+    run_detached("ipcx-patch", Duration::zero(), [](const StepDone&) {
+        for (const cuda::StandIn& each : cuda::stand_ins()) {
+            if (each.entry != nullptr &&
+                ucx.ucm_bistro_patch(each.entry, each.replacement, each.name, each.original,
+                                     nullptr) != UCS_OK) {
+                IPCX_LOG(diag, "the program's calls of %s go unseen", each.name);
+            }
+        }
+    });
 }
 
 } // namespace
@@ -43,37 +58,139 @@ bool call_may_block()
 MemoryHooks::MemoryHooks(memory::Sharing& sharing, copy::Contexts* contexts,
                          copy::ProgressThread& queues)
     : sharing_(sharing), contexts_(contexts), queues_(queues),
-      installed_(ucx.ucm_set_event_handler(events, priority, on_event, this) == UCS_OK)
+      installed_(ucx.ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, priority, on_allocation,
+                                           this) == UCS_OK)
 {
     if (!installed_) {
         IPCX_LOG(diag, "UCX's memory hooks are off: peers keep freed memory until its address is "
                        "reused, and a context made after the worker gets only driver copies");
+        return;
+    }
+    active = this;
+    try {
+        static std::once_flag once;
+        std::call_once(once, step_in);
+    } catch (...) {
+        IPCX_LOG(warn, "peers may keep memory that is freed: %s", current_error().what());
     }
 }
 
 MemoryHooks::~MemoryHooks()
 {
+    ignore();
     if (installed_) {
-        ucx.ucm_unset_event_handler(events, on_event, this);
+        // Takes UCM's write lock, and so waits for the calls that have seen this object.
+        ucx.ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, on_allocation, this);
     }
 }
 
-void MemoryHooks::on_event(ucm_event_type_t type, ucm_event_t* event, void* hooks)
+void MemoryHooks::ignore()
 {
-    auto& self = *static_cast<MemoryHooks*>(hooks);
-    if (cuda::OwnCall::is_active() || self.ignored_.load(std::memory_order_relaxed)) {
-        return;
+    active = nullptr;
+}
+
+void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*/, void* hooks)
+{
+    // Before a context has memory, none of its kernels can be waiting for a transfer.
+    const auto* const self = static_cast<MemoryHooks*>(hooks);
+    if (!cuda::OwnCall::is_active() && active == self && self->contexts_ != nullptr) {
+        self->contexts_->load_into_current();
     }
-    if (type == UCM_EVENT_MEM_TYPE_ALLOC) {
-        // Before a context has memory, none of its kernels can be waiting for a transfer.
-        if (self.contexts_ != nullptr) {
-            self.contexts_->load_into_current();
-        }
-    } else if (event->mem_type.mem_type != UCS_MEMORY_TYPE_HOST) {
-        copy::free_count.fetch_add(1, std::memory_order_relaxed);
-        const Span span{reinterpret_cast<uintptr_t>(event->mem_type.address), event->mem_type.size};
-        self.queues_.before_free(span);
-        self.sharing_.before_free(span, call_may_block);
+}
+
+void MemoryHooks::before(Span freed) noexcept
+{
+    copy::free_count.fetch_add(1, std::memory_order_relaxed);
+    queues_.before_free(freed);
+}
+
+template <typename Call>
+int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call call) noexcept
+{
+    if (address == 0 || cuda::OwnCall::is_active()) {
+        return call();
+    }
+    if (cuda::take_over_free(address)) {
+        return 0;
+    }
+    MemoryHooks* const self = active;
+    cuda::Allocation freed;
+    try {
+        freed = self != nullptr ? cuda::allocation_at(address) : freed;
+    } catch (const Error& error) {
+        IPCX_LOG(diag, "memory may come back late: %s", error.what());
+    }
+    if (freed.allocator == cuda::Allocator::none) {
+        return call();
+    }
+    self->before(freed.span);
+    if (stream) {
+        self->sharing_.before_free_on(*stream, freed);
+    }
+    const cuda::OwnCall own; // A call of the runtime's passes here again as the driver's.
+    const int result = call();
+    if (result == 0 && !stream) {
+        self->sharing_.after_free(freed);
+    }
+    return result;
+}
+
+template <typename Call>
+int MemoryHooks::allocate(Call call) noexcept
+{
+    const int result = call();
+    MemoryHooks* const self = active;
+    return result == CUDA_ERROR_OUT_OF_MEMORY && self != nullptr && self->sharing_.make_room()
+               ? call()
+               : result;
+}
+
+template <typename Call>
+int MemoryHooks::unmap(Span span, Call call) noexcept
+{
+    MemoryHooks* const self = active;
+    if (self == nullptr || cuda::OwnCall::is_active()) {
+        return call();
+    }
+    self->before(span);
+    const int result = call();
+    if (result == 0) {
+        self->sharing_.after_unmap(span);
+    }
+    return result;
+}
+
+void MemoryHooks::step_in()
+{
+    const Library ucm = loaded_beside("libucm_cuda", "ucm_set_event_handler",
+                                      reinterpret_cast<void*>(ucx.ucm_set_event_handler));
+    if (!ucm) {
+        throw Error(Status::driver_error, "UCM's CUDA module is not loaded");
+    }
+    // Each lambda is a type of its own, and so gets its own old pointer.
+    const auto wrap_frees = [&](const std::string& name, const std::string& async_name, auto tag) {
+        const auto now = [](auto call, uint64_t address) {
+            return free(address, std::nullopt, [&] { return call(address); });
+        };
+        const auto in_order = [](auto call, uint64_t address, CUstream stream) {
+            return free(address, stream, [&] { return call(address, stream); });
+        };
+        static_cast<void>(tag);
+        wrap<decltype(now), uint64_t>(ucm.get(), name, now);
+        wrap<decltype(in_order), uint64_t, CUstream>(ucm.get(), async_name, in_order);
+    };
+    wrap_frees("cuMemFree_v2", "cuMemFreeAsync", 0);
+    wrap_frees("cudaFree", "cudaFreeAsync", 0U);
+    const auto unmapping = [](auto call, uint64_t address, size_t length) {
+        return unmap({address, length}, [&] { return call(address, length); });
+    };
+    wrap<decltype(unmapping), uint64_t, size_t>(ucm.get(), "cuMemUnmap", unmapping);
+    const auto allocating = [](auto call, uint64_t* address, size_t length) {
+        return allocate([&] { return call(address, length); });
+    };
+    wrap<decltype(allocating), uint64_t*, size_t>(ucm.get(), "cuMemAlloc_v2", allocating);
+    if (has_patched_driver(ucm.get())) {
+        patch_driver();
     }
 }
 

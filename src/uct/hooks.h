@@ -1,5 +1,7 @@
-// UCM's reports of the program's GPU allocations and frees. The bytes rest on them only where the
-// program frees a buffer before its transfer has ended.
+// How ipcx learns of the program's GPU allocations and frees.
+//
+// UCM diverts those calls. Its report of a free comes before the call and names neither the call
+// nor its stream, so ipcx steps in between UCM and the driver instead.
 #pragma once
 
 #include "copy/contexts.h"
@@ -9,6 +11,7 @@
 
 namespace ipcx::uct {
 
+// At most one exists. Its functions run on the program's threads, under UCM's read lock.
 class MemoryHooks {
 public:
     // `contexts` is null if the kernel is not to be loaded.
@@ -18,15 +21,22 @@ public:
     ~MemoryHooks();
 
     // For a forked child, and once the process is exiting.
-    void ignore() { ignored_ = true; }
+    static void ignore();
 
 private:
-    static void on_event(ucm_event_type_t type, ucm_event_t* event, void* hooks);
+    static void step_in();
+    static void on_allocation(ucm_event_type_t type, ucm_event_t* event, void* hooks);
+    template <typename Call>
+    static int free(uint64_t address, std::optional<CUstream> stream, Call call) noexcept;
+    template <typename Call>
+    static int allocate(Call call) noexcept;
+    template <typename Call>
+    static int unmap(Span span, Call call) noexcept;
+    void before(Span freed) noexcept;
 
     memory::Sharing& sharing_;
     copy::Contexts* contexts_;
     copy::ProgressThread& queues_;
-    std::atomic<bool> ignored_{false};
     bool installed_;
 };
 

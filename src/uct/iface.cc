@@ -40,13 +40,22 @@ Iface::~Iface()
 void Iface::add(Ep& ep)
 {
     runtime_.detector.note_peer();
-    eps_.insert(&ep);
+    {
+        const std::lock_guard lock(eps_mutex_);
+        eps_.insert(&ep);
+    }
     if (!has_just_connected_shared_memory()) {
         has_peer_by_network_ = true;
     }
     if (runtime_.sharing.deaths().contains(ep.peer())) {
         notice_failure();
     }
+}
+
+void Iface::remove(Ep& ep)
+{
+    const std::lock_guard lock(eps_mutex_);
+    eps_.erase(&ep);
 }
 
 void Iface::notice_failure()
@@ -104,13 +113,15 @@ unsigned Iface::tell_eps() noexcept
 {
     has_failures_ = false;
     unsigned told = 0;
-    for (auto ep = eps_.begin(); ep != eps_.end();) {
-        if (const Status failure = (*ep)->take_failure(); failure != Status::ok) {
-            error_handler_(error_handler_argument_, *ep, to_ucs(failure));
+    std::unique_lock lock(eps_mutex_);
+    for (auto next = eps_.begin(); next != eps_.end();) {
+        Ep* const ep = *next++;
+        if (const Status failure = ep->take_failure(); failure != Status::ok) {
+            lock.unlock();
+            error_handler_(error_handler_argument_, ep, to_ucs(failure));
             ++told;
-            ep = eps_.begin(); // The handler may have destroyed any endpoint.
-        } else {
-            ++ep;
+            lock.lock();
+            next = eps_.begin(); // The handler may have destroyed any endpoint.
         }
     }
     return told;

@@ -26,8 +26,9 @@ public:
     copy::OpQueue& queue() { return queue_; }
     std::vector<copy::Iov>& scratch_parts() { return parts_; }
 
+    // Also on UCX's own thread, which makes an endpoint when a peer connects.
     void add(Ep& ep);
-    void remove(Ep& ep) { eps_.erase(&ep); }
+    void remove(Ep& ep);
 
     // Whether UCP's own messages to some peer go by a network transport.
     [[nodiscard]] bool has_peer_by_network() const { return has_peer_by_network_; }
@@ -63,6 +64,7 @@ private:
 
     copy::OpQueue queue_;
     std::vector<copy::Iov> parts_;
+    std::mutex eps_mutex_; // Not held around the error handler, which takes UCP's locks.
     std::unordered_set<Ep*> eps_;
     std::atomic<bool> has_peer_by_network_{false};
     std::atomic<bool> has_failures_{false};

@@ -19,21 +19,22 @@ const void* base_of(const void* address)
 }
 
 // Collected first: dlopen must not be called while the list is being walked.
-std::vector<std::string> loaded_libuct_candidates()
+std::vector<std::string> loaded_with(std::string_view part)
 {
     std::vector<std::string> paths;
     dl_iterate_phdr(
         [](dl_phdr_info* object, size_t, void* found) {
             try {
-                if (std::string_view(object->dlpi_name).find("libuct") != std::string_view::npos) {
-                    static_cast<std::vector<std::string>*>(found)->emplace_back(object->dlpi_name);
-                }
+                static_cast<std::vector<std::string>*>(found)->emplace_back(object->dlpi_name);
                 return 0;
             } catch (const std::bad_alloc&) {
                 return 1;
             }
         },
         &paths);
+    std::erase_if(paths, [&](const std::string& path) {
+        return path.find(part, path.rfind('/') + 1) == std::string::npos;
+    });
     return paths;
 }
 
@@ -56,17 +57,22 @@ Library library_at(const void* address)
     return Library(dlopen(is_program ? nullptr : object->l_name, RTLD_LAZY | RTLD_NOLOAD));
 }
 
-Library libuct_above(const void* address)
+Library loaded_beside(std::string_view part, const char* symbol, const void* address)
 {
-    for (const std::string& path : loaded_libuct_candidates()) {
-        const Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
-        if (candidate && base_of(dlsym(candidate.get(), "ucs_load_modules")) == base_of(address)) {
-            if (Library libuct = library_at(dlsym(candidate.get(), libuct_symbol))) {
-                return libuct;
-            }
+    for (const std::string& path : loaded_with(part)) {
+        Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
+        if (candidate && base_of(dlsym(candidate.get(), symbol)) == base_of(address)) {
+            return candidate;
         }
     }
     return nullptr;
+}
+
+Library libuct_above(const void* address)
+{
+    // It may be one of libuct's modules, which are linked to it.
+    const Library library = loaded_beside("libuct", "ucs_load_modules", address);
+    return library ? library_at(dlsym(library.get(), libuct_symbol)) : nullptr;
 }
 
 Library libuct_called_from(const void* address)
@@ -78,7 +84,7 @@ Library libuct_called_from(const void* address)
         return library_at(symbol);
     }
     // A caller that found us with dlsym, as ctypes does.
-    for (const std::string& path : loaded_libuct_candidates()) {
+    for (const std::string& path : loaded_with("libuct")) {
         const Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
         if (Library libuct =
                 candidate ? library_at(dlsym(candidate.get(), libuct_symbol)) : nullptr) {

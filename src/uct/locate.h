@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 
 namespace ipcx::uct {
 
@@ -12,6 +13,10 @@ using Library = std::unique_ptr<void, CloseLibrary>;
 
 // The loaded library or program that `address` lies in.
 Library library_at(const void* address);
+
+// The loaded library with `part` in its name for which `symbol` is the one in the library at
+// `address`. A process may have several UCXs.
+Library loaded_beside(std::string_view part, const char* symbol, const void* address);
 
 // The loaded libuct that uses the libucs in which `address` lies.
 Library libuct_above(const void* address);

@@ -31,7 +31,9 @@ ucs_status_t md_query(uct_md_h /*md*/, layout::MdAttr* attributes)
                         layout::MdAttr::invalidate_amo | layout::MdAttr::memtype_copy;
     attributes->reg_mem_types = gpu_memory;
     attributes->cache_mem_types = gpu_memory;
-    attributes->access_mem_types = gpu_memory;
+    // Else UCP would take 512 MiB of GPU memory for fragments to reach these through.
+    attributes->access_mem_types =
+        gpu_memory | UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED);
     attributes->detect_mem_types = gpu_memory;
     attributes->max_reg = SIZE_MAX;
     attributes->reg_alignment = 1;
@@ -128,7 +130,11 @@ ucs_status_t md_open(layout::Component* component, const char* /*name*/, const v
         if (cuda::devices().empty()) {
             return UCS_ERR_NO_DEVICE;
         }
-        layout::Md* md = new Md{{ops.slots(), component}, Runtime::acquire(settings_from(config))};
+        Settings settings = settings_from(config);
+        const BuiltinSettings builtin = builtin_settings();
+        settings.puts_messages = builtin.is_get_turned_off;
+        settings.memory.keeps_unused_mappings = builtin.has_cache;
+        layout::Md* md = new Md{{ops.slots(), component}, Runtime::acquire(settings)};
         *opened = reinterpret_cast<uct_md_h>(md);
         return UCS_OK;
     });

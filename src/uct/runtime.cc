@@ -19,12 +19,7 @@ std::mutex process_mutex;
 std::atomic<Runtime*> running{nullptr};
 std::atomic<bool> prints_stats{false};
 
-// What outlives UCX's closing.
-struct Lasting {
-    const memory::Credentials credentials;
-    copy::Contexts contexts;
-};
-Lasting* lasting = nullptr;
+copy::Contexts* lasting = nullptr; // Outlives UCX's closing.
 
 // In a process with threads, Linux takes some 20 ms to enlarge the table of descriptors. That would
 // fall on a job's first transfer, which opens the control channel.
@@ -43,10 +38,10 @@ static_assert(std::is_trivially_destructible_v<std::mutex>);
 
 } // namespace
 
-Runtime::Runtime(const memory::Credentials& own, copy::Contexts& kept, const Settings& settings)
+Runtime::Runtime(copy::Contexts& kept, const Settings& settings)
     : timeout(settings.memory.channel.timeout), forced_engine(settings.engine),
-      sharing(own, settings.memory), contexts(kept), progress_thread(timeout),
-      detector(sharing.fallbacks()),
+      puts_messages(settings.puts_messages), sharing(settings.memory), contexts(kept),
+      progress_thread(timeout), detector(sharing.fallbacks()),
       hooks_(sharing, uses_kernel() ? &contexts : nullptr, progress_thread)
 {
 }
@@ -58,11 +53,11 @@ Runtime::Handle Runtime::acquire(const Settings& settings)
 
     const std::lock_guard lock(process_mutex);
     if (lasting == nullptr) {
-        lasting = new Lasting{};
+        lasting = new copy::Contexts;
         enlarge_descriptor_table();
     }
     if (running == nullptr) {
-        running = new Runtime(lasting->credentials, lasting->contexts, settings);
+        running = new Runtime(*lasting, settings);
     }
     prints_stats = prints_stats || settings.stats;
     ++running.load()->users_;
@@ -111,7 +106,7 @@ void Runtime::after_fork_in_child()
 {
     if (Runtime* runtime = running.exchange(nullptr)) {
         runtime->inherited_ = true;
-        runtime->hooks_.ignore();
+        MemoryHooks::ignore();
         runtime->sharing.channel().after_fork_in_child();
     }
     lasting = nullptr;
@@ -127,7 +122,7 @@ void Runtime::at_exit(int status, void* /*unused*/)
 {
     // A thread that holds the lock is opening or closing, and may be waiting for the GPU.
     if (const std::unique_lock lock(process_mutex, std::try_to_lock); lock && running != nullptr) {
-        running.load()->hooks_.ignore();
+        MemoryHooks::ignore();
         running.load()->progress_thread.prepare_exit();
         running.load()->sharing.prepare_exit(status == 0);
     }

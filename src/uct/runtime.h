@@ -30,13 +30,14 @@ public:
 
     const Duration timeout;
     const std::optional<copy::Engine> forced_engine;
+    const bool puts_messages;
     memory::Sharing sharing;
     copy::Contexts& contexts;
     copy::ProgressThread progress_thread;
     Detector detector;
 
 private:
-    Runtime(const memory::Credentials& own, copy::Contexts& kept, const Settings& settings);
+    Runtime(copy::Contexts& kept, const Settings& settings);
 
     static void install_process_handlers();
     static void before_fork();

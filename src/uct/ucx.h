@@ -26,6 +26,7 @@
     X(ucs_config_help_generic)                                                                     \
     X(ucs_config_help_table)                                                                       \
     X(ucs_config_parser_fill_opts)                                                                 \
+    X(ucs_config_parser_get_value)                                                                 \
     X(ucs_config_parser_release_opts)                                                              \
     X(ucs_config_release_string)                                                                   \
     X(ucs_config_release_table)                                                                    \
@@ -56,6 +57,8 @@ struct Ucx {
 
     // Exported, but in no installed header.
     uint64_t (*ucs_get_system_id)() = nullptr;
+    ucs_status_t (*ucm_bistro_patch)(void* entry, void* replacement, const char* name,
+                                     void** original, void** restore_point) = nullptr;
     ucs_list_link_t* uct_components_list = nullptr;
     ucs_config_field_t* uct_iface_config_table = nullptr;
     ucs_class_t* uct_base_iface_t_class = nullptr;

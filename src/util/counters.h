@@ -37,6 +37,7 @@
     X(fallbacks_managed)                                                                           \
     X(fallbacks_pool_not_exportable)                                                               \
     X(fallbacks_vmm_not_exportable)                                                                \
+    X(fallbacks_graph_memory)                                                                      \
     X(fallbacks_not_one_allocation)                                                                \
     X(fallbacks_too_many_chunks)                                                                   \
     X(fallbacks_export_failed)                                                                     \

@@ -154,10 +154,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
     FUZZ_REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0);
     const Descriptor caller(ends[0]);
     const auto importer = std::make_shared<peer::Connection>(
-        Descriptor(ends[1]), -1, owner.credentials.identity, std::nullopt);
+        Descriptor(ends[1]), -1, -1, owner.credentials.identity, std::nullopt);
     memory::Watchers watchers(Duration::zero());
+    watchers.record(owner.items.back(), memory::Kind::legacy, {});
     serve_request(owner.credentials, watchers, importer, *request);
-    watchers.announce_free(owner.items.front().span, [] { return false; });
+    watchers.announce_free(owner.items.front(), false);
+    watchers.announce_free(owner.items.back(), false);
 
     const peer::Grant& grant = request->header.grant;
     check_answers(caller, grant,

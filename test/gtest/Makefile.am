@@ -6,15 +6,21 @@ TESTS += test/gtest/transport_tests
 endif
 
 test_gtest_transport_tests_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS)
-test_gtest_transport_tests_LDADD = $(test_support_libs) $(GTEST_LIBS) \
+test_gtest_transport_tests_LDADD = src/libipcx.la $(test_support_libs) $(GTEST_LIBS) \
     $(UCX_LDFLAGS) -lucp -luct -lucs -lucm
-test_gtest_transport_tests_DEPENDENCIES = $(test_support_libs)
+test_gtest_transport_tests_DEPENDENCIES = src/libipcx.la $(test_support_libs)
 test_gtest_transport_tests_SOURCES = \
+    test/gtest/contract/contract.cc \
     test/gtest/contract/main.cc \
+    test/gtest/transport/coexistence_test.cc \
     test/gtest/transport/failure_test.cc \
     test/gtest/transport/fixture.cc \
     test/gtest/transport/fixture.h \
+    test/gtest/transport/free_test.cc \
+    test/gtest/transport/gdrcopy.cc \
+    test/gtest/transport/gdrcopy.h \
     test/gtest/transport/liveness_test.cc \
+    test/gtest/transport/machines_test.cc \
     test/gtest/transport/memory_test.cc \
     test/gtest/transport/node.cc \
     test/gtest/transport/node.h \

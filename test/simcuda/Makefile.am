@@ -80,5 +80,6 @@ test_simcuda_lib_libcudart_so_13_LINK = $(simcuda_link) \
 test_simcuda_lib_libcudart_so_13_SOURCES = test/simcuda/runtime.cc
 
 test_simcuda_lib_libnvidia_ml_so_1_CXXFLAGS = $(simcuda_cxxflags)
+test_simcuda_lib_libnvidia_ml_so_1_LDADD = test/simcuda/lib/libcuda.so.1
 test_simcuda_lib_libnvidia_ml_so_1_LINK = $(simcuda_link)
 test_simcuda_lib_libnvidia_ml_so_1_SOURCES = test/simcuda/nvml.cc

@@ -55,9 +55,21 @@ struct Resources {
     bool operator==(const Resources&) const = default;
 };
 
+// What NVML tells of a device, whether or not the process sees it.
+struct DeviceStatus {
+    std::array<char, 41> uuid{}; // As in CUDA_VISIBLE_DEVICES.
+    size_t total_bytes = 0;
+    size_t free_bytes = 0;
+    bool has_nvlink = false;
+    int64_t busy_since = 0; // When this process's running kernels began, in µs since 1970, or 0.
+};
+
 } // namespace simcuda
 
 extern "C" {
+
+// False if the machine has no such device.
+bool simcuda_device_status(unsigned device, simcuda::DeviceStatus* status);
 
 // Faults add up. Clearing them also forgets those that have fired.
 void simcuda_inject_fault(const simcuda::Fault* fault);

@@ -64,6 +64,20 @@ public:
     ~PinnedBuffer() override;
 };
 
+class PageableBuffer : public Buffer {
+public:
+    explicit PageableBuffer(size_t size) : PageableBuffer(Bytes(size)) {}
+
+private:
+    explicit PageableBuffer(Bytes bytes)
+        : Buffer(reinterpret_cast<CUdeviceptr>(bytes.data()), bytes.size()),
+          bytes_(std::move(bytes))
+    {
+    }
+
+    Bytes bytes_;
+};
+
 CUmemAllocationProp chunk_properties(CUmemAllocationHandleType handle_type);
 CUmemAccessDesc device_access(CUdevice device,
                               CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE);

@@ -100,8 +100,8 @@ void expect_messages(const Scenario& scenario, const RunResult& result)
 
 const char* name_of(Memory kind)
 {
-    return std::array{"legacy",       "vmm",         "chunked_vmm",  "pool",
-                      "default_pool", "private_vmm", "private_pool", "managed"}
+    return std::array{"legacy",      "vmm",          "chunked_vmm", "pool",   "default_pool",
+                      "private_vmm", "private_pool", "managed",     "pinned", "pageable"}
         .at(static_cast<size_t>(kind));
 }
 
@@ -123,6 +123,10 @@ std::unique_ptr<Buffer> allocate(Memory kind, size_t size)
                                            CU_MEM_HANDLE_TYPE_NONE);
     case Memory::private_pool:
         return std::make_unique<PoolBuffer>(size, CU_MEM_HANDLE_TYPE_NONE);
+    case Memory::pinned:
+        return std::make_unique<PinnedBuffer>(size);
+    case Memory::pageable:
+        return std::make_unique<PageableBuffer>(size);
     case Memory::managed:
         break;
     }
@@ -238,8 +242,7 @@ RunResult run_nodes(Scenario scenario, const NodeOptions& options,
     });
 }
 
-void BesideBuiltin::run(Scenario scenario, const NodeOptions& options,
-                        const std::function<void(Node&)>& body)
+Scenario BesideBuiltin::as_users_have_it(Scenario scenario)
 {
     Environment& environment = scenario.options.environment;
     environment.try_emplace("UCX_TLS", std::nullopt);
@@ -249,7 +252,13 @@ void BesideBuiltin::run(Scenario scenario, const NodeOptions& options,
         environment.try_emplace("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on");
         scenario.checks_for_leaks = false;
     }
-    run_nodes(std::move(scenario), options, [&](Node& node) {
+    return scenario;
+}
+
+void BesideBuiltin::run(Scenario scenario, const NodeOptions& options,
+                        const std::function<void(Node&)>& body)
+{
+    run_nodes(as_users_have_it(std::move(scenario)), options, [&](Node& node) {
         EXPECT_TRUE(node.worker.has_lane(node.ep(), over_ipcx() ? "cuda_ipcx" : "cuda_ipc"));
         body(node);
         EXPECT_TRUE(!over_ipcx() || counter("fallbacks") == 0);
@@ -291,6 +300,31 @@ bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size
     buffer.expect_seed(0);
     EXPECT_TRUE(buffer.is_as_expected());
     return sum_of_both(node, bytes_moved() - before) == 2 * size;
+}
+
+size_t longest_eager_send(const Node& node, uint32_t flags)
+{
+    const LegacyBuffer buffer(mib);
+    ucp_request_param_t params{};
+    params.op_attr_mask = flags;
+    size_t eager = 0;
+    for (size_t too_long = buffer.size(); too_long - eager > 1;) {
+        const size_t size = (eager + too_long) / 2;
+        ucs_status_ptr_t request = nullptr;
+        bool has_ended = false;
+        if (node.rank.index() == 0) {
+            request = ucp_tag_send_nbx(node.ep(), buffer.pointer(), size, 0, &params);
+            EXPECT_EQ(node.worker.flush(node.ep()), UCS_OK);
+            has_ended = request == nullptr || ucp_request_check_status(request) == UCS_OK;
+        }
+        node.barrier();
+        EXPECT_EQ(node.rank.index() == 0 ? node.worker.wait(request)
+                                         : node.receive(buffer.address(), size),
+                  UCS_OK);
+        node.barrier();
+        (sum_of_both(node, has_ended ? 1 : 0) != 0 ? eager : too_long) = size;
+    }
+    return eager;
 }
 
 bool eventually(const Worker& worker, const std::function<bool()>& condition)

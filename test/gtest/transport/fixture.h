@@ -17,7 +17,9 @@ enum class Memory {
     default_pool,
     private_vmm,
     private_pool,
-    managed
+    managed,
+    pinned,
+    pageable
 };
 
 inline constexpr std::array shareable_kinds{Memory::legacy, Memory::vmm, Memory::chunked_vmm,
@@ -93,6 +95,8 @@ class BesideBuiltin : public testing::TestWithParam<const char*> {
 protected:
     static bool over_ipcx() { return std::string_view(GetParam()) == "ipcx"; }
 
+    static Scenario as_users_have_it(Scenario scenario);
+
     // Also checks that the transport under test has had the traffic.
     static void run(Scenario scenario, const NodeOptions& options,
                     const std::function<void(Node&)>& body);
@@ -110,6 +114,9 @@ bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from = Me
 
 // Rank 0 gets and then overwrites rank 1's buffer. Returns whether ipcx moved all of that.
 bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size);
+
+// The longest send of rank 0 that ends before its receive is posted. Both ranks learn it.
+size_t longest_eager_send(const Node& node, uint32_t flags);
 
 // Progresses the worker meanwhile.
 bool eventually(const Worker& worker, const std::function<bool()>& condition);

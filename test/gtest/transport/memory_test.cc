@@ -156,8 +156,9 @@ TEST(Memory, AMessageOverKnownChunksCostsOneQueryForEach)
 TEST(Memory, WhatCannotBeSharedIsStagedAndExplainedOnce)
 {
     const RunResult result = run_nodes(
-        {.messages = {"its memory pool is not IPC-enabled. Allocate from a pool created with",
-                      "VMM chunks made without a handle type. Give cuMemCreate"}},
+        {.messages =
+             {"its memory pool is not IPC-enabled, or is another process's. Allocate from",
+              "VMM chunks made without a handle type, or imported from another process. Send it"}},
         [](Node& node) {
             for (const Memory kind : {Memory::private_vmm, Memory::default_pool,
                                       Memory::private_pool, Memory::managed}) {
@@ -280,7 +281,7 @@ TEST(Containers, VmmAndPoolsGoDirectlyBetweenEqualPids)
 {
     run_nodes({.options = {.environment = {{"UCX_TLS", "self,tcp,cuda_copy,cuda_ipcx"}},
                            .pid_namespaces = true},
-               .messages = {"they also need different pids"}},
+               .messages = {"the two processes need different pids"}},
               [](Node& node) {
                   for (const Memory kind : {Memory::vmm, Memory::chunked_vmm, Memory::pool}) {
                       expect_direct(node, kind);

@@ -242,8 +242,8 @@ TEST(Process, ExitWithEverythingOpenPrintsNothing)
             keys.front().post_get(buffers.front().address(), mib);
             node.rank.barrier();
             if (rank.index() == 1) {
-                // One goes on for a while after the other has gone.
-                EXPECT_TRUE(eventually(node.worker, [] { return counter("mapped_regions") == 0; }));
+                // One goes on after the other has gone, and keeps only its cudaMalloc memory.
+                EXPECT_TRUE(eventually(node.worker, [] { return counter("mapped_regions") == 1; }));
             }
             std::exit(0);
         });

@@ -142,32 +142,6 @@ TEST(ProgressAlone, BatchesSurviveASecondThread)
     });
 }
 
-// The longest send that ends before its receive is posted. Both ranks learn it.
-size_t longest_eager_send(const Node& node, uint32_t flags)
-{
-    const LegacyBuffer buffer(mib);
-    ucp_request_param_t params{};
-    params.op_attr_mask = flags;
-    size_t eager = 0;
-    for (size_t too_long = buffer.size(); too_long - eager > 1;) {
-        const size_t size = (eager + too_long) / 2;
-        ucs_status_ptr_t request = nullptr;
-        bool has_ended = false;
-        if (node.rank.index() == 0) {
-            request = ucp_tag_send_nbx(node.ep(), buffer.pointer(), size, 0, &params);
-            EXPECT_EQ(node.worker.flush(node.ep()), UCS_OK);
-            has_ended = request == nullptr || ucp_request_check_status(request) == UCS_OK;
-        }
-        node.barrier();
-        EXPECT_EQ(node.rank.index() == 0 ? node.worker.wait(request)
-                                         : node.receive(buffer.address(), size),
-                  UCS_OK);
-        node.barrier();
-        (sum_of_both(node, has_ended ? 1 : 0) != 0 ? eager : too_long) = size;
-    }
-    return eager;
-}
-
 std::vector<size_t> eager_limits(Environment environment, const NodeOptions& options)
 {
     environment.try_emplace("UCX_TLS", std::nullopt);
@@ -197,7 +171,7 @@ void expect_eager_as_over_the_builtin(Environment environment, const NodeOptions
 
 TEST(Eager, EverySendThatIsEagerOverTheBuiltinStaysSo)
 {
-    for (const char* get : {"on", "off"}) {
+    for (const char* get : {"on", "off", "auto"}) {
         SCOPED_TRACE(get);
         const Environment environment{{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", get}};
         expect_eager_as_over_the_builtin(environment, {});

@@ -156,7 +156,9 @@ TEST(ReclaimAlone, AKilledPeerIsNoticedAndItsMemoryComesBack)
         }
         node.rank.kill(owner);
 
-        EXPECT_TRUE(memory_is_back(free)) << "with no progress call";
+        EXPECT_TRUE(memory_is_back(free - size)) << "with no progress call";
+        LegacyBuffer{mib}; // Its cudaMalloc memory is in nobody's way, and waits for a free here.
+        EXPECT_TRUE(memory_is_back(free));
         EXPECT_EQ(keys.front().put(own.address(), kib), UCS_ERR_CONNECTION_RESET);
         for (ucs_status_ptr_t request : in_flight) {
             EXPECT_NE(node.worker.wait(request), UCS_INPROGRESS);
@@ -290,7 +292,7 @@ TEST(Reclaim, DeadLegacyMappingsWaitForTheProcesssOwnSynchronousFree)
     }
 }
 
-TEST(Reclaim, AStoppedImporterDelaysOneFreeAndNoAsynchronousOne)
+TEST(Reclaim, AStoppedImporterDelaysNoFree)
 {
     run_nodes({.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}})}, [](Node& node) {
         constexpr size_t count = 20;
@@ -315,16 +317,11 @@ TEST(Reclaim, AStoppedImporterDelaysOneFreeAndNoAsynchronousOne)
         }
         node.barrier();
         node.rank.stop(importer);
-        // Each wait would take the whole limit, so these bounds are far from any real time.
-        constexpr auto limit = 500ms;
         const auto start = std::chrono::steady_clock::now();
         pooled.clear();
-        const auto middle = std::chrono::steady_clock::now();
         others.clear();
-        const auto end = std::chrono::steady_clock::now();
+        EXPECT_LT(std::chrono::steady_clock::now() - start, 500ms) << "the time limit of one wait";
         node.rank.resume(importer);
-        EXPECT_GE(end - middle, limit) << "the one wait was spent on pool memory, or not at all";
-        EXPECT_LT(end - start, limit * count / 2);
         node.barrier();
     });
 }

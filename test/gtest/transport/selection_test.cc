@@ -82,7 +82,7 @@ RunOptions with_builtin_get(const char* value)
 // `messages_to_tell` from one buffer must end the puts.
 void expect_puts_until_a_buffer_is_kept(const char* registration_cache, int messages_to_tell)
 {
-    RunOptions options = with_builtin_get("off");
+    RunOptions options = with_builtin_get("auto");
     options.environment["UCX_RCACHE_ENABLE"] = registration_cache;
     run_nodes({.options = options}, [&](Node& node) {
         const uint64_t puts = send_from_new_buffers(node, 6);

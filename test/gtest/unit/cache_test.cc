@@ -30,8 +30,7 @@ public:
         auto entry = find(key);
         const bool hit = entry != entries_.end();
         if (!hit) {
-            std::erase_if(entries_,
-                          [&](const Entry& stale) { return stale.span.overlaps(key.grant.span); });
+            hear_of_reuse(key);
             entry = entries_.insert(entries_.end(), {key.grant.digest, key.grant.span});
         }
         ++entry->leases;
@@ -47,6 +46,12 @@ public:
             entries_.splice(entries_.end(), entries_, entry);
             evict();
         }
+    }
+
+    void hear_of_reuse(const Key& key)
+    {
+        std::erase_if(entries_,
+                      [&](const Entry& stale) { return stale.span.overlaps(key.grant.span); });
     }
 
     void hear_of_free(const Key& key)
@@ -93,10 +98,15 @@ private:
 
 class WholeAllocations {
 public:
-    WholeAllocations(const Owner& owner, uint64_t seed) : owner_(owner), dice_(seed) {}
+    WholeAllocations(const Owner& owner, uint64_t seed)
+        : owner_(owner), dice_(seed), outdated_(owner.allocate({Kind::vmm, 2}))
+    {
+        owner.replace_chunk(outdated_.grant.span.start, Hooks::on);
+    }
 
     ~WholeAllocations()
     {
+        owner_.free(outdated_);
         for (const Key& key : allocated_) {
             owner_.free(key);
         }
@@ -144,6 +154,10 @@ private:
         shape.chunks = shape.kind == Kind::vmm ? 1 + dice_.below(3) : 1;
         shape.size = shape.kind == Kind::pool ? (1 + dice_.below(4)) * chunk_size / 4 : chunk_size;
         allocated_.push_back(owner_.allocate(shape));
+        // Packing shows the owner what it has freed unseen; chunks are only looked at on request.
+        if (shape.kind != Kind::vmm) {
+            model_.hear_of_reuse(allocated_.back());
+        }
     }
 
     void free()
@@ -151,6 +165,8 @@ private:
         const Key key = dice_.take_from(allocated_);
         // A range that is freed unseen goes piece by piece, which the other test covers.
         const Hooks hooks = key.item_count == 1 && dice_.below(2) == 0 ? Hooks::off : Hooks::on;
+        // A round trip, so that the owner has every watch. It would answer a late one as freed.
+        instance_.unpack(outdated_);
         owner_.free(key, hooks);
         if (hooks == Hooks::on) {
             model_.hear_of_free(key);
@@ -168,6 +184,7 @@ private:
 
     const Owner& owner_;
     Dice dice_;
+    const Key outdated_;
     CacheModel model_;
     Instance instance_{small_limits()};
     std::vector<Key> allocated_;
@@ -260,7 +277,7 @@ void play(const Owner& owner)
 {
     for (uint64_t seed = 1; seed <= seed_count(); ++seed) {
         const size_t descriptors = open_descriptors();
-        const auto before = on_simcuda() ? simulator::resources() : simcuda::Resources();
+        const auto before = on_simcuda() ? held_resources() : simcuda::Resources();
         {
             Game game(owner, seed);
             for (int step = 0; step < 400 && !testing::Test::HasFailure(); ++step) {
@@ -271,7 +288,7 @@ void play(const Owner& owner)
         EXPECT_EQ(counted(Counter::mapped_bytes), 0);
         // A real driver keeps descriptors of its own after its first import.
         if (on_simcuda()) {
-            EXPECT_EQ(simulator::resources(), before);
+            EXPECT_EQ(held_resources(), before);
             EXPECT_EQ(open_descriptors(), descriptors);
         }
     }
@@ -314,12 +331,7 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const auto free_at_once = [&](const Key& key) {
-            owner.run([span = key.bounds](Holdings& holdings) {
-                holdings.instance->sharing.before_free(span, [] { return false; });
-            });
-            owner.free(key, Hooks::off);
-        };
+        owner.restart("", 20ms); // Its frees wait for the close.
         const auto stays_mapped = [] {
             return !eventually([] { return counted(Counter::mapped_regions) == 0; }, 50ms);
         };
@@ -329,7 +341,7 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
             Key key = owner.allocate(shape);
             LeaseHandle lease = instance.unpack(key);
             const bool phase = lease->region().pin();
-            free_at_once(key);
+            owner.free(key);
             EXPECT_TRUE(stays_mapped());
             lease->region().unpin(phase);
             EXPECT_TRUE(mapped_regions_become(0));
@@ -337,7 +349,7 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
             key = owner.allocate(shape);
             lease = instance.unpack(key);
             lease->lend_pointer(key.bounds.start, primary_of(0));
-            free_at_once(key);
+            owner.free(key);
             EXPECT_TRUE(stays_mapped());
             lease.reset();
             EXPECT_TRUE(mapped_regions_become(0));
@@ -349,13 +361,12 @@ TEST(Cache, ClosesAFreedChunkThoughItsRegionIsNeverWithoutACopy)
 {
     with_owner([](const Owner& owner) {
         Instance instance;
+        owner.restart("", 20ms); // Its frees wait for the close.
         const Key key = owner.allocate({Kind::vmm, 3});
         const LeaseHandle lease = instance.unpack(key);
         memory::Region& region = lease->region();
         bool phase = region.pin();
-        owner.run([start = key.bounds.start](Holdings& holdings) {
-            holdings.instance->sharing.before_free({start, chunk_size}, [] { return false; });
-        });
+        owner.replace_chunk(key.bounds.start);
         EXPECT_TRUE(eventually([&] {
             region.unpin(std::exchange(phase, region.pin()));
             return counted(Counter::mapped_bytes) == 2 * chunk_size;
@@ -378,7 +389,7 @@ TEST(Cache, ClosesADeadLegacyMappingAtNoFreeInAnotherContext)
         const auto is_closed_by_a_free_on = [&](int device) {
             const PrimaryContext context(device);
             const LegacyBuffer own(kib);
-            instance.sharing.before_free({own.address(), own.size()}, [] { return true; });
+            instance.sharing.after_free(cuda::allocation_at(own.address()));
             return counted(Counter::mapped_regions) == 0;
         };
         EXPECT_FALSE(eventually([&] { return is_closed_by_a_free_on(1); }, 50ms));

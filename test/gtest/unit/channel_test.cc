@@ -248,7 +248,8 @@ TEST(Channel, DoesNotBlameACallerForItsOwnDelay)
         const VmmBuffer buffer({chunk_size});
         constexpr auto timeout = 300ms;
         Instance instance(with_timeout(timeout));
-        memory::Registration registration(instance.credentials, {buffer.address(), buffer.size()});
+        memory::Registration registration(instance.sharing.credentials(),
+                                          {buffer.address(), buffer.size()});
         Key key;
         instance.sharing.pack(registration, registration.span(), &key);
         const std::vector<std::byte> request = encode(request_for(key));
@@ -304,25 +305,30 @@ TEST(Channel, WaitsOnceForAStoppedOwner)
     });
 }
 
-TEST(Channel, AsksNoAnswerToAFreeThatMustNotBlock)
+TEST(Channel, AsksAnAnswerOnlyToAFreeThatIsWorthWaitingFor)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        for (const bool may_block : {false, true}) {
-            const Key key = owner.allocate({Kind::vmm});
+        const auto asks = [&](const Shape& shape, Hooks hooks) {
+            const Key key = owner.allocate(shape);
             const Caller caller(key);
             Message watch = request_for(key);
             watch.header.type = Type::watch;
+            watch.items.front().span = key.grant.span;
             caller.send(encode(watch));
             EXPECT_EQ(caller.receive().value().header.answer, peer::Answer::ok);
-            bool (*const may_wait)() = may_block ? +[] { return true; } : +[] { return false; };
-            owner.run([span = key.bounds, may_wait](Holdings& holdings) {
-                holdings.instance->sharing.before_free(span, may_wait);
-            });
+            owner.free(key, hooks);
             const peer::Header notice = caller.receive().value().header;
             EXPECT_EQ(notice.type, Type::freed);
-            EXPECT_EQ(notice.sequence != 0, may_block);
-        }
+            return notice.sequence != 0;
+        };
+        constexpr Shape large{.size = memory::least_large_allocation};
+        owner.restart("", 100ms);
+        EXPECT_TRUE(asks({Kind::vmm}, Hooks::on));
+        EXPECT_TRUE(asks(large, Hooks::on));
+        EXPECT_FALSE(asks(large, Hooks::in_stream));
+        EXPECT_FALSE(asks({Kind::legacy}, Hooks::on));
+        EXPECT_FALSE(asks({Kind::pool}, Hooks::on));
     });
 }
 

@@ -271,7 +271,7 @@ TEST(EngineSelector, IsNotPutOffByOneLateKernelOrByAWorkerThatPollsLate)
 TEST(EngineSelector, UsesTheKernelBetweenGpusOnlyWhereItIsFaster)
 {
     constexpr copy::BatchSize many{64, 256 * kib};
-    Sender sender(copy::EngineSelector::between_gpus());
+    Sender sender(copy::EngineSelector::between_gpus(20e9));
     EXPECT_EQ(sender.send(100, lone, 12us, 10us), 0);
     EXPECT_EQ(sender.send(100, many, 25us, 200us), 1);
     EXPECT_LT(sender.send(10'000, many, 400us, 200us), 0.1);

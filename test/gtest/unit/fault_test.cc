@@ -76,7 +76,7 @@ bool starving_owner(const Owner& owner, unsigned nth, const std::function<void()
 void allow_for_failed_release(const std::string& call, simcuda::Resources& baseline)
 {
     if (call == "cuDevicePrimaryCtxRelease") {
-        baseline.primary_retains = simulator::resources().primary_retains;
+        baseline.primary_retains = held_resources().primary_retains;
     }
 }
 
@@ -96,7 +96,7 @@ public:
             EXPECT_TRUE(instance->unpack(*connected));
             descriptors_when_connected_ = open_descriptors();
         }
-        before_try_ = simulator::resources();
+        before_try_ = held_resources();
     }
 
     void judge(LeaseHandle lease, int device, const std::string& failed_call = "")
@@ -115,7 +115,7 @@ public:
         }
         lease.reset();
         instance.reset();
-        EXPECT_EQ(simulator::resources(), at_start_);
+        EXPECT_EQ(held_resources(), at_start_);
         EXPECT_EQ(open_descriptors(), descriptors_);
         EXPECT_EQ(counted(Counter::mapped_bytes), 0);
     }
@@ -127,7 +127,7 @@ private:
     const Key key_;
     const size_t descriptors_ = open_descriptors();
     const uint64_t fallbacks_ = counted(Counter::fallbacks);
-    simcuda::Resources at_start_ = simulator::resources();
+    simcuda::Resources at_start_ = held_resources();
     simcuda::Resources before_try_;
     std::optional<size_t> descriptors_when_connected_;
 };
@@ -263,8 +263,8 @@ TEST(Import, SurvivesRunningOutOfDescriptors)
     }
     for_each_shape([](const Owner& owner, const Shape& shape) {
         const Key key = owner.allocate(shape);
-        // The channel takes three, and each chunk or pool one more for a moment.
-        for (size_t left = 0; left <= 3 + shape.chunks; ++left) {
+        // The channel takes four, and each chunk or pool one more for a moment.
+        for (size_t left = 0; left <= 4 + shape.chunks; ++left) {
             SCOPED_TRACE(left);
             Trial trial(owner, key);
             LeaseHandle lease;
@@ -273,7 +273,7 @@ TEST(Import, SurvivesRunningOutOfDescriptors)
                 lease = trial.instance->unpack(key);
             }
             if (shape.kind == Kind::legacy || key.has_fabric_handle != 0 ||
-                left == 3 + shape.chunks) {
+                left == 4 + shape.chunks) {
                 EXPECT_TRUE(lease);
             } else if (!lease) {
                 EXPECT_TRUE(one_mentions(take_messages(), {"descriptors", "ulimit"}));
@@ -317,12 +317,12 @@ TEST(Import, WithoutAContextMakesNone)
         Instance instance;
         EXPECT_CU_OK(cuDevicePrimaryCtxReset(0));
         EXPECT_CU_OK(cuDevicePrimaryCtxReset(1));
-        const simcuda::Resources before = simulator::resources();
+        const simcuda::Resources before = held_resources();
         ASSERT_EQ(before.active_contexts, 0);
         EXPECT_FALSE(instance.unpack(key));
         on_new_thread([&] { EXPECT_FALSE(instance.unpack(key, cuda::no_device)); });
         EXPECT_TRUE(one_mentions(take_messages(), {"no CUDA context"}));
-        EXPECT_EQ(simulator::resources(), before);
+        EXPECT_EQ(held_resources(), before);
 
         const PrimaryContext again;
         EXPECT_TRUE(shows_owners_bytes(instance.unpack(key), owner));
@@ -342,7 +342,7 @@ TEST(Close, WarnsOfEachStepThatFails)
     for_each_shape([](const Owner& owner, const Shape& shape) {
         for_each_step([&](unsigned nth) {
             std::optional<Instance> instance(std::in_place);
-            const simcuda::Resources before = simulator::resources();
+            const simcuda::Resources before = held_resources();
             map_for_both_devices(*instance, owner.allocate(shape), owner);
             const uint64_t ranges_freed = simulator::call_count("cuMemAddressFree");
             std::string call;
@@ -359,22 +359,22 @@ TEST(Close, WarnsOfEachStepThatFails)
             // Entering the relaxed capture mode takes nothing that could leak.
             if (call.empty() || (call == "cuThreadExchangeStreamCaptureMode" && warnings.empty())) {
                 EXPECT_EQ(warnings, Lines());
-                EXPECT_EQ(simulator::resources(), before);
+                EXPECT_EQ(held_resources(), before);
             } else {
                 EXPECT_TRUE(one_mentions(warnings, {call, "CUDA_ERROR_UNKNOWN", "leaked "}));
             }
             if (call == "cuMemUnmap") {
                 EXPECT_EQ(simulator::call_count("cuMemAddressFree"), ranges_freed);
-                EXPECT_EQ(simulator::resources().vmm_mappings, before.vmm_mappings + 1);
-                EXPECT_EQ(simulator::resources().vmm_handles, before.vmm_handles);
+                EXPECT_EQ(held_resources().vmm_mappings, before.vmm_mappings + 1);
+                EXPECT_EQ(held_resources().vmm_handles, before.vmm_handles);
             }
             // The free that nobody waits for any more still ends, and must before the next step.
             if (call == "cuStreamQuery") {
                 EXPECT_TRUE(eventually([&] {
-                    return simulator::resources().imported_pointers == before.imported_pointers;
+                    return held_resources().imported_pointers == before.imported_pointers;
                 }));
             }
-            EXPECT_EQ(simulator::resources().active_contexts, before.active_contexts);
+            EXPECT_EQ(held_resources().active_contexts, before.active_contexts);
             return !call.empty();
         });
     });
@@ -387,16 +387,16 @@ TEST(Close, AfterAResetIsSilentAndActivatesNoContext)
         const PrimaryContext first(0);
         const PrimaryContext second(1);
         std::optional<Instance> instance(std::in_place);
-        simcuda::Resources before = simulator::resources();
+        simcuda::Resources before = held_resources();
         map_for_both_devices(*instance, owner.allocate(shape), owner);
         EXPECT_CU_OK(cuDevicePrimaryCtxReset(0));
         EXPECT_CU_OK(cuDevicePrimaryCtxReset(1));
         before.active_contexts = 0;
-        before.primary_retains = simulator::resources().primary_retains;
+        before.primary_retains = held_resources().primary_retains;
         const uint64_t retains = simulator::call_count("cuDevicePrimaryCtxRetain");
         on_new_thread([&] { instance.reset(); });
         EXPECT_EQ(simulator::call_count("cuDevicePrimaryCtxRetain"), retains);
-        EXPECT_EQ(simulator::resources(), before);
+        EXPECT_EQ(held_resources(), before);
         EXPECT_EQ(take_messages(), Lines());
     });
 }
@@ -444,7 +444,7 @@ TEST(Close, OfAnEvictedRegionOutlastsEachHostAllocationFailing)
                 }
                 take_messages();
                 EXPECT_TRUE(mapped_regions_become(1));
-                EXPECT_EQ(simulator::resources().ipc_handles,
+                EXPECT_EQ(held_resources().ipc_handles,
                           lease || shape.kind == Kind::legacy ? 1 : 0);
                 return FailingAllocation::has_fired();
             });
@@ -484,9 +484,8 @@ TEST(Close, OfFreedMemoryOutlastsEachHostAllocationOfTheOwnerFailing)
             const bool fired = owner.run([nth, span = key.bounds](Holdings& holdings) {
                 {
                     const FailingAllocation failing(nth);
-                    holdings.instance->sharing.before_free(span, [] { return true; });
+                    holdings.free(span.start, Hooks::on);
                 }
-                holdings.held.erase(span.start);
                 return FailingAllocation::has_fired();
             });
             EXPECT_TRUE(mapped_regions_become(0));

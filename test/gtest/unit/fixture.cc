@@ -54,10 +54,19 @@ std::unique_ptr<Buffer> make_buffer(Holdings& holdings, const Shape& shape)
     return std::make_unique<PoolBuffer>(shape.size, holdings.common_pool->get());
 }
 
-void report_free(Holdings& holdings, Span span, Hooks hooks)
+// `release` frees `span`, which is one allocation or whole chunks.
+template <typename Release>
+void free_and_report(memory::Sharing& sharing, Span span, Hooks hooks, Release release)
 {
-    if (hooks == Hooks::on) {
-        holdings.instance->sharing.before_free(span, [] { return true; });
+    const cuda::Allocation allocation = cuda::allocation_at(span.start);
+    if (hooks == Hooks::in_stream) {
+        sharing.before_free_on(nullptr, allocation);
+    }
+    release();
+    if (hooks == Hooks::on && allocation.allocator == cuda::Allocator::vmm) {
+        sharing.after_unmap(span);
+    } else if (hooks == Hooks::on) {
+        sharing.after_free(allocation);
     }
 }
 
@@ -151,7 +160,7 @@ memory::Settings patient_settings()
     return settings;
 }
 
-Instance::Instance(const memory::Settings& settings) : sharing(credentials, settings)
+Instance::Instance(const memory::Settings& settings) : sharing(settings)
 {
     cuda::devices(); // Loads the driver.
 }
@@ -166,6 +175,13 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape)
 void Holdings::stamp(uint64_t address)
 {
     write_device(address, std::bit_cast<std::array<uint8_t, sizeof(uint64_t)>>(++last_stamp));
+}
+
+void Holdings::free(uint64_t address, Hooks hooks)
+{
+    const Buffer& buffer = *at(address).buffer;
+    const Span span{buffer.address(), buffer.size()};
+    free_and_report(instance->sharing, span, hooks, [&] { held.erase(span.start); });
 }
 
 Key Owner::allocate(const Shape& shape) const
@@ -187,7 +203,7 @@ Key Owner::key_for(Span span) const
         auto& [buffer, registration] = holdings.at(span.start);
         if (!registration) {
             registration = std::make_unique<memory::Registration>(
-                holdings.instance->credentials, Span{buffer->address(), buffer->size()});
+                holdings.instance->sharing.credentials(), Span{buffer->address(), buffer->size()});
         }
         Key key;
         holdings.instance->sharing.pack(*registration, span, &key);
@@ -197,12 +213,7 @@ Key Owner::key_for(Span span) const
 
 void Owner::free(const Key& key, Hooks hooks) const
 {
-    run([address = key.bounds.start, hooks](Holdings& holdings) {
-        const Buffer& buffer = *holdings.at(address).buffer;
-        const Span span{buffer.address(), buffer.size()};
-        report_free(holdings, span, hooks);
-        holdings.held.erase(span.start);
-    });
+    run([address = key.bounds.start, hooks](Holdings& holdings) { holdings.free(address, hooks); });
 }
 
 void Owner::replace_chunk(uint64_t address, Hooks hooks) const
@@ -210,8 +221,8 @@ void Owner::replace_chunk(uint64_t address, Hooks hooks) const
     run([address, hooks](Holdings& holdings) {
         auto& buffer = static_cast<VmmBuffer&>(*holdings.at(address).buffer);
         const size_t index = (address - buffer.address()) / chunk_size;
-        report_free(holdings, {address, chunk_size}, hooks);
-        buffer.unmap_chunk(index);
+        free_and_report(holdings.instance->sharing, {address, chunk_size}, hooks,
+                        [&] { buffer.unmap_chunk(index); });
         buffer.map_chunk(index);
         holdings.stamp(address);
     });
@@ -338,12 +349,19 @@ testing::AssertionResult shows_owners_bytes(const LeaseHandle& lease, const Owne
     return testing::AssertionSuccess();
 }
 
+simcuda::Resources held_resources()
+{
+    simcuda::Resources resources = simulator::resources();
+    resources.pinned_bytes -= resources.pinned_bytes % 2;
+    return resources;
+}
+
 testing::AssertionResult resources_return_to(const simcuda::Resources& baseline)
 {
-    if (eventually([&] { return simulator::resources() == baseline; })) {
+    if (eventually([&] { return held_resources() == baseline; })) {
         return testing::AssertionSuccess();
     }
-    return testing::AssertionFailure() << simulator::resources() << ", not " << baseline;
+    return testing::AssertionFailure() << held_resources() << ", not " << baseline;
 }
 
 testing::AssertionResult mapped_regions_become(uint64_t count)

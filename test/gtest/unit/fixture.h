@@ -93,7 +93,6 @@ struct Instance {
 
     LeaseHandle unpack(const Key& key, int device = 0) { return sharing.unpack(&key, device); }
 
-    memory::Credentials credentials;
     memory::Sharing sharing;
 };
 
@@ -122,8 +121,8 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
 inline constexpr std::array each_kind{Shape{Kind::legacy}, Shape{Kind::vmm}, Shape{Kind::pool}};
 
-// Whether UCX's memory hooks would have reported a free.
-enum class Hooks { on, off };
+// Whether the memory hooks report a free, and whether as one that may wait for the importers.
+enum class Hooks { on, off, in_stream };
 
 // What the owning rank holds.
 struct Holdings {
@@ -134,6 +133,7 @@ struct Holdings {
 
     // Writes a number that no other memory has had.
     void stamp(uint64_t address);
+    void free(uint64_t address, Hooks hooks);
     Held& at(uint64_t address) { return std::prev(held.upper_bound(address))->second; }
 
     PrimaryContext context;
@@ -219,6 +219,9 @@ uint64_t stamp_through(const memory::Lease& lease, uint64_t address, int device 
 // Whether the lease shows what the owner has now, at the start of each chunk.
 testing::AssertionResult shows_owners_bytes(const LeaseHandle& lease, const Owner& owner,
                                             int device = 0);
+
+// Without the pinned byte that the first import of a pool pointer takes for good.
+simcuda::Resources held_resources();
 
 // Both wait for the background threads.
 testing::AssertionResult resources_return_to(const simcuda::Resources& baseline);

@@ -274,6 +274,7 @@ void expect_flags(const DebugInfo& info, const uct::Release& release)
                 {"UCT_MD_MEM_DEREG_FLAG_INVALIDATE", DeregParams::invalidate},
                 {"UCT_EP_OP_GET_ZCOPY", PerfAttr::get_zcopy},
                 {"UCT_PERF_ATTR_FIELD_OPERATION", PerfAttr::has_operation},
+                {"UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE", PerfAttr::has_local_memory_type},
                 {"UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD", PerfAttr::wants_send_pre_overhead},
                 {"UCT_PERF_ATTR_FIELD_SEND_POST_OVERHEAD", PerfAttr::wants_send_post_overhead},
                 {"UCT_PERF_ATTR_FIELD_RECV_OVERHEAD", PerfAttr::wants_recv_overhead},

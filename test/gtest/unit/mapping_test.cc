@@ -34,37 +34,6 @@ Span chunks_of(const Key& whole, size_t first, size_t count)
     return {whole.bounds.start + first * chunk_size, count * chunk_size};
 }
 
-CUmemAccess_flags access_of(int device, const Pool& pool)
-{
-    CUmemAccess_flags flags{};
-    CUmemLocation location = device_access(device).location;
-    REQUIRE_CU_OK(cuMemPoolGetAccess(&flags, pool.get(), &location));
-    return flags;
-}
-
-TEST(PoolImport, LeavesARecycledPoolNoAccess)
-{
-    SKIP_UNLESS_SIMCUDA();
-    with_owner(with_devices(3), [](const Owner& owner) {
-        const PrimaryContext second(1);
-        const PrimaryContext third(2);
-        CUmemoryPool imported = nullptr;
-        {
-            Instance instance;
-            const LeaseHandle lease = instance.unpack(owner.allocate({Kind::pool}));
-            for (const int device : {0, 1, 2}) {
-                EXPECT_TRUE(shows_owners_bytes(lease, owner, device));
-            }
-            imported = cuda::allocation_at(lease->region().view_for(primary_of(0)).address).pool;
-        }
-        const PrimaryContext first(0);
-        const Pool recycled;
-        ASSERT_EQ(recycled.get(), imported);
-        EXPECT_EQ(access_of(1, recycled), CU_MEM_ACCESS_FLAGS_PROT_NONE);
-        EXPECT_EQ(access_of(2, recycled), CU_MEM_ACCESS_FLAGS_PROT_NONE);
-    });
-}
-
 TEST(PoolImport, HappensOnceForThePoolAndOnceForEachPointer)
 {
     SKIP_UNLESS_SIMCUDA();
@@ -89,7 +58,7 @@ TEST(PoolImport, TellsANewPoolFromTheOneThatHadItsHandle)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const simcuda::Resources before = simulator::resources();
+        const simcuda::Resources before = held_resources();
         Instance instance;
         Key key = owner.allocate({Kind::pool});
         for (const Hooks hooks : {Hooks::on, Hooks::off, Hooks::on}) {
@@ -208,7 +177,7 @@ TEST(Imports, AndClosesOnAnyThreadSpareAGraphCapture)
     with_owner(with_devices(2), [](const Owner& owner) {
         const PrimaryContext second(1);
         const Stream stream;
-        const simcuda::Resources before = simulator::resources();
+        const simcuda::Resources before = held_resources();
         for (const Shape& shape : each_kind) {
             SCOPED_TRACE(shape);
             const Key freed = owner.allocate(shape);
@@ -234,9 +203,10 @@ TEST(Imports, ThatAreSlowDelayOnlyThoseWhoNeedTheSameMemory)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        for (const auto& [shape, call] : {std::pair(Shape{Kind::legacy}, "cuIpcOpenMemHandle"),
-                                          std::pair(Shape{Kind::vmm}, "cuMemMap"),
-                                          std::pair(in_common_pool, "cuMemPoolImportPointer")}) {
+        for (const auto& [shape, call] :
+             {std::pair(Shape{Kind::legacy}, "cuIpcOpenMemHandle"),
+              std::pair(Shape{Kind::vmm}, "cuMemMap"),
+              std::pair(Shape{Kind::pool}, "cuMemPoolImportFromShareableHandle")}) {
             SCOPED_TRACE(shape);
             Instance instance;
             const Key slow = owner.allocate(shape);
@@ -289,7 +259,7 @@ TEST(Imports, OfMemoryThatIsFreedMeanwhileGiveAKeyThatFails)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const simcuda::Resources before = simulator::resources();
+        const simcuda::Resources before = held_resources();
         for (const auto& [shape, call] : {std::pair(Shape{Kind::legacy}, "cuIpcOpenMemHandle"),
                                           std::pair(Shape{Kind::vmm, 2}, "cuMemSetAccess"),
                                           std::pair(in_common_pool, "cuMemPoolImportPointer")}) {
@@ -370,7 +340,7 @@ TEST(VmmImport, OfOverlappingKeysSharesChunksAndEvictsNothing)
         EXPECT_EQ(call_count("cuMemImportFromShareableHandle"), 6);
         EXPECT_EQ(counted(Counter::cache_misses), 2);
         EXPECT_EQ(call_count("cuMemUnmap"), 0);
-        EXPECT_EQ(simulator::resources().vmm_reserved_bytes, 8 * chunk_size);
+        EXPECT_EQ(call_count("cuMemMap"), 6);
 
         // A growing range takes the place of what it covers.
         for (size_t count = 6; count <= 64; ++count) {
@@ -379,7 +349,7 @@ TEST(VmmImport, OfOverlappingKeysSharesChunksAndEvictsNothing)
         EXPECT_TRUE(shows_owners_bytes(instance.unpack(whole), owner));
         EXPECT_EQ(call_count("cuMemImportFromShareableHandle"), 64);
         EXPECT_TRUE(mapped_regions_become(1));
-        EXPECT_EQ(simulator::resources().vmm_reserved_bytes, 64 * chunk_size);
+        EXPECT_EQ(held_resources().vmm_reserved_bytes, 64 * chunk_size);
     });
 }
 

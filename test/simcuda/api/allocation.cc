@@ -133,6 +133,9 @@ PATCHABLE_ENTRY(cuMemFree, CUdeviceptr address)
         if (address == 0) {
             return;
         }
+        if (const Context* context = top_context()) {
+            context->require_active();
+        }
         const Region* region = driver().memory.starting_at(address);
         if (region == nullptr || region->free_is_queued) {
             throw Failure(CUDA_ERROR_INVALID_VALUE);

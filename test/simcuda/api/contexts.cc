@@ -55,7 +55,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal)
     });
 }
 
-CUresult cuDevicePrimaryCtxReset(CUdevice ordinal)
+PATCHABLE_ENTRY(cuDevicePrimaryCtxReset, CUdevice ordinal)
 {
     return driver_call(__func__, [&] { Context::primary_of(device_of(ordinal)).deactivate(); });
 }
@@ -87,7 +87,7 @@ CUresult cuCtxCreate(CUcontext* handle, unsigned flags, CUdevice ordinal)
 }
 #endif
 
-CUresult cuCtxDestroy(CUcontext handle)
+PATCHABLE_ENTRY(cuCtxDestroy, CUcontext handle)
 {
     return driver_call(__func__, [&] {
         require(handle != nullptr);

@@ -79,6 +79,32 @@ Resources count_resources(const Driver& state)
 
 } // namespace
 
+bool simcuda_device_status(unsigned device, DeviceStatus* status)
+{
+    if (is_forked_child()) {
+        return false;
+    }
+    const InsideDriver inside;
+    Driver& state = driver();
+    const std::lock_guard lock(state.mutex);
+    try {
+        initialise_driver();
+    } catch (const Failure&) {
+        return false;
+    }
+    const auto index = static_cast<int>(device);
+    if (index < 0 || index >= state.settings.device_count) {
+        return false;
+    }
+    *status = {{},
+               state.settings.device_memory,
+               state.machine->free_bytes(index),
+               state.settings.has_nvlink,
+               state.running_kernels.at(device) != 0 ? state.busy_since.at(device) : 0};
+    uuid_text(state.settings.uuid(index)).copy(status->uuid.data(), status->uuid.size() - 1);
+    return true;
+}
+
 void simcuda_inject_fault(const Fault* fault)
 {
     const InsideDriver inside;

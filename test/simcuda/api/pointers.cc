@@ -51,7 +51,8 @@ Attributes attributes_of(const Region& region, CUdeviceptr address)
     found.pool = region.pool ? region.pool->handle : nullptr;
     found.mapping = found.range;
     if (region.block) {
-        found.handle_types = region.block->info().handle_types;
+        // An import cannot be exported again.
+        found.handle_types = region.block->created_here() ? region.block->info().handle_types : 0;
         found.mapping = {region.start - region.block_offset(), region.block->info().size};
         found.block_id = region.block->id().serial;
     }
@@ -114,7 +115,7 @@ void store(const Attributes& found, CUpointer_attribute attribute, void* data)
 CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr address)
 {
     return driver_call(__func__, [&] {
-        const Region* region = driver().memory.containing(address);
+        const Region* region = driver().memory.allocated_at(address);
         if (region == nullptr) {
             return CUDA_ERROR_INVALID_VALUE;
         }
@@ -130,7 +131,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
 {
     return driver_call(__func__, [&] {
         require(count != 0 && attributes != nullptr && data != nullptr);
-        const Region* region = driver().memory.containing(address);
+        const Region* region = driver().memory.allocated_at(address);
         const Attributes found = region != nullptr ? attributes_of(*region, address) : Attributes();
         for (unsigned i = 0; i < count; ++i) {
             store(found, attributes[i], data[i]);
@@ -142,7 +143,7 @@ CUresult cuPointerSetAttribute(const void* value, CUpointer_attribute attribute,
                                CUdeviceptr address)
 {
     return driver_call(__func__, [&] {
-        Region* region = driver().memory.containing(address);
+        Region* region = driver().memory.allocated_at(address);
         if (region == nullptr || value == nullptr ||
             attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) {
             return CUDA_ERROR_INVALID_VALUE;
@@ -157,7 +158,7 @@ CUresult cuMemGetAddressRange(CUdeviceptr* start, size_t* size, CUdeviceptr addr
 {
     return driver_call(__func__, [&] {
         current_context();
-        const Region* region = driver().memory.containing(address);
+        const Region* region = driver().memory.allocated_at(address);
         if (region == nullptr) {
             return CUDA_ERROR_NOT_FOUND;
         }
@@ -176,7 +177,7 @@ CUresult cuMemRangeGetAttribute(void* data, size_t data_size, CUmem_range_attrib
                                 CUdeviceptr address, size_t size)
 {
     return driver_call(__func__, [&] {
-        const Region* region = driver().memory.containing(address);
+        const Region* region = driver().memory.allocated_at(address);
         require(region != nullptr && region->kind == MemoryKind::managed &&
                 size <= region->end() - address);
         require(attribute == CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, CUDA_ERROR_NOT_SUPPORTED);

@@ -74,7 +74,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties)
     });
 }
 
-CUresult cuMemPoolDestroy(CUmemoryPool handle)
+PATCHABLE_ENTRY(cuMemPoolDestroy, CUmemoryPool handle)
 {
     return driver_call(__func__, [&] {
         require_no_capture_in_the_way();
@@ -213,7 +213,7 @@ CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool* handle, void* shareabl
 CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData* data, CUdeviceptr address)
 {
     return driver_call(__func__, [&] {
-        const Region* region = driver().memory.containing(address);
+        const Region* region = driver().memory.allocated_at(address);
         if (region == nullptr || region->kind != MemoryKind::pool || !region->pool->was_exported) {
             return CUDA_ERROR_INVALID_VALUE;
         }
@@ -226,8 +226,8 @@ CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData* data, CUdeviceptr addres
 
 // Imports are not counted, and are told apart by their place in the pool alone: a second one, even
 // of a later allocation at that place, is the first one again.
-CUresult cuMemPoolImportPointer(CUdeviceptr* address, CUmemoryPool handle,
-                                CUmemPoolPtrExportData* data)
+PATCHABLE_ENTRY(cuMemPoolImportPointer, CUdeviceptr* address, CUmemoryPool handle,
+                CUmemPoolPtrExportData* data)
 {
     return driver_call(__func__, [&] {
         require_no_capture_in_the_way();

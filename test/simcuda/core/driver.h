@@ -68,6 +68,8 @@ struct Driver {
     std::map<CUfunction, Function> functions;
     std::set<CUgraph> graphs;
     DeviceSet without_free_sm;
+    std::array<unsigned, max_devices> running_kernels{};
+    std::array<int64_t, max_devices> busy_since{}; // As in DeviceStatus.
     size_t stalls = 0;
     bool paused = false;
     PlannedFailure planned_failure;

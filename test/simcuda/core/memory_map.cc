@@ -88,6 +88,12 @@ Region* MemoryMap::containing(CUdeviceptr address)
     return address < region.end() ? &region : nullptr;
 }
 
+Region* MemoryMap::allocated_at(CUdeviceptr address)
+{
+    Region* const region = containing(address);
+    return region != nullptr && region->pool && region->free_is_queued ? nullptr : region;
+}
+
 Region* MemoryMap::starting_at(CUdeviceptr start)
 {
     const auto found = regions_.find(start);

@@ -67,6 +67,8 @@ public:
     void remove_all_of(const Context& context);
 
     Region* containing(CUdeviceptr address);
+    // The same for a driver call. Pool memory is gone for those as soon as its free is queued.
+    Region* allocated_at(CUdeviceptr address);
     Region* starting_at(CUdeviceptr start);
     Region* imported_as(const ImportKey& key);
     bool overlaps(CUdeviceptr start, size_t size);

@@ -95,18 +95,6 @@ NamedFault fault(std::string_view text)
     return named;
 }
 
-std::string uuid_text(const CUuuid& uuid)
-{
-    constexpr std::string_view digits = "0123456789abcdef";
-    std::string text = "GPU";
-    for (size_t i = 0; i < sizeof(uuid.bytes); ++i) {
-        const auto byte = static_cast<unsigned char>(uuid.bytes[i]);
-        text += (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) ? "-" : "";
-        text += {digits[byte / 16], digits[byte % 16]};
-    }
-    return text;
-}
-
 // As in the driver, the list ends before the first entry that names no device.
 std::vector<int> visible_devices(const Settings& settings, std::string_view text)
 {
@@ -130,6 +118,18 @@ std::vector<int> visible_devices(const Settings& settings, std::string_view text
 
 } // namespace
 
+std::string uuid_text(const CUuuid& uuid)
+{
+    constexpr std::string_view digits = "0123456789abcdef";
+    std::string text = "GPU";
+    for (size_t i = 0; i < sizeof(uuid.bytes); ++i) {
+        const auto byte = static_cast<unsigned char>(uuid.bytes[i]);
+        text += (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) ? "-" : "";
+        text += {digits[byte / 16], digits[byte % 16]};
+    }
+    return text;
+}
+
 Settings Settings::from_environment()
 {
     Settings settings;
@@ -148,6 +148,10 @@ Settings Settings::from_environment()
         settings.peer_groups.clear();
         std::ranges::transform(split(text, '/'), std::back_inserter(settings.peer_groups),
                                device_set);
+    });
+    read_variable("SIMCUDA_LINKS", [&](auto text) {
+        expect(text == "pcie" || text == "nvlink", "pcie or nvlink");
+        settings.has_nvlink = text == "nvlink";
     });
     read_variable("SIMCUDA_LATENCY_US", [&](auto text) {
         settings.latency = std::chrono::microseconds(number(text, 0, 10'000'000));

@@ -23,6 +23,8 @@ constexpr size_t round_up(size_t size, size_t unit)
     return (size + unit - 1) / unit * unit;
 }
 
+std::string uuid_text(const CUuuid& uuid);
+
 struct NamedFault {
     std::string call; // Empty for every call.
     Fault fault;
@@ -36,6 +38,7 @@ struct Settings {
     DeviceSet with_vmm;
     DeviceSet with_fabric;
     std::vector<DeviceSet> peer_groups;
+    bool has_nvlink = false;
     std::vector<int> visible; // Devices by ordinal.
     std::chrono::microseconds latency{20};
     std::vector<NamedFault> faults;

@@ -161,10 +161,16 @@ void Stream::execute(Work& work)
     if (takes_every_sm) {
         state.without_free_sm.set(context_.device);
     }
+    unsigned& kernels = state.running_kernels.at(context_.device);
+    if (needs_sm(work.engine) && kernels++ == 0) {
+        const auto now = std::chrono::system_clock::now().time_since_epoch();
+        state.busy_since.at(context_.device) = now / std::chrono::microseconds(1);
+    }
     const CUresult earlier_error = context_.sticky_error;
     state.mutex.unlock();
     const CUresult result = run(work, earlier_error);
     state.mutex.lock();
+    kernels -= needs_sm(work.engine) ? 1 : 0;
     if (context_.sticky_error == CUDA_SUCCESS) {
         context_.sticky_error = result;
     }

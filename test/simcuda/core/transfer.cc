@@ -39,11 +39,11 @@ Side examine(const Rows& rows, size_t width, size_t height, bool writes)
     require(rows.address != 0 && (height == 1 || rows.pitch >= width));
     require(!__builtin_mul_overflow(rows.pitch, height - 1, &extent) &&
             !__builtin_add_overflow(extent, width, &extent));
-    const Region* region = driver().memory.containing(rows.address);
+    const Region* region = driver().memory.allocated_at(rows.address);
     const auto needed = writes ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ;
     if (!covers(region, rows.address, extent, needed)) {
         require(rows.may_be_pageable && !driver().addresses.contains(rows.address));
-        require(region == nullptr || region->kind == MemoryKind::registered);
+        require(region == nullptr);
         return {rows};
     }
     Place place = region->is_host() ? Place::pinned : Place::device;

@@ -1,0 +1,158 @@
+#include "cuda/nvml.h"
+
+#include "util/status.h"
+
+#include <dlfcn.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+namespace ipcx::cuda::nvml {
+namespace {
+
+using namespace std::chrono_literals;
+
+// nvml.h is not part of every toolkit, so the little that is needed of it stands here.
+using Device = void*;
+constexpr int not_found = 6;
+constexpr unsigned nvlink_megabytes_per_second = 90;
+constexpr unsigned nvlink_count = 91;
+
+struct Memory {
+    uint64_t total, free, used;
+};
+
+struct FieldValue {
+    unsigned field, scope;
+    int64_t timestamp, latency;
+    int type, result;
+    unsigned value, rest_of_value;
+};
+
+struct ProcessSample {
+    unsigned pid;
+    uint64_t microseconds; // When the sample ended.
+    unsigned sm_percent, memory_percent, encoder_percent, decoder_percent;
+};
+
+void* load()
+{
+    // Never closed, like the driver.
+    void* const library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
+    void* const init = library == nullptr ? nullptr : dlsym(library, "nvmlInit_v2");
+    return init != nullptr && reinterpret_cast<int (*)()>(init)() == 0 ? library : nullptr;
+}
+
+template <typename... Arguments>
+int try_call(const char* name, Arguments... arguments)
+{
+    static void* const library = load();
+    void* const function = library == nullptr ? nullptr : dlsym(library, name);
+    return function == nullptr ? -1
+                               : reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+}
+
+void require(const char* name, int result)
+{
+    if (result != 0) {
+        throw Error(Status::driver_error, "%s is missing or has failed (%d)", name, result);
+    }
+}
+
+template <typename... Arguments>
+void call(const char* name, Arguments... arguments)
+{
+    require(name, try_call(name, arguments...));
+}
+
+Device device_of(const Uuid& gpu)
+{
+    constexpr std::string_view digits = "0123456789abcdef";
+    std::string name = "GPU";
+    for (size_t i = 0; i < gpu.size(); ++i) {
+        name += i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "";
+        name += {digits[gpu[i] / 16], digits[gpu[i] % 16]};
+    }
+    Device device = nullptr;
+    call("nvmlDeviceGetHandleByUUID", name.c_str(), &device);
+    return device;
+}
+
+// NVML gives the pids of the host, so in a container any of them may be ours.
+bool may_be_own(unsigned pid)
+{
+    constexpr ino_t first_pid_namespace = 0xeffffffc;
+    struct stat own {};
+    return static_cast<pid_t>(pid) == getpid() || stat("/proc/self/ns/pid", &own) != 0 ||
+           own.st_ino != first_pid_namespace;
+}
+
+} // namespace
+
+unsigned gpu_count()
+{
+    unsigned count = 0;
+    call("nvmlDeviceGetCount_v2", &count);
+    return count;
+}
+
+uint64_t free_memory(const Uuid& gpu)
+{
+    Memory memory{};
+    call("nvmlDeviceGetMemoryInfo", device_of(gpu), &memory);
+    return memory.free;
+}
+
+double link_bandwidth(const Uuid& gpu)
+{
+    constexpr double payload_share = 0.8;
+    const Device device = device_of(gpu);
+    std::array<FieldValue, 2> fields{};
+    fields[0].field = nvlink_count;
+    fields[1].field = nvlink_megabytes_per_second;
+    if (try_call("nvmlDeviceGetFieldValues", device, 2, fields.data()) == 0 &&
+        std::ranges::all_of(fields, [](const FieldValue& field) {
+            return field.result == 0 && field.value != 0;
+        })) {
+        return payload_share * fields[0].value * fields[1].value * 1e6;
+    }
+    unsigned generation = 0;
+    unsigned lanes = 0;
+    call("nvmlDeviceGetMaxPcieLinkGeneration", device, &generation);
+    call("nvmlDeviceGetMaxPcieLinkWidth", device, &lanes);
+    // A lane of the third generation carries a gigabyte a second, and each generation doubles that.
+    return payload_share * std::max(lanes, 1U) * 1e9 / 8 * (1U << std::min(generation, 16U));
+}
+
+Activity activity_since(const Uuid& gpu, WallTime since)
+{
+    // A kernel that runs for this long of a sample's 200 ms shows as more than the idle share.
+    constexpr auto least_overlap = 40ms;
+    constexpr unsigned idle_percent = 5;
+    constexpr auto longest_sample = 1100ms;
+    constexpr const char* name = "nvmlDeviceGetProcessUtilization";
+
+    const auto microseconds = [](WallTime time) -> uint64_t {
+        return std::chrono::duration_cast<std::chrono::microseconds>(time.time_since_epoch())
+            .count();
+    };
+    std::vector<ProcessSample> samples(1024);
+    auto count = static_cast<unsigned>(samples.size());
+    const int result = try_call(name, device_of(gpu), samples.data(), &count, microseconds(since));
+    require(name, result == not_found ? 0 : result);
+    samples.resize(result == not_found ? 0 : count);
+
+    // A GPU on which nothing runs may give no sample at all.
+    bool is_sampled = WallTime::clock::now() >= since + longest_sample;
+    for (const ProcessSample& sample : samples) {
+        if (sample.sm_percent > idle_percent && may_be_own(sample.pid)) {
+            return Activity::busy;
+        }
+        is_sampled = is_sampled || sample.microseconds >= microseconds(since + least_overlap);
+    }
+    return is_sampled ? Activity::idle : Activity::not_yet_sampled;
+}
+
+} // namespace ipcx::cuda::nvml

@@ -1,0 +1,27 @@
+// What only NVML knows about a GPU, also one that this process does not see. The first call loads
+// the library. Each throws if there is none, or if it does not support the question.
+#pragma once
+
+#include "cuda/types.h"
+
+#include <chrono>
+
+namespace ipcx::cuda::nvml {
+
+using WallTime = std::chrono::system_clock::time_point;
+
+// Of the host, whatever CUDA_VISIBLE_DEVICES says.
+unsigned gpu_count();
+
+uint64_t free_memory(const Uuid& gpu);
+
+// What a copy to another GPU reaches, in bytes a second: by NVLink, or else by PCIe.
+double link_bandwidth(const Uuid& gpu);
+
+enum class Activity : uint8_t { idle, busy, not_yet_sampled };
+
+// Whether this process's kernels have run. NVML samples a few times a second, so it misses a kernel
+// that has just begun.
+Activity activity_since(const Uuid& gpu, WallTime since);
+
+} // namespace ipcx::cuda::nvml

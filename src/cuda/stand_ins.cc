@@ -1,0 +1,57 @@
+#include "cuda/stand_ins.h"
+
+#include "cuda/driver.h"
+#include "cuda/own_call.h"
+#include "cuda/pool_import.h"
+#include "cuda/reset_guard.h"
+
+#include <dlfcn.h>
+
+namespace ipcx::cuda {
+namespace {
+
+ImportPointerCall original_import = nullptr;
+DestroyPoolCall original_destroy = nullptr;
+
+CUresult import_pointer(CUdeviceptr* address, CUmemoryPool pool, CUmemPoolPtrExportData* data)
+{
+    return OwnCall::is_active() ? original_import(address, pool, data)
+                                : import_for_program(original_import, address, pool, data);
+}
+
+CUresult destroy_pool(CUmemoryPool pool)
+{
+    return OwnCall::is_active() ? original_destroy(pool)
+                                : destroy_for_program(original_destroy, pool);
+}
+
+template <typename Argument, int Version>
+CUresult (*original_reset)(Argument) = nullptr;
+
+template <typename Argument, int Version>
+CUresult reset(Argument argument)
+{
+    const Resetting resetting;
+    return original_reset<Argument, Version>(argument);
+}
+
+template <typename Function>
+StandIn stand_in(const char* name, Function* replacement, Function*& original)
+{
+    return {name, dlsym(driver.library, name), reinterpret_cast<void*>(replacement),
+            reinterpret_cast<void**>(&original)};
+}
+
+} // namespace
+
+std::vector<StandIn> stand_ins()
+{
+    // cudaDeviceReset calls the first version.
+    return {stand_in("cuMemPoolImportPointer", import_pointer, original_import),
+            stand_in("cuMemPoolDestroy", destroy_pool, original_destroy),
+            stand_in("cuDevicePrimaryCtxReset", reset<CUdevice, 1>, original_reset<CUdevice, 1>),
+            stand_in("cuDevicePrimaryCtxReset_v2", reset<CUdevice, 2>, original_reset<CUdevice, 2>),
+            stand_in("cuCtxDestroy_v2", reset<CUcontext, 2>, original_reset<CUcontext, 2>)};
+}
+
+} // namespace ipcx::cuda

@@ -1,0 +1,275 @@
+// On each kind of machine, a job needs no more of the driver with ipcx than without it.
+#include "gtest/transport/fixture.h"
+#include "gtest/transport/gdrcopy.h"
+
+#include <sstream>
+
+namespace ipcx::test {
+namespace {
+
+constexpr int sender = 0;
+constexpr int receiver = 1;
+
+struct Machine {
+    const char* name;
+    int gpus = 2;
+    const char* links = "pcie";
+    const char* peers = "all";
+    bool hides_other_gpu = false;
+};
+
+constexpr Machine one_gpu{.name = "OneGpu", .gpus = 1};
+constexpr Machine nvlink{.name = "Nvlink", .links = "nvlink"};
+constexpr Machine pcie{.name = "Pcie"};
+constexpr Machine no_peer_access{.name = "NoPeerAccess", .peers = "0/1"};
+constexpr Machine one_visible_gpu{.name = "OneVisibleGpu", .peers = "0/1", .hides_other_gpu = true};
+
+RunResult run_on(const Machine& machine, bool has_gdrcopy, Environment environment,
+                 const std::function<void(Node&)>& body)
+{
+    environment.insert({{"UCX_TLS", std::nullopt},
+                        {"SIMCUDA_DEVICES", std::to_string(machine.gpus)},
+                        {"SIMCUDA_LINKS", machine.links},
+                        {"SIMCUDA_PEERS", machine.peers}});
+    Scenario scenario{.options = with(environment),
+                      .makes_own_contexts = true,
+                      .allows_other_messages = true,
+                      .checks_for_leaks = false};
+    if (machine.hides_other_gpu) {
+        for (const int rank : {sender, receiver}) {
+            scenario.options.ranks[rank].environment["CUDA_VISIBLE_DEVICES"] = std::to_string(rank);
+        }
+    }
+    return run_scenario(scenario, [&](Rank& rank) {
+        const PrimaryContext context(machine.hides_other_gpu ? 0 : rank.index() % machine.gpus);
+        if (has_gdrcopy) {
+            add_gdrcopy();
+        }
+        Node node(rank);
+        body(node);
+    });
+}
+
+uint64_t calls_of(std::initializer_list<const char*> names)
+{
+    uint64_t sum = 0;
+    for (const char* name : names) {
+        sum += simulator::call_count(name);
+    }
+    return sum;
+}
+
+// The stand-in for gdrcopy copies by cuMemcpy.
+uint64_t copies()
+{
+    return calls_of({"cuLaunchKernel", "cuMemcpy", "cuMemcpyAsync", "cuMemcpyDtoDAsync",
+                     "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync", "cuMemcpy2DAsync"});
+}
+
+uint64_t exports_and_imports()
+{
+    return calls_of({"cuIpcGetMemHandle", "cuIpcOpenMemHandle", "cuMemExportToShareableHandle",
+                     "cuMemImportFromShareableHandle", "cuMemPoolExportToShareableHandle",
+                     "cuMemPoolImportFromShareableHandle", "cuMemPoolImportPointer", "cuMemMap"});
+}
+
+void pass(const Node& node, CUdeviceptr address, size_t size)
+{
+    EXPECT_EQ(node.rank.index() == sender ? node.send(address, size) : node.receive(address, size),
+              UCS_OK);
+    node.barrier();
+}
+
+// Prints what `transfer` costs both ranks, once the first has set everything up.
+void print_cost(const Node& node, const std::string& name, const std::function<void()>& transfer)
+{
+    transfer();
+    const uint64_t copies_before = copies();
+    const uint64_t shares_before = exports_and_imports();
+    for (int again = 0; again < 4; ++again) {
+        node.rank.barrier(); // With no progress, so that no rank works ahead of its count.
+        transfer();
+    }
+    const uint64_t copied = sum_of_both(node, copies() - copies_before);
+    const uint64_t shared = sum_of_both(node, exports_and_imports() - shares_before);
+    std::cout << "cost copies:" << name << ' ' << copied << '\n'
+              << "cost exports_and_imports:" << name << ' ' << shared << '\n';
+}
+
+void print_costs(const Node& node, Memory from, Memory to)
+{
+    constexpr size_t largest = 2 * mib;
+    const bool sends = node.rank.index() == sender;
+    const std::string pair = std::string(name_of(from)) + "_to_" + name_of(to) + ":";
+    Checked buffer(largest, node.rank.index(), sends ? from : to);
+    for (const size_t size : {size_t{8}, 16 * kib, largest}) {
+        print_cost(node, pair + "send:" + std::to_string(size),
+                   [&] { pass(node, buffer.address(), size); });
+    }
+    buffer.expect_seed(sender);
+    EXPECT_TRUE(buffer.is_as_expected()) << pair;
+
+    std::optional<Remote> remote;
+    if (sends) {
+        remote.emplace(node);
+    } else {
+        offer(node, buffer.address(), largest);
+    }
+    for (const auto& [name, operation] : {std::pair("put", &Remote::put), {"get", &Remote::get}}) {
+        print_cost(node, pair + name, [&, call = operation] {
+            EXPECT_TRUE(!sends || ((*remote).*call)(buffer.address(), 32 * kib, 0) == UCS_OK);
+            node.barrier();
+        });
+    }
+    EXPECT_TRUE(buffer.is_as_expected()) << pair;
+}
+
+void print_all_costs(Node& node)
+{
+    for (const Memory kind : {Memory::legacy, Memory::vmm, Memory::chunked_vmm, Memory::pool,
+                              Memory::default_pool, Memory::private_vmm, Memory::managed}) {
+        print_costs(node, kind, kind);
+    }
+    for (const Memory kind :
+         {Memory::pinned, Memory::pageable, Memory::managed, Memory::default_pool}) {
+        print_costs(node, Memory::legacy, kind);
+        print_costs(node, kind, Memory::legacy);
+    }
+    for (const uint32_t flags : {0U, uint32_t{UCP_OP_ATTR_FLAG_FAST_CMPL}}) {
+        std::cout << "cost sizes_that_are_not_eager:" << flags << ' '
+                  << mib - longest_eager_send(node, flags) << '\n';
+    }
+    std::cout << "cost gpu_bytes " << sum_of_both(node, simulator::resources().device_bytes)
+              << '\n';
+}
+
+using Costs = std::map<std::string, uint64_t>;
+
+Costs costs_on(const Machine& machine, bool has_gdrcopy, bool has_ipcx)
+{
+    // The other engines are chosen by timing, which on simcuda means nothing.
+    const RunResult result =
+        run_on(machine, has_gdrcopy,
+               {{"UCX_CUDA_IPCX_ENABLE", has_ipcx ? "y" : "n"}, {"UCX_CUDA_IPCX_ENGINE", "kernel"}},
+               print_all_costs);
+    Costs costs;
+    std::istringstream output(result.output.at(sender));
+    for (std::string word; output >> word;) {
+        if (word == "cost" && output >> word) {
+            output >> costs[word];
+        }
+    }
+    return costs;
+}
+
+class SimulatedMachines : public testing::TestWithParam<std::tuple<Machine, bool>> {};
+
+TEST_P(SimulatedMachines, NeedNoMoreWithIpcx)
+{
+    SKIP_UNLESS_SIMCUDA();
+    const auto& [machine, has_gdrcopy] = GetParam();
+    const Costs without_ipcx = costs_on(machine, has_gdrcopy, false);
+    const Costs with_ipcx = costs_on(machine, has_gdrcopy, true);
+    ASSERT_TRUE(without_ipcx.contains("gpu_bytes"));
+    ASSERT_EQ(with_ipcx.size(), without_ipcx.size());
+    for (const auto& [name, cost] : with_ipcx) {
+        EXPECT_LE(cost, without_ipcx.at(name)) << name;
+    }
+}
+
+INSTANTIATE_TEST_SUITE_P(, SimulatedMachines,
+                         testing::Combine(testing::Values(one_gpu, nvlink, pcie, no_peer_access,
+                                                          one_visible_gpu),
+                                          testing::Bool()),
+                         [](const auto& test) {
+                             return std::get<0>(test.param).name +
+                                    std::string(std::get<1>(test.param) ? "WithGdrcopy" : "");
+                         });
+
+void expect_messages_copied_by(int copier, const Machine& machine, const Environment& environment)
+{
+    run_on(machine, false, environment, [&](Node& node) {
+        EXPECT_TRUE(pass_message(node, 4 * mib, 1));
+        EXPECT_EQ(bytes_moved(), node.rank.index() == copier ? 4 * mib : 0);
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
+    });
+}
+
+TEST(SimulatedLinks, MessagesArePutOverPcieAndWithGetTurnedOffAndGetsStayDirect)
+{
+    SKIP_UNLESS_SIMCUDA();
+    expect_messages_copied_by(receiver, nvlink, {});
+    expect_messages_copied_by(sender, pcie, {});
+    expect_messages_copied_by(sender, nvlink, {{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "off"}});
+}
+
+TEST(SimulatedLinks, AWindowOfMediumPutsOverNvlinkTakesFewCalls)
+{
+    SKIP_UNLESS_SIMCUDA();
+    constexpr size_t window = 32;
+    constexpr size_t size = 256 * kib;
+    run_on(nvlink, false, {}, [](Node& node) {
+        Checked buffer(window * size, node.rank.index());
+        if (node.rank.index() == sender) {
+            const Remote remote(node);
+            const auto is_batched = [&] {
+                const uint64_t before = copies();
+                for (size_t offset = 0; offset < buffer.size(); offset += size) {
+                    remote.put_and_forget(buffer.address(offset), size, offset);
+                }
+                EXPECT_EQ(node.worker.flush(), UCS_OK);
+                return copies() - before <= window / 4;
+            };
+            EXPECT_TRUE(eventually(is_batched));
+        } else {
+            offer(node, buffer.address(), buffer.size());
+        }
+        node.barrier();
+        buffer.expect_seed(sender);
+        EXPECT_TRUE(buffer.is_as_expected());
+    });
+}
+
+TEST(SimulatedCosts, EachChunkOfAVmmRangeIsMappedOnce)
+{
+    SKIP_UNLESS_SIMCUDA();
+    constexpr size_t chunks = 8;
+    static constexpr size_t chunk = 2 * mib;
+    run_on(one_gpu, false, {}, [](Node& node) {
+        const bool sends = node.rank.index() == sender;
+        const std::unique_ptr<Buffer> tensors =
+            sends ? std::make_unique<VmmBuffer>(std::vector(chunks, chunk))
+                  : allocate(Memory::legacy, chunks * chunk);
+        const VmmBuffer growing(std::vector(chunks, chunk));
+        const uint64_t before = simulator::call_count("cuMemMap");
+        for (size_t index = 0; index + 1 < chunks; ++index) {
+            pass(node, tensors->address() + index * chunk + mib, chunk);
+        }
+        for (size_t count = 1; count <= chunks; ++count) {
+            pass(node, sends ? growing.address() : tensors->address(), count * chunk);
+        }
+        EXPECT_EQ(simulator::call_count("cuMemMap") - before, sends ? 0 : 2 * chunks);
+    });
+}
+
+TEST(SimulatedCosts, AMessageIntoManagedOrHostMemoryTakesNoGpuMemory)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_on(one_gpu, false, {}, [](Node& node) {
+        constexpr size_t largest = 16 * mib;
+        const Checked source(largest, 1);
+        const size_t before = simulator::resources().device_bytes;
+        for (const Memory kind : {Memory::managed, Memory::pinned, Memory::pageable}) {
+            Checked target(largest, 2, kind);
+            for (const size_t size : {32 * kib, largest}) {
+                pass(node, (node.rank.index() == sender ? source : target).address(), size);
+                EXPECT_EQ(simulator::resources().device_bytes, before) << name_of(kind) << size;
+            }
+            target.expect_seed(node.rank.index() == sender ? 2 : 1);
+            EXPECT_TRUE(target.is_as_expected());
+        }
+    });
+}
+
+} // namespace
+} // namespace ipcx::test
