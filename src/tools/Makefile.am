@@ -49,6 +49,7 @@ src_tools_ipcx_bench_SOURCES = $(tools_common_sources) \
     src/tools/bench/scenario/scenario.cc \
     src/tools/bench/scenario/scenario.h \
     src/tools/bench/scenario/stream.cc \
+    src/tools/bench/scenario/tensors.cc \
     src/tools/bench/selection.cc \
     src/tools/bench/selection.h \
     src/tools/bench/suites.cc \

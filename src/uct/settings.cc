@@ -88,7 +88,7 @@ constexpr std::array table{
             },
             "When a background thread closes mappings of cudaMalloc memory that its owner has\n"
             "freed. Such a close waits for the process's running kernels and stalls its launches.\n"
-            " auto   - when the owner has ended, or they exceed the GPU's free memory.\n"
+            " auto   - when their GPU is short of memory and this process runs no kernel.\n"
             " a size - when they exceed that size; 0 is at once.\n"
             " inf    - never; they close at the process's own next cudaFree."},
     Setting{

@@ -271,6 +271,23 @@ Cases floors()
     return cases;
 }
 
+Cases tensors()
+{
+    const auto of = [](Pattern pattern, Memory kind, uint64_t size, uint32_t count) {
+        return versus(Rival::builtin, no_slower,
+                      {.pattern = pattern,
+                       .operation = tag,
+                       .memory = kind,
+                       .target_memory = Memory::device,
+                       .size = size,
+                       .window = count});
+    };
+    return {of(Pattern::tensors, Memory::device, 16 * kib, 50000),
+            of(Pattern::release, Memory::device, 16 * kib, 50000),
+            of(Pattern::tensors, Memory::chunked_vmm, 8 * mib, 40),
+            of(Pattern::growing, Memory::chunked_vmm, 20 * mib, 16)};
+}
+
 Cases programs()
 {
     const auto alltoall = [](uint32_t ranks) {
@@ -324,7 +341,7 @@ Cases programs()
     return cases;
 }
 
-constexpr std::array<Suite, 13> suites = {{
+constexpr std::array<Suite, 14> suites = {{
     {"core", "windows, scattered blocks, lone transfers and a worker's memory", core},
     {"memory", "VMM ranges and exportable pools", memory},
     {"unshareable", "memory that UCX has to stage", unshareable},
@@ -338,6 +355,7 @@ constexpr std::array<Suite, 13> suites = {{
     {"host", "host memory, with the plugin and without", host},
     {"floors", "UCP's own cost, and one driver copy of the same bytes", floors},
     {"programs", "as MPI and NIXL use UCP: first use, fences, sleep, all-to-all", programs},
+    {"tensors", "many new tensors, each sent once, and their frees", tensors},
 }};
 
 } // namespace

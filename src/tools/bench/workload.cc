@@ -37,6 +37,12 @@ std::string describe_pattern(const Workload& workload)
                name_of(workload.answer_memory, memory_names) + " answer";
     case Pattern::alltoall:
         return "all-to-all " + size;
+    case Pattern::tensors:
+        return window + " new tensors of " + size;
+    case Pattern::release:
+        return "free of " + window + " sent tensors of " + size;
+    case Pattern::growing:
+        return "a buffer that grows " + window + " times by " + size;
     }
     return {};
 }
@@ -113,10 +119,16 @@ Features Workload::features() const
     return {threads > 1 || shared_worker, shared_worker, polling == Polling::sleep};
 }
 
+bool has_new_tensors(Pattern pattern)
+{
+    return pattern == Pattern::tensors || pattern == Pattern::release ||
+           pattern == Pattern::growing;
+}
+
 bool needs_tag(Pattern pattern)
 {
     return pattern == Pattern::pingpong || pattern == Pattern::fresh || pattern == Pattern::halo ||
-           pattern == Pattern::answered || pattern == Pattern::alltoall;
+           pattern == Pattern::answered || pattern == Pattern::alltoall || has_new_tensors(pattern);
 }
 
 std::string describe(const Workload& workload)
@@ -163,12 +175,13 @@ void validate(const Workload& workload)
     require(!is_scatter || workload.operation != Operation::tag, subject + "needs put or get");
     require(workload.operation == Operation::tag || !needs_tag(pattern), subject + "needs tag");
     require(workload.window == 1 || is_stream || is_scatter || pattern == Pattern::copy ||
-                pattern == Pattern::answered,
+                pattern == Pattern::answered || has_new_tensors(pattern),
             subject + "has no window");
     require(workload.ranks == 2 || is_stream || is_scatter || pattern == Pattern::halo ||
                 pattern == Pattern::alltoall,
             subject + "needs 2 ranks");
-    require(!has_offsets || (workload.moves_data() && pattern != Pattern::halo),
+    require(!has_offsets ||
+                (workload.moves_data() && pattern != Pattern::halo && !has_new_tensors(pattern)),
             subject + "has no offsets");
     require(is_stream || (workload.working_set == 0 && workload.regions == 0),
             subject + "has no working set and no regions");
@@ -185,6 +198,9 @@ Workload shrink(Workload workload)
     workload.working_set = std::min(workload.working_set, max_size);
     workload.window = std::min(workload.window, 256U);
     workload.regions = std::min(workload.regions, 100U);
+    if (has_new_tensors(workload.pattern)) {
+        workload.window = std::min(workload.window, 4U);
+    }
     if (workload.pattern == Pattern::alltoall) {
         workload.ranks = std::min(workload.ranks, 4U);
     }

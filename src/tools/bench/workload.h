@@ -23,10 +23,13 @@ enum class Pattern : uint8_t {
     fenced,   // As `scatter`, with a fence after each operation.
     answered, // Sends `window` tag messages, waits for all, then for an answer of one byte.
     alltoall, // Each rank sends a tag message to each other.
+    tensors,  // Sends each of `window` new tensors once.
+    release,  // Frees those tensors.
+    growing,  // Sends the first 1, 2, ... `window` times `size` bytes of a new buffer.
 };
-inline constexpr std::array<std::string_view, 12> pattern_names = {
-    "stream", "pingpong", "scatter", "sgl",    "fresh",    "halo",
-    "free",   "reclaim",  "copy",    "fenced", "answered", "alltoall"};
+inline constexpr std::array<std::string_view, 15> pattern_names = {
+    "stream", "pingpong", "scatter",  "sgl",      "fresh",   "halo",    "free",   "reclaim",
+    "copy",   "fenced",   "answered", "alltoall", "tensors", "release", "growing"};
 
 enum class Operation : uint8_t { put, get, tag };
 inline constexpr std::array<std::string_view, 3> operation_names = {"put", "get", "tag"};
@@ -116,6 +119,7 @@ std::string name_of(Enum value, const std::array<std::string_view, Count>& names
     return std::string(names.at(static_cast<size_t>(value)));
 }
 
+bool has_new_tensors(Pattern pattern);
 bool needs_tag(Pattern pattern);
 
 std::string describe(const Workload& workload);

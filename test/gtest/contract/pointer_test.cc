@@ -187,6 +187,16 @@ void host_memory_is_known_while_it_is_pinned()
     EXPECT_EQ(cuMemHostUnregister(memory.data()), CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
 }
 
+void no_copy_runs_past_pinned_memory()
+{
+    const LegacyBuffer device(mib);
+    Bytes memory(mib);
+    REQUIRE_CU_OK(cuMemHostRegister(memory.data(), mib / 2, 0));
+    EXPECT_EQ(cuMemcpy(device.address(), reinterpret_cast<CUdeviceptr>(memory.data()), mib),
+              CUDA_ERROR_INVALID_VALUE);
+    EXPECT_CU_OK(cuMemHostUnregister(memory.data()));
+}
+
 void an_unknown_pointer_fails_only_the_single_query()
 {
     unsigned type = 99;
@@ -227,6 +237,7 @@ TEST(Pointers, TellTheirKindAndFaultOnTheCpu)
         CHECK_FACT(small_allocations_share_a_block());
         CHECK_FACT(managed_memory_serves_the_cpu_too());
         CHECK_FACT(host_memory_is_known_while_it_is_pinned());
+        CHECK_FACT(no_copy_runs_past_pinned_memory());
         CHECK_FACT(an_unknown_pointer_fails_only_the_single_query());
         CHECK_FACT(vmm_memory_is_described_chunk_by_chunk());
         CHECK_FACT(pool_memory_names_its_pool());

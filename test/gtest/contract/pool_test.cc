@@ -1,4 +1,5 @@
 #include "gtest/contract/contract.h"
+#include "gtest/support/kernels.h"
 
 namespace ipcx::test {
 namespace {
@@ -79,7 +80,11 @@ void play_owner(const Rank& rank)
 void a_second_import_is_not_counted(CUmemoryPool pool, const CUmemPoolPtrExportData& data)
 {
     const CUdeviceptr address = import_pointer(pool, data);
+    const uint64_t id = pointer_attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
     EXPECT_EQ(import_pointer(pool, data), address);
+    EXPECT_EQ(pointer_attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, address), id);
+    EXPECT_EQ(pointer_attribute(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, address), 0);
+    EXPECT_EQ(cuMemPoolDestroy(pool), CUDA_ERROR_INVALID_VALUE) << "while it has a pointer";
     EXPECT_EQ(pointer_attribute(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, address),
               reinterpret_cast<uint64_t>(pool));
     EXPECT_EQ(pointer_attribute(CU_POINTER_ATTRIBUTE_RANGE_SIZE, address), mib);
@@ -107,6 +112,22 @@ void play_importer(const Rank& rank)
     EXPECT_CU_OK(on_another_thread([&] { return cuMemFree(fresh); }));
     EXPECT_CU_OK(on_another_thread([&] { return cuMemPoolDestroy(pool); }));
     rank.barrier();
+}
+
+TEST(Pools, ForgetAPointerOnceItsFreeIsQueued)
+{
+    run_ranks(1, [](Rank&) {
+        const PrimaryContext context;
+        WaitingKernel kernel;
+        const Pool pool;
+        CUdeviceptr address = 0;
+        REQUIRE_CU_OK(cuMemAllocFromPoolAsync(&address, mib, pool.get(), kernel.stream()));
+        kernel.start();
+        EXPECT_TRUE(is_known_pointer(address));
+        REQUIRE_CU_OK(cuMemFreeAsync(address, kernel.stream()));
+        EXPECT_FALSE(is_known_pointer(address));
+        EXPECT_TRUE(kernel.finish());
+    });
 }
 
 TEST(Pools, SharePointersWithoutCountingThem)

@@ -31,6 +31,17 @@ std::vector<size_t> chunk_sizes_for(size_t size)
     return sizes;
 }
 
+int device_of(const Rank& rank)
+{
+    std::array devices{0, 0};
+    if (const char* const named = std::getenv("IPCX_TEST_DEVICES")) {
+        std::istringstream text(named);
+        text >> devices[0];
+        text.ignore() >> devices[1];
+    }
+    return devices.at(rank.index() % 2);
+}
+
 // What a rank must have given back by its end. A real driver opens descriptors of other kinds as it
 // goes.
 struct Holdings {
@@ -219,7 +230,7 @@ RunResult run_scenario(Scenario scenario, const RankBody& body)
         REQUIRE_CU_OK(cuInit(0));
         std::optional<PrimaryContext> context;
         if (!scenario.makes_own_contexts) {
-            context.emplace();
+            context.emplace(device_of(rank));
         }
         const Holdings before;
         body(rank);

@@ -67,7 +67,8 @@ struct Scenario {
     RunOptions options{};
     // Each must occur in some rank's output, and no other warning or error may.
     std::vector<std::string> messages{};
-    // Otherwise each rank's body starts with the primary context of device 0 current.
+    // Otherwise each rank's body starts with the primary context of device 0 current, or with
+    // IPCX_TEST_DEVICES=A,B of those in turn.
     bool makes_own_contexts = false;
     bool allows_other_messages = false;
     bool checks_for_leaks = true;

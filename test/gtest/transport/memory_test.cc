@@ -1,6 +1,9 @@
 // Each allocator's memory arrives: directly where it can be shared, and with an explanation where
 // not.
+#include "gtest/contract/contract.h"
 #include "gtest/transport/fixture.h"
+
+#include <dlfcn.h>
 
 #include <deque>
 #include <filesystem>
@@ -182,6 +185,57 @@ TEST(Memory, WhatCannotBeSharedIsStagedAndExplainedOnce)
         EXPECT_LE(count_of(output, "not IPC-enabled"), 1);
         EXPECT_LE(count_of(output, "without a handle type"), 1);
     }
+}
+
+TEST(Memory, AnImportedChunkIsNamedAsTheCauseOfStaging)
+{
+    run_nodes({.messages = {"or imported from another process"}}, [](Node& node) {
+        constexpr size_t size = 2 * mib;
+        if (node.rank.index() == 0) {
+            const VmmBuffer original({size});
+            original.write(random_bytes(size, 1));
+            node.rank.send_descriptor(1, export_chunk(original.chunks()[0].handle).get());
+            const LegacyBuffer local(size);
+            EXPECT_EQ(Remote(node).get(local.address(), size), UCS_OK);
+            EXPECT_TRUE(same_bytes(local.read(), original.read()));
+            node.barrier();
+            return;
+        }
+        const CUmemGenericAllocationHandle chunk = import_chunk(node.rank.receive_descriptor(0));
+        const CUdeviceptr address = map_chunk(chunk, size);
+        offer(node, address, size);
+        node.barrier();
+        EXPECT_CU_OK(cuMemUnmap(address, size));
+        EXPECT_CU_OK(cuMemAddressFree(address, size));
+        EXPECT_CU_OK(cuMemRelease(chunk));
+    });
+}
+
+TEST(Memory, AGraphsAllocationIsNamedAsTheCauseOfStaging)
+{
+    if (on_simcuda()) {
+        GTEST_SKIP() << "simcuda has no graphs";
+    }
+    using Instantiate = CUresult (*)(CUgraphExec*, CUgraph, unsigned long long);
+    using Launch = CUresult (*)(CUgraphExec, CUstream);
+    run_nodes({.messages = {"a CUDA graph has allocated it"}}, [](Node& node) {
+        const Stream stream;
+        CUdeviceptr address = 0;
+        CUgraph graph = nullptr;
+        CUgraphExec executable = nullptr;
+        REQUIRE_CU_OK(cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED));
+        REQUIRE_CU_OK(cuMemAllocAsync(&address, mib, stream.get()));
+        REQUIRE_CU_OK(cuStreamEndCapture(stream.get(), &graph));
+        REQUIRE_CU_OK(reinterpret_cast<Instantiate>(
+            dlsym(RTLD_DEFAULT, "cuGraphInstantiateWithFlags"))(&executable, graph, 0));
+        REQUIRE_CU_OK(reinterpret_cast<Launch>(dlsym(RTLD_DEFAULT, "cuGraphLaunch"))(executable,
+                                                                                     stream.get()));
+        REQUIRE_CU_OK(cuStreamSynchronize(stream.get()));
+        write_device(address, random_bytes(mib, node.rank.index()));
+        EXPECT_EQ(node.rank.index() == 0 ? node.send(address, mib) : node.receive(address, mib),
+                  UCS_OK);
+        EXPECT_TRUE(same_bytes(read_device(address, mib), random_bytes(mib, 0)));
+    });
 }
 
 TEST(Memory, SmallBuffersAreNotWorthAWarningUnlessStrict)

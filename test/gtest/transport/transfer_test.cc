@@ -321,6 +321,26 @@ void copy_from_threads(Node& node, bool one_worker)
     node.barrier();
 }
 
+TEST(Transfer, ALocalBufferMayBeInHostMemoryThatIsPinnedInPart)
+{
+    run_nodes({}, [](Node& node) {
+        for (const Memory kind : {Memory::pinned, Memory::pageable, Memory::managed}) {
+            EXPECT_TRUE(get_and_put(node, kind, Memory::legacy, mib)) << name_of(kind);
+        }
+        const Checked source(mib, 1);
+        if (node.rank.index() == 1) {
+            offer(node, source.address(), mib);
+        } else {
+            Bytes local(mib);
+            REQUIRE_CU_OK(cuMemHostRegister(local.data(), mib / 2, 0));
+            EXPECT_EQ(Remote(node).get(reinterpret_cast<CUdeviceptr>(local.data()), mib), UCS_OK);
+            EXPECT_TRUE(same_bytes(local, random_bytes(mib, 1)));
+            EXPECT_CU_OK(cuMemHostUnregister(local.data()));
+        }
+        node.barrier();
+    });
+}
+
 TEST(Transfer, SeveralWorkersCopyAtOnce)
 {
     run_nodes({}, [](Node& node) { copy_from_threads(node, false); });

@@ -19,6 +19,10 @@ std::unique_ptr<Scenario> make_scenario(const Stage& stage)
         return make_halo(stage);
     case Pattern::free:
         return make_free(stage);
+    case Pattern::tensors:
+    case Pattern::release:
+    case Pattern::growing:
+        return make_tensors(stage);
     case Pattern::reclaim:
         return make_reclaim(stage);
     case Pattern::copy:

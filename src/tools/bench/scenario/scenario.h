@@ -56,5 +56,6 @@ std::unique_ptr<Scenario> make_reclaim(const Stage& stage);
 std::unique_ptr<Scenario> make_copy(const Stage& stage);
 std::unique_ptr<Scenario> make_answered(const Stage& stage);
 std::unique_ptr<Scenario> make_alltoall(const Stage& stage);
+std::unique_ptr<Scenario> make_tensors(const Stage& stage);
 
 } // namespace ipcx::bench
