@@ -126,26 +126,32 @@ TEST_P(Coexistence, AKeyOutlivesTheProgramsImportOfItsPoolPointer)
 
 TEST_P(Coexistence, AnOwnerThatReopensUcxIsReachedByItsNewKey)
 {
-    run_scenario(as_users_have_it({}), [](Rank& rank) {
-        const Checked kept(mib, 1);
-        std::optional<UcpContext> context;
-        std::optional<Worker> worker;
-        for (int round = 0; round < 3; ++round) {
-            if (rank.index() == owner || round == 0) {
+    constexpr uint64_t rounds = 20;
+    run_scenario(as_users_have_it({.allows_other_messages = true}), [](Rank& rank) {
+        Checked buffer(mib, rank.index());
+        buffer.expect_seed(owner);
+        std::optional<UcpContext> context(std::in_place);
+        std::optional<Worker> worker(*context);
+        for (uint64_t round = 1; round <= rounds; ++round) {
+            if (rank.index() == owner) {
+                // The importer then hears of the closing and of the new key at the same time.
+                rank.stop(importer);
                 worker.reset();
                 worker.emplace(context.emplace());
-            }
-            if (rank.index() == owner) {
                 rank.send_bytes(importer, worker->address());
-                Exposed(*context, kept.address(), mib).key().send(rank, importer);
+                Exposed(*context, buffer.address(), mib).key().send(rank, importer);
+                rank.resume(importer);
             } else {
                 ucp_ep_h ep = worker->connect(rank.receive_bytes(owner));
-                expect_readable(Remote(*worker, ep, PackedKey::receive(rank, owner)));
+                EXPECT_EQ(
+                    Remote(*worker, ep, PackedKey::receive(rank, owner)).get(buffer.address(), mib),
+                    UCS_OK);
+                EXPECT_TRUE(!over_ipcx() || bytes_moved() == round * mib);
                 EXPECT_EQ(worker->close(ep), UCS_OK);
-                EXPECT_TRUE(!over_ipcx() || bytes_moved() == (round + 1) * mib);
             }
             rank.barrier([&] { worker->progress(); });
         }
+        EXPECT_TRUE(buffer.is_as_expected());
     });
 }
 
@@ -203,7 +209,7 @@ TEST(Reset, OnBothSidesWithEveryKindMappedLeavesUcxToCloseInSilence)
         }
         EXPECT_EQ(counter("mapped_regions"), shareable_kinds.size());
         node.barrier();
-        reset_device();
+        REQUIRE_CU_OK(cuDevicePrimaryCtxReset(0)); // As cudaDeviceReset, which leaves it current.
     });
 }
 
