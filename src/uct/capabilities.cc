@@ -110,17 +110,16 @@ ucs_status_t iface_query_v2(uct_iface_h iface, layout::IfaceAttrV2* attributes)
 {
     using Attributes = layout::IfaceAttrV2;
     const ucs_status_t status = ucx.uct_iface_base_query_v2(iface, attributes);
-    // 1.20 has this slot too, for another structure.
-    if (status != UCS_OK || ucx.release->minor < 22) {
-        return status;
+    const bool gets = ucx.release->has_iface_op("ep_get_sgl_zcopy");
+    const uint64_t cap = Attributes::can_put_sgl_zcopy | (gets ? Attributes::can_get_sgl_zcopy : 0);
+    const Names names = ucx.release->iface_attributes;
+    for (size_t index = 0; status == UCS_OK && index < names.size(); ++index) {
+        if ((attributes->field_mask >> index & 1U) != 0) {
+            attributes->values[index] =
+                names[index] == std::string_view("cap") ? cap : copy::max_batch_ops;
+        }
     }
-    if ((attributes->field_mask & Attributes::wants_cap_flags) != 0) {
-        attributes->cap = Attributes::can_put_sgl_zcopy;
-    }
-    if ((attributes->field_mask & Attributes::wants_max_put_sgl_zcopy_count) != 0) {
-        attributes->max_put_sgl_zcopy_count = copy::max_batch_ops;
-    }
-    return UCS_OK;
+    return status;
 }
 
 ucs_status_t iface_estimate_perf(uct_iface_h iface, layout::PerfAttr* attributes)

@@ -57,9 +57,10 @@ ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> 
     }
 }
 
-ucs_status_t Ep::put_scattered(void* const* buffers, const size_t* lengths, const uint64_t* remotes,
-                               const uct_rkey_t* keys, size_t count,
-                               uct_completion_t* completion) noexcept
+ucs_status_t Ep::transfer_scattered(copy::Direction direction, void* const* buffers,
+                                    const size_t* lengths, const uint64_t* remotes,
+                                    const uct_rkey_t* keys, size_t count,
+                                    uct_completion_t* completion) noexcept
 {
     try {
         std::vector<copy::Iov>& parts = owner_.scratch_parts();
@@ -67,7 +68,7 @@ ucs_status_t Ep::put_scattered(void* const* buffers, const size_t* lengths, cons
         for (size_t i = 0; i < count; ++i) {
             parts[i] = part_of(buffers[i], lengths[i], remotes[i], keys[i]);
         }
-        return post(copy::Direction::put, parts, completion);
+        return post(direction, parts, completion);
     } catch (...) {
         return refuse();
     }

@@ -18,9 +18,10 @@ public:
 
     ucs_status_t transfer(copy::Direction direction, std::span<const uct_iov_t> iov,
                           uint64_t remote, uct_rkey_t key, uct_completion_t* completion) noexcept;
-    ucs_status_t put_scattered(void* const* buffers, const size_t* lengths, const uint64_t* remotes,
-                               const uct_rkey_t* keys, size_t count,
-                               uct_completion_t* completion) noexcept;
+    ucs_status_t transfer_scattered(copy::Direction direction, void* const* buffers,
+                                    const size_t* lengths, const uint64_t* remotes,
+                                    const uct_rkey_t* keys, size_t count,
+                                    uct_completion_t* completion) noexcept;
     ucs_status_t flush(bool cancel, uct_completion_t* completion);
     void fence();
 

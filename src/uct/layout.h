@@ -150,14 +150,13 @@ struct PerfAttr { // uct_perf_attr_t
     uint64_t flags;
 };
 
-struct IfaceAttrV2 { // uct_iface_attr_v2_t, as of 1.22
-    static constexpr uint64_t wants_max_put_sgl_zcopy_count = 1U << 0;
-    static constexpr uint64_t wants_cap_flags = 1U << 1;
+// The release says what the values are. Bit N of the mask asks for value N.
+struct IfaceAttrV2 { // uct_iface_attr_v2_t, from 1.22 on
     static constexpr uint64_t can_put_sgl_zcopy = 1U << 0;
+    static constexpr uint64_t can_get_sgl_zcopy = 1U << 1;
 
     uint64_t field_mask;
-    size_t max_put_sgl_zcopy_count;
-    uint64_t cap;
+    uint64_t values[8];
 };
 
 // Both begin like this.

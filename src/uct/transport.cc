@@ -25,15 +25,17 @@ ucs_status_t ep_zcopy(uct_ep_h ep, const uct_iov_t* iov, size_t count, uint64_t 
     return Ep::of(ep).transfer(Direction, {iov, count}, remote, key, completion);
 }
 
-ucs_status_t ep_put_sgl_zcopy(uct_ep_h ep, void* const* buffers, const size_t* lengths,
-                              const uct_mem_h* /*memhs*/, const uint64_t* remotes,
-                              const uct_rkey_t* keys, const size_t* counts, const size_t* strides,
-                              size_t count, uct_completion_t* completion)
+template <copy::Direction Direction>
+ucs_status_t ep_sgl_zcopy(uct_ep_h ep, void* const* buffers, const size_t* lengths,
+                          const uct_mem_h* /*memhs*/, const uint64_t* remotes,
+                          const uct_rkey_t* keys, const size_t* counts, const size_t* strides,
+                          size_t count, uct_completion_t* completion)
 {
     if (counts != nullptr || strides != nullptr) {
         return UCS_ERR_UNSUPPORTED;
     }
-    return Ep::of(ep).put_scattered(buffers, lengths, remotes, keys, count, completion);
+    return Ep::of(ep).transfer_scattered(Direction, buffers, lengths, remotes, keys, count,
+                                         completion);
 }
 
 ucs_status_t ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t* completion)
@@ -172,7 +174,8 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
                                         {"iface_estimate_perf", iface_estimate_perf},
                                         {"iface_is_reachable_v2", iface_is_reachable},
                                         {"ep_is_connected", ep_is_connected},
-                                        {"ep_put_sgl_zcopy", ep_put_sgl_zcopy}});
+                                        {"ep_put_sgl_zcopy", ep_sgl_zcopy<copy::Direction::put>},
+                                        {"ep_get_sgl_zcopy", ep_sgl_zcopy<copy::Direction::get>}});
     return guarded("cannot open the transport", [&] {
         auto iface = std::make_unique<Iface>(*Md::of(md).runtime, worker, *params);
         const uct_iface_ops_t ops = public_ops();

@@ -49,7 +49,7 @@ Ucx inspect_ucx(Process& worker, const Words& candidates)
             ucx = {fields.at(0), fields.at(1), false, {}};
             if (fields.size() > 2) {
                 ucx.problem = {"ipcx leaves this UCX untouched, because " + fields[2],
-                               "Use a release of UCX from 1.19 to 1.22"};
+                               "Use a release of UCX from 1.19 to 1.23"};
             } else {
                 ucx.loads_plugins =
                     std::stoi(split(ucx.version, '.').at(1)) >= first_minor_with_plugins &&

@@ -252,10 +252,12 @@ void expect_attributes(const DebugInfo& info, const uct::Release& release)
     if (release.minor < 22) {
         return;
     }
-    expect_layout<IfaceAttrV2>(info, "uct_iface_attr_v2_t", Extent::start,
-                               {MEMBER(IfaceAttrV2, field_mask),
-                                MEMBER(IfaceAttrV2, max_put_sgl_zcopy_count),
-                                MEMBER(IfaceAttrV2, cap)});
+    const std::vector<Member> attributes = info.members_of("uct_iface_attr_v2_t");
+    for (size_t index = 0; index < release.iface_attributes.size(); ++index) {
+        EXPECT_EQ(attributes.at(1 + index).name, release.iface_attributes[index]);
+        EXPECT_EQ(attributes.at(1 + index).offset,
+                  offsetof(IfaceAttrV2, values) + index * sizeof(uint64_t));
+    }
     static_assert(offsetof(MemAttr, first_version) == 0);
     EXPECT_EQ(sizeof(MemAttr::first_version), info.size_of("uct_md_mem_attr"));
     std::vector<Member> members = info.members_of("uct_md_mem_attr");
@@ -291,10 +293,10 @@ void expect_flags(const DebugInfo& info, const uct::Release& release)
                 {"UCT_IFACE_IS_REACHABLE_FIELD_INFO_STRING_LENGTH",
                  ReachableParams::has_info_string_length}};
     if (release.minor >= 22) {
+        const uint64_t last = uint64_t{1} << (release.iface_attributes.size() - 1);
         flags.insert({{"UCT_MD_MEM_ATTR_V2_FIELD_MEM_FLAGS", MemAttr::wants_mem_flags},
-                      {"UCT_IFACE_ATTR_FIELD_CAP_FLAGS", IfaceAttrV2::wants_cap_flags},
-                      {"UCT_IFACE_ATTR_FIELD_MAX_PUT_SGL_ZCOPY_COUNT",
-                       IfaceAttrV2::wants_max_put_sgl_zcopy_count}});
+                      {"UCT_IFACE_ATTR_FIELD_MAX_PUT_SGL_ZCOPY_COUNT", 1},
+                      {"UCT_IFACE_ATTR_FIELD_CAP_FLAGS", last}});
     }
     for (const auto& [name, ours] : flags) {
         EXPECT_EQ(info.constant(name), ours) << name;
