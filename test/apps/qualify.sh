@@ -12,7 +12,7 @@
 #   sweep      every size, for contrib/plot
 #   perftest   ucx_perftest over both transports
 #   mpi4py     the gain with CuPy and PyTorch
-#   nixl       the gain of a KV-cache read
+#   nixl       the gain with a KV cache, and its floors
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/support/script-test.sh"
 # shellcheck source=test/apps/support/perftest.sh
@@ -90,7 +90,7 @@ step_nixl() {
     # The wheel would load another UCX's libnl beside its own, and crash at exit.
     local path=$LD_LIBRARY_PATH:
     path=${path//"$IPCX_TEST_UCX_LIBDIR:"/}
-    env -u UCX_PLUGIN_PATH LD_LIBRARY_PATH="${path%:}" python3 "$apps/nixl_kv_read.py" \
+    env -u UCX_PLUGIN_PATH LD_LIBRARY_PATH="${path%:}" python3 "$apps/nixl_kv.py" --floors \
         --compare "$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0"
 }
 

@@ -13,7 +13,8 @@ if grep -q '^import torch' "$package/nixl_cu13/_api.py"; then
 fi
 
 export PYTHONPATH=$package UCX_CUDA_IPCX_STATS=y
-client=(python3 "$IPCX_SOURCE_DIR/test/apps/nixl_kv_read.py" --block-size 512 --repeats 1)
+client=(python3 "$IPCX_SOURCE_DIR/test/apps/nixl_kv.py" --check --threads 0 --only read
+    --block-size 512 --repeats 1)
 if [[ $way == untouched ]]; then
     expect_status 0 with_module "${client[@]}" --blocks 1000
     expect_text 'all bytes right'
