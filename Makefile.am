@@ -22,7 +22,9 @@ bin_PROGRAMS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .clang-format .clang-tidy LICENSE autogen.sh contrib docs
+EXTRA_DIST = .clang-format .clang-tidy LICENSE autogen.sh contrib docs pyproject.toml \
+    python/ucx_ipcx.pth python/ucx_ipcx/__init__.py python/ucx_ipcx/launch.py \
+    buildlib/wheel/build buildlib/wheel/hook.py buildlib/check-wheel test/wheel
 
 include buildlib/kernel.am
 include buildlib/module.am

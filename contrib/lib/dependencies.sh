@@ -5,6 +5,7 @@
 
 source_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 deps_dir=$source_dir/.deps
+with_tests=yes
 # shellcheck source=contrib/lib/common.sh
 source "$source_dir/contrib/lib/common.sh"
 
@@ -105,15 +106,25 @@ find_library() {
     fi
 }
 
-# Extends PATH and sets configure_options.
+find_tools_libraries() {
+    find_library cli11 'CLI11 and nlohmann_json' CLI/CLI.hpp nlohmann/json.hpp
+}
+
+# Extends PATH and sets configure_options. A script that builds no tests sets with_tests=no.
 find_dependencies() {
     have "${CXX:-c++}" || die "no C++ compiler was found; install g++ 12 or later, or set CXX"
     find_autotools
     find_cuda
     find_ucx
+    configure_options=("--with-ucx=$ucx_prefix" "--with-cuda=$cuda_prefix")
+    if [[ $with_tests == no ]]; then
+        configure_options+=(--without-mpi --without-gtest --without-libdw)
+        find_tools_libraries
+        return
+    fi
     find_mpi
-    configure_options=("--with-ucx=$ucx_prefix" "--with-cuda=$cuda_prefix" "--with-mpi=$mpi_prefix")
+    configure_options+=("--with-mpi=$mpi_prefix")
     find_library gtest GoogleTest gtest/gtest.h
-    find_library cli11 'CLI11 and nlohmann_json' CLI/CLI.hpp nlohmann/json.hpp
+    find_tools_libraries
     find_library libdw "elfutils' libdw" elfutils/libdw.h
 }

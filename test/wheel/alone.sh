@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# What the wheel does to a Python that has no UCX, and its tools with the system's UCX or none.
+# shellcheck source=test/wheel/support.sh
+source "$(dirname "$0")/support.sh"
+
+# expect_plugin_path VALUE SETTING...
+expect_plugin_path() {
+    expect_status 0 env "${@:2}" python -c 'import os; print(os.getenv("UCX_PLUGIN_PATH"))'
+    [[ $(tail -n 1 "$output") == "$1" ]] || fail "UCX_PLUGIN_PATH is not $1 with ${*:2}"
+}
+
+expect_plugin_path "$module_dir"
+expect_plugin_path "$module_dir" UCX_PLUGIN_PATH=
+expect_plugin_path "/a:/b:$module_dir" UCX_PLUGIN_PATH=/a:/b
+expect_plugin_path "$module_dir:/a" "UCX_PLUGIN_PATH=$module_dir:/a"
+expect_plugin_path "$module_dir-old:$module_dir" "UCX_PLUGIN_PATH=$module_dir-old"
+expect_plugin_path None "LD_PRELOAD=$module_dir/libuct_ipcx.so.0"
+
+# Starting costs one small import, and no library.
+expect_status 0 python -S -c '
+import os, sys
+before = set(sys.modules)
+sys.path.append(sys.argv[1])
+import ucx_ipcx
+assert set(sys.modules) - before == {"ucx_ipcx"}
+assert "libuct" not in open("/proc/self/maps").read()' "$site"
+
+expect_status 0 readelf --dynamic "$site"/ucx_ipcx/bin/* "$module_dir"/*
+expect_no_text PATH
+
+for name in ipcx_info ipcx_bench; do
+    expect_status 0 tool "$name" --version
+    expect_text "$(sed -n 's/^Version: //p' "$site"/ucx_ipcx-*.dist-info/METADATA)"
+    if ! python -c 'import ctypes; ctypes.CDLL("libucp.so.0")' 2>/dev/null; then
+        expect_status 2 tool "$name"
+        expect_text "$name: no UCX was found"
+    fi
+done
+
+expect_status 0 tool ipcx_info --ucx "$IPCX_TEST_UCX_LIBDIR"
+LD_LIBRARY_PATH+=:$IPCX_TEST_UCX_LIBDIR
+expect_tools_to_use "$IPCX_TEST_UCX_LIBDIR"
