@@ -16,14 +16,15 @@ expect_plugin_path "$module_dir:/a" "UCX_PLUGIN_PATH=$module_dir:/a"
 expect_plugin_path "$module_dir-old:$module_dir" "UCX_PLUGIN_PATH=$module_dir-old"
 expect_plugin_path None "LD_PRELOAD=$module_dir/libuct_ipcx.so.0"
 
-# Starting costs one small import, and no library.
+# Starting costs no import and no library.
 expect_status 0 python -S -c '
-import os, sys
+import os, site, sys
 before = set(sys.modules)
-sys.path.append(sys.argv[1])
-import ucx_ipcx
-assert set(sys.modules) - before == {"ucx_ipcx"}
+site.addpackage(sys.argv[1], "ucx_ipcx.pth", set())
+assert set(sys.modules) == before
 assert "libuct" not in open("/proc/self/maps").read()' "$site"
+expect_status 0 python -c 'import ucx_ipcx; print(ucx_ipcx.MODULE_DIR)'
+expect_text "$module_dir"
 
 expect_status 0 readelf --dynamic "$site"/ucx_ipcx/bin/* "$module_dir"/*
 expect_no_text PATH
