@@ -64,6 +64,7 @@ src_libipcx_la_SOURCES = \
     src/cuda/pool_import.cc \
     src/cuda/pool_import.h \
     src/cuda/release.h \
+    src/cuda/remapping.h \
     src/cuda/reset_guard.cc \
     src/cuda/reset_guard.h \
     src/cuda/shareable.h \
@@ -151,6 +152,8 @@ src_libipcx_la_SOURCES = \
     src/uct/release.h \
     src/uct/runtime.cc \
     src/uct/runtime.h \
+    src/uct/selection.cc \
+    src/uct/selection.h \
     src/uct/settings.cc \
     src/uct/settings.h \
     src/uct/shared_memory.cc \

@@ -2,6 +2,7 @@
 
 #include "cuda/alias.h"
 #include "cuda/device.h"
+#include "cuda/remapping.h"
 #include "util/status.h"
 
 #include <sys/uio.h>
@@ -52,6 +53,13 @@ bool is_host_memory(Span span)
     return read == std::ssize(bytes) || (read < 0 && errno != EFAULT);
 }
 
+bool are_alike(const LocalRange& one, const LocalRange& other)
+{
+    return one.reservation == other.reservation && one.context->id == other.context->id &&
+           one.kernel_can_use == other.kernel_can_use && one.is_on_host == other.is_on_host &&
+           one.is_alias == other.is_alias;
+}
+
 } // namespace
 
 LocalRange inspect_local(Span span)
@@ -65,6 +73,7 @@ LocalRange inspect_local(Span span)
         return {span, {}, false, true, false};
     }
     LocalRange range{allocation.span, context_for(allocation)};
+    range.reservation = allocation.allocator == Allocator::vmm ? allocation.reservation.start : 0;
     const auto include = [&] {
         range.kernel_can_use =
             range.kernel_can_use && kernel_can_use(allocation, range.context->device);
@@ -88,12 +97,39 @@ LocalRange inspect_local(Span span)
     return range;
 }
 
+LocalRange LocalRanges::inspect_once(Span span)
+{
+    if (const uint64_t remaps = cuda::remap_count; std::exchange(remaps_, remaps) != remaps) {
+        chunks_.clear();
+    }
+    if (const auto known = chunks_.upper_bound(span.start);
+        known != chunks_.end() && known->second.span.contains(span)) {
+        return known->second;
+    }
+    LocalRange range = inspect_local(span);
+    if (range.reservation == 0 || remaps_ == 0) {
+        return range;
+    }
+    auto other = chunks_.lower_bound(range.span.start);
+    while (other != chunks_.end() && other->second.span.start <= range.span.end()) {
+        const Span theirs = other->second.span;
+        const bool joins = are_alike(range, other->second);
+        if (joins) {
+            const uint64_t start = std::min(range.span.start, theirs.start);
+            range.span = {start, std::max(range.span.end(), theirs.end()) - start};
+        }
+        other = joins || theirs.overlaps(range.span) ? chunks_.erase(other) : std::next(other);
+    }
+    chunks_.emplace(range.span.end(), range);
+    return range;
+}
+
 const LocalRange& LocalRanges::find_other(Span span)
 {
     constexpr unsigned page_bits = 21;
     Entry& entry = entries_[(span.start >> page_bits) % entries_.size()];
     if (entry.generation != generation_ || !entry.range.span.contains(span)) {
-        entry = {inspect_local(span), generation_};
+        entry = {inspect_once(span), generation_};
     }
     last_ = &entry;
     return entry.range;

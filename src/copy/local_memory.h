@@ -7,6 +7,7 @@
 
 #include <array>
 #include <atomic>
+#include <map>
 
 namespace ipcx::copy {
 
@@ -18,14 +19,17 @@ struct LocalRange {
     std::optional<cuda::Context> context; // Any serves host memory.
     bool kernel_can_use = true;
     bool is_on_host = false;
-    bool is_alias = false; // The process has some of this memory at another address too.
+    bool is_alias = false;    // The process has some of this memory at another address too.
+    uint64_t reservation = 0; // Where that of VMM chunks starts.
 };
 
 // Throws unless all of `span` is host memory, one allocation, or VMM chunks without a gap.
 LocalRange inspect_local(Span span);
 
 // Spares a batch the driver call for each transfer. An answer holds only while a transfer keeps its
-// buffer in use, so the owner clears this whenever one ends.
+// buffer in use, so the owner clears this whenever one ends. What is known of VMM chunks stays
+// until the program remaps any, because a cache of thousands of them is read a block here and a
+// block there.
 class LocalRanges {
 public:
     const LocalRange& find(Span span)
@@ -48,11 +52,15 @@ private:
     };
 
     const LocalRange& find_other(Span span);
+    LocalRange inspect_once(Span span);
 
     std::array<Entry, 128> entries_;
     Entry* last_ = entries_.data();
     uint64_t generation_ = 1;
     uint32_t frees_ = 0;
+
+    std::map<uint64_t, LocalRange> chunks_; // By their end; like neighbours are joined.
+    uint64_t remaps_ = 0;
 };
 
 } // namespace ipcx::copy

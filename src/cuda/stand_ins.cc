@@ -3,6 +3,7 @@
 #include "cuda/driver.h"
 #include "cuda/own_call.h"
 #include "cuda/pool_import.h"
+#include "cuda/remapping.h"
 #include "cuda/reset_guard.h"
 
 #include <dlfcn.h>
@@ -32,7 +33,18 @@ template <typename Argument, int Version>
 CUresult reset(Argument argument)
 {
     const Resetting resetting;
-    return original_reset<Argument, Version>(argument);
+    const CUresult result = original_reset<Argument, Version>(argument);
+    note_remapping();
+    return result;
+}
+
+decltype(&cuMemSetAccess) original_set_access = nullptr;
+
+CUresult set_access(CUdeviceptr address, size_t length, const CUmemAccessDesc* access, size_t count)
+{
+    const CUresult result = original_set_access(address, length, access, count);
+    note_remapping();
+    return result;
 }
 
 template <typename Function>
@@ -49,6 +61,7 @@ std::vector<StandIn> stand_ins()
     // cudaDeviceReset calls the first version.
     return {stand_in("cuMemPoolImportPointer", import_pointer, original_import),
             stand_in("cuMemPoolDestroy", destroy_pool, original_destroy),
+            stand_in("cuMemSetAccess", set_access, original_set_access),
             stand_in("cuDevicePrimaryCtxReset", reset<CUdevice, 1>, original_reset<CUdevice, 1>),
             stand_in("cuDevicePrimaryCtxReset_v2", reset<CUdevice, 2>, original_reset<CUdevice, 2>),
             stand_in("cuCtxDestroy_v2", reset<CUcontext, 2>, original_reset<CUcontext, 2>)};

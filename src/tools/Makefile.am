@@ -10,6 +10,7 @@ tools_common_sources = \
     src/tools/common/device.h \
     src/tools/common/driver.cc \
     src/tools/common/driver.h \
+    src/tools/common/number.h \
     src/tools/common/progress.h
 
 bench_fatbin = src/tools/bench/worker/kernels.fatbin

@@ -1,5 +1,6 @@
 #include "uct/builtin.h"
 
+#include "uct/selection.h"
 #include "util/log.h"
 
 #include <dirent.h>
@@ -93,6 +94,7 @@ ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_ifac
 {
     const ucs_status_t status = builtin_iface_open(md, worker, params, config, opened);
     if (status == UCS_OK) {
+        note_builtin_iface(*params);
         const std::lock_guard lock(estimate_mutex);
         has_asked = true;
         last_estimate = ask(*opened);
@@ -213,7 +215,7 @@ void silence_builtin()
     if (has_imex_channel()) {
         IPCX_LOG(warn,
                  "UCX_CUDA_IPCX_REPLACE_BUILTIN=y gives up multi-node NVLink, which this host "
-                 "seems to have. To keep it, add cuda_ipcx to UCX_TLS instead");
+                 "seems to have. To keep it, leave that setting out");
     }
 }
 

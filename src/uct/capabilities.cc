@@ -84,6 +84,7 @@ void allow_any_zcopy(Limits& limits)
 ucs_status_t iface_query(uct_iface_h iface, uct_iface_attr_t* attributes)
 {
     ucx.uct_base_iface_query(iface, attributes);
+    attributes->max_num_eps = SIZE_MAX; // An endpoint costs nothing, whatever MAX_NUM_EPS says.
     attributes->device_addr_len = device_address_size;
     attributes->iface_addr_len = iface_address_size;
     attributes->cap.flags = UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |

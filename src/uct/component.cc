@@ -1,8 +1,8 @@
 #include "uct/component.h"
 
-#include "cuda/device.h"
 #include "uct/builtin.h"
 #include "uct/md.h"
+#include "uct/selection.h"
 #include "uct/shared_memory.h"
 #include "uct/transport.h"
 #include "util/log.h"
@@ -20,13 +20,11 @@ void meet_builtin(bool replace)
     static std::once_flag once;
     std::call_once(once, [replace] {
         watch_shared_memory_transports();
-        if (!replace) {
+        if (replace) {
+            silence_builtin();
+        } else {
             spare_builtin_our_keys();
-            return;
         }
-        silence_builtin();
-        transport_as_builtin = make_transport("cuda_ipc");
-        ucs_list_add_tail(&component.tl_list, &transport_as_builtin.list);
     });
 }
 
@@ -38,22 +36,22 @@ ucs_status_t query_md_resources(layout::Component* self, uct_md_resource_desc_t*
     // A failure here would fail ucp_init.
     guarded("cannot start", [&] {
         const Settings settings = read_settings();
-        if (!settings.enable || tls_excludes_builtin()) {
-            IPCX_LOG(debug, "turned off by UCX_CUDA_IPCX_ENABLE or UCX_TLS");
-            return UCS_OK;
-        }
-        // UCP needs cuda_copy for GPU memory, and before 1.21 makes no worker if only ipcx has it.
-        if (find_component("cuda_cpy") == nullptr) {
-            IPCX_LOG(debug, "staying out, because UCX has not loaded its CUDA module");
-            return UCS_OK;
-        }
-        if (cuda::devices().empty()) {
+        if (!is_to_be_offered(settings)) {
             return UCS_OK;
         }
         meet_builtin(settings.replace_builtin);
         return ucx.uct_md_query_single_md_resource(self, resources, count);
     });
     return UCS_OK;
+}
+
+ucs_status_t query_devices_as_builtin(uct_md_h md, layout::DeviceResource** devices,
+                                      unsigned* count)
+{
+    return guarded("cannot start", [&] {
+        return is_offered_as_builtin() ? transport.query_devices(md, devices, count)
+                                       : UCS_ERR_NO_DEVICE;
+    });
 }
 
 ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
@@ -116,9 +114,12 @@ void register_component()
     // The flags stay clear. With RKEY_PTR among them, UCP would read GPU memory with the CPU.
     ucs_list_head_init(&component.tl_list);
     transport = make_transport("cuda_ipcx");
+    transport_as_builtin = make_transport("cuda_ipc");
+    transport_as_builtin.query_devices = query_devices_as_builtin;
 
     ucx.uct_component_register(&component);
     ucx.uct_tl_register(&component, &transport);
+    ucs_list_add_tail(&component.tl_list, &transport_as_builtin.list);
 
     // Ahead of UCX's CUDA components, wherever the module was found: the first to detect a buffer's
     // type decides it.

@@ -2,6 +2,7 @@
 
 #include "cuda/own_call.h"
 #include "cuda/pool_import.h"
+#include "cuda/remapping.h"
 #include "cuda/stand_ins.h"
 #include "uct/locate.h"
 #include "util/detached.h"
@@ -40,16 +41,19 @@ bool has_patched_driver(void* ucm)
 }
 
 // In the background, because UCM waits 5 ms for each.
-void patch_driver()
+void patch_driver(bool sees_unmaps)
 {
-    run_detached("ipcx-patch", Duration::zero(), [](const StepDone&) {
+    run_detached("ipcx-patch", Duration::zero(), [sees_unmaps](const StepDone&) {
+        bool sees_all = sees_unmaps;
         for (const cuda::StandIn& each : cuda::stand_ins()) {
             if (each.entry != nullptr &&
                 ucx.ucm_bistro_patch(each.entry, each.replacement, each.name, each.original,
                                      nullptr) != UCS_OK) {
                 IPCX_LOG(diag, "the program's calls of %s go unseen", each.name);
+                sees_all = false;
             }
         }
+        cuda::remap_count = sees_all ? 1 : 0;
     });
 }
 
@@ -182,7 +186,11 @@ void MemoryHooks::step_in()
     wrap_frees("cuMemFree_v2", "cuMemFreeAsync", 0);
     wrap_frees("cudaFree", "cudaFreeAsync", 0U);
     const auto unmapping = [](auto call, uint64_t address, size_t length) {
-        return unmap({address, length}, [&] { return call(address, length); });
+        return unmap({address, length}, [&] {
+            const int result = call(address, length);
+            cuda::note_remapping();
+            return result;
+        });
     };
     wrap<decltype(unmapping), uint64_t, size_t>(ucm.get(), "cuMemUnmap", unmapping);
     const auto allocating = [](auto call, uint64_t* address, size_t length) {
@@ -190,7 +198,7 @@ void MemoryHooks::step_in()
     };
     wrap<decltype(allocating), uint64_t*, size_t>(ucm.get(), "cuMemAlloc_v2", allocating);
     if (has_patched_driver(ucm.get())) {
-        patch_driver();
+        patch_driver(dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr);
     }
 }
 

@@ -52,6 +52,11 @@ struct DeviceResource { // uct_tl_device_resource
     ucs_sys_device_t sys_device;
 };
 
+struct UcpResource { // How ucp_tl_resource_desc begins.
+    uct_tl_resource_desc_t description;
+    uint16_t name_checksum;
+};
+
 struct Transport { // uct_tl
     char name[UCT_TL_NAME_MAX];
     ucs_status_t (*query_devices)(uct_md_h, DeviceResource**, unsigned*);

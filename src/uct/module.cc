@@ -1,7 +1,9 @@
 // The module's two ways in.
 #include "uct/component.h"
 #include "uct/locate.h"
+#include "uct/selection.h"
 #include "uct/ucx.h"
+#include "util/parse.h"
 
 #include <dlfcn.h>
 
@@ -13,13 +15,18 @@ namespace {
 // With an unknown release, only the log's entry point and level are trusted to be as ever.
 void log_staying_out(void* libuct, const char* reason)
 {
+    const char* const enable = std::getenv("UCX_CUDA_IPCX_ENABLE");
+    const bool is_wanted = enable == nullptr || parse_switch(enable).value_or(true);
+    const ucs_log_level_t level =
+        is_wanted && host_has_gpu() ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DEBUG;
     auto* options = static_cast<ucs_global_opts_t*>(dlsym(libuct, "ucs_global_opts"));
     const auto dispatch =
         reinterpret_cast<decltype(&ucs_log_dispatch)>(dlsym(libuct, "ucs_log_dispatch"));
-    if (options != nullptr && dispatch != nullptr &&
-        options->log_component.log_level >= UCS_LOG_LEVEL_DEBUG) {
-        dispatch(__FILE__, __LINE__, "", UCS_LOG_LEVEL_DEBUG, &options->log_component,
-                 "cuda_ipcx: staying out of this UCX: %s", reason);
+    if (options != nullptr && dispatch != nullptr && options->log_component.log_level >= level) {
+        dispatch(__FILE__, __LINE__, "", level, &options->log_component,
+                 "cuda_ipcx: staying out of this UCX: %s. Use one UCX, and an ipcx that knows its "
+                 "release, or set UCX_CUDA_IPCX_ENABLE=n",
+                 reason);
     }
 }
 
@@ -27,8 +34,9 @@ void join(Library libuct)
 {
     static std::mutex mutex;
     static void* joined = nullptr;
+    static void* declined = nullptr;
     const std::lock_guard lock(mutex);
-    if (!libuct || libuct.get() == joined) {
+    if (!libuct || libuct.get() == joined || libuct.get() == declined) {
         return;
     }
     try {
@@ -39,6 +47,7 @@ void join(Library libuct)
         register_component();
         joined = libuct.release(); // Kept loaded: its lists now point into this module.
     } catch (...) {
+        declined = libuct.get();
         log_staying_out(libuct.get(), current_error().what());
     }
 }
@@ -46,7 +55,7 @@ void join(Library libuct)
 } // namespace
 } // namespace ipcx::uct
 
-// UCX 1.22 calls this after it has found the module in its plugin path.
+// From 1.22 on, UCX calls this after it has found the module in its plugin path.
 extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global_init()
 {
     using namespace ipcx::uct;

@@ -103,7 +103,8 @@ bool has_slot_order(void* library, const Release& release)
            reaches("uct_md_detect_memory_type", &md, release.md_ops, "detect_memory_type");
 }
 
-// This structure has changed in place. libuct's default query clears just what it is asked for.
+} // namespace
+
 bool has_attribute_order(void* library, const Release& release)
 {
     using Query = ucs_status_t (*)(uct_iface_h, layout::IfaceAttrV2*);
@@ -123,8 +124,6 @@ bool has_attribute_order(void* library, const Release& release)
     }
     return count == 0 || clears_only(count) == release.offers_tokens;
 }
-
-} // namespace
 
 bool Release::has_iface_op(std::string_view op) const
 {

@@ -28,6 +28,10 @@ struct Release {
 
 std::span<const Release> known_releases();
 
+// uct_iface_attr_v2_t has changed in place. libuct's default query shows its order, by clearing
+// just what it is asked for.
+bool has_attribute_order(void* library, const Release& release);
+
 // `library` is a handle of libuct. Gives null for a release that is not known, and says why.
 const Release* recognise(void* library, const char*& why_not);
 

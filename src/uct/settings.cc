@@ -62,8 +62,8 @@ constexpr std::array table{
     Setting{
         "REPLACE_BUILTIN", "n", "<y|n>",
         [](std::string_view text, Settings& to) { return set_switch(text, to.replace_builtin); },
-        "Take the place of UCX's own cuda_ipc, so that UCX_TLS=cuda and UCX_TLS=cuda_ipc get\n"
-        "ipcx. This gives up multi-node NVLink and UCX's GPU-side API."},
+        "Take the place of UCX's own cuda_ipc, also in a list of transports that a program\n"
+        "sets itself. This gives up multi-node NVLink and UCX's GPU-side API."},
     Setting{"ENGINE", "auto", "[auto|kernel|driver|bounce]", set_engine,
             "How bytes are copied: by one kernel launch for a whole batch, by the driver's copy\n"
             "calls, or through pinned host memory. auto chooses for each batch, from the\n"
@@ -203,19 +203,36 @@ Settings read_settings()
                       [](const Texts& texts) { return settings_from(&texts); });
 }
 
-bool tls_excludes_builtin()
+std::string first_mistake_in_settings()
+{
+    Fields fields = make_fields(false);
+    std::string mistake = with_texts(prefix, fields.data(), [](const Texts& texts) {
+        for (size_t i = 0; i < table.size(); ++i) {
+            if (Settings scratch; !table[i].apply(texts[i], scratch)) {
+                return std::string("Invalid value for ") + table[i].name + ": '" + texts[i] +
+                       "'. Expected: " + table[i].syntax + ". Correct UCX_" + prefix +
+                       table[i].name;
+            }
+        }
+        return std::string();
+    });
+
+    // A mistake in these would make UCP create no worker.
+    ucs_config_global_list_entry_t common = iface_config_entry();
+    std::array<std::max_align_t, layout::iface_config_size / sizeof(std::max_align_t)> values{};
+    if (ucx.ucs_config_parser_fill_opts(values.data(), &common, UCS_DEFAULT_ENV_PREFIX, 0) ==
+        UCS_OK) {
+        ucx.ucs_config_parser_release_opts(values.data(), common.table);
+    } else if (mistake.empty()) {
+        mistake = "correct UCX_CUDA_IPCX_ALLOC, _FAILURE or _MAX_NUM_EPS, as UCX has just said";
+    }
+    return mistake;
+}
+
+std::string transport_list()
 {
     std::array<ucs_config_field_t, 2> fields{{{"TLS", "all", "", 0, text_parser()}}};
-    return with_texts("", fields.data(), [](const Texts& texts) {
-        const std::string_view list = texts[0];
-        if (!list.starts_with('^')) {
-            return false;
-        }
-        const std::string padded = "," + std::string(list.substr(1)) + ",";
-        return std::ranges::any_of(
-            std::array{",cuda,", ",cuda_ipc,", ",\\cuda_ipc,"},
-            [&](const char* name) { return padded.find(name) != padded.npos; });
-    });
+    return with_texts("", fields.data(), [](const Texts& texts) { return std::string(texts[0]); });
 }
 
 } // namespace ipcx::uct

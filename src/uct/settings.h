@@ -16,7 +16,7 @@ struct Settings {
     memory::Settings memory;
 };
 
-// For UCX's parser. It rejects a bad value with a message, and UCP then goes on without ipcx.
+// For UCX's parser.
 ucs_config_global_list_entry_t md_config_entry();
 ucs_config_global_list_entry_t iface_config_entry();
 
@@ -27,7 +27,10 @@ Settings settings_from(const void* md_config);
 // value counts as its default, silently.
 Settings read_settings();
 
-// Whether UCX_TLS turns UCX's own GPU IPC off by name, as in ^cuda_ipc or ^cuda.
-bool tls_excludes_builtin();
+// What is wrong with the first bad value, or an empty text.
+std::string first_mistake_in_settings();
+
+// UCX_TLS.
+std::string transport_list();
 
 } // namespace ipcx::uct

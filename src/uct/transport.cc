@@ -4,6 +4,7 @@
 #include "uct/capabilities.h"
 #include "uct/ep.h"
 #include "uct/md.h"
+#include "uct/selection.h"
 
 #include <cstdio>
 
@@ -186,6 +187,7 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
             internal_ops.slots(), md, worker, params, config,
             has_stats ? params->stats_root : nullptr, "cuda_ipcx");
         if (status == UCS_OK) {
+            note_own_iface(*params);
             *opened = iface.release()->handle();
         }
         return status;

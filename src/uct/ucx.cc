@@ -35,6 +35,7 @@ void bind_ucx(void* library)
 #define IPCX_RESOLVE(name) resolve(library, #name, bound.name, not_exported);
     IPCX_PUBLIC_UCX_SYMBOLS(IPCX_RESOLVE)
     IPCX_RESOLVE(ucs_get_system_id)
+    IPCX_RESOLVE(ucs_crc16_string)
     IPCX_RESOLVE(ucm_bistro_patch)
     IPCX_RESOLVE(uct_components_list)
     IPCX_RESOLVE(uct_iface_config_table)

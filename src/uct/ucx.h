@@ -57,6 +57,7 @@ struct Ucx {
 
     // Exported, but in no installed header.
     uint64_t (*ucs_get_system_id)() = nullptr;
+    uint16_t (*ucs_crc16_string)(const char*) = nullptr;
     ucs_status_t (*ucm_bistro_patch)(void* entry, void* replacement, const char* name,
                                      void** original, void** restore_point) = nullptr;
     ucs_list_link_t* uct_components_list = nullptr;

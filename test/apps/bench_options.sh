@@ -12,6 +12,10 @@ expect_text 'Exit status'
 expect_status 0 ipcx_bench --version
 expect_text 'ipcx_bench 0.'
 
+expect_status 0 ipcx_bench --list --window 010,09 --source-offset 010
+expect_text 'window 10, offsets 10/0'
+expect_text 'window 9,'
+
 expect_status 0 ipcx_bench --list --op get --size 100,4k,64KB,2mib,1G --window 2
 for size in '100 B' '4 KiB' '64 KiB' '2 MiB' '1 GiB'; do
     expect_text "custom: get $size, window 2"

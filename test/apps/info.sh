@@ -30,10 +30,23 @@ explains "export UCX_PLUGIN_PATH=" UCX_PLUGIN_PATH=
 explains 'UCX_MODULES=^ipcx keeps it out' UCX_MODULES=^ipcx
 explains 'UCX_CUDA_IPCX_ENABLE turns it off' UCX_CUDA_IPCX_ENABLE=n
 explains 'UCX_TLS=^cuda_ipc turns it off' UCX_TLS=^cuda_ipc
-explains 'REPLACE_BUILTIN=y' UCX_TLS=sm,cuda
+explains 'Add cuda to UCX_TLS' UCX_TLS=sm,cuda_copy
+explains "Invalid value for STRICT: ''" UCX_CUDA_IPCX_STRICT= UCX_CUDA_IPCX_REPLACE_BUILTIN=y
 explains 'Check nvidia-smi and CUDA_VISIBLE_DEVICES' CUDA_VISIBLE_DEVICES=
 explains 'UCX did not offer the buffer' UCX_RNDV_THRESH=inf
 
+# warns TEXT NAME=VALUE
+warns() {
+    expect_status 0 "${without_mpi[@]}" "$2" "$info"
+    expect_text "$1"
+    expect_no_text 'ipcx works'
+}
+
+warns 'cannot open the control channel' UCX_CUDA_IPCX_DIR="$scratch/missing"
+warns UCX_CUDA_IPCX_STRIKT UCX_CUDA_IPCX_STRIKT=y
+
+expect_status 0 "${without_mpi[@]}" UCX_TLS=sm,cuda "$info"
+expect_text 'ipcx works'
 expect_status 0 "${without_mpi[@]}" UCX_TLS=sm,cuda UCX_CUDA_IPCX_REPLACE_BUILTIN=y "$info"
 expect_text 'gives up multi-node NVLink'
 

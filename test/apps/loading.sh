@@ -32,4 +32,9 @@ mkdir "$scratch/lib"
 : >"$scratch/lib/libcuda.so.1" # Found first, and cannot be loaded.
 expect_silence LD_LIBRARY_PATH="$scratch/lib:$LD_LIBRARY_PATH" LD_PRELOAD=
 expect_silence CUDA_VISIBLE_DEVICES=
-expect_silence UCX_MODULES=ipcx # Without the CUDA module of UCX.
+
+# Without the CUDA module of UCX.
+expect_silence UCX_MODULES=ipcx UCX_CUDA_IPCX_ENABLE=n
+expect_status 0 env UCX_MODULES=ipcx ucx_info -d -e -u t
+[[ $(grep -c 'cuda_ipcx: staying out: UCX has not loaded its CUDA module' "$output") == 1 ]] ||
+    fail "it does not say once why it stays out"

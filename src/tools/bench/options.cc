@@ -4,6 +4,8 @@
 #include "tools/bench/selection.h"
 #include "tools/bench/suites.h"
 
+#include "tools/common/number.h"
+
 #include <CLI/CLI.hpp>
 
 namespace ipcx::bench {
@@ -32,11 +34,6 @@ std::string footer()
                   "command line or no usable GPU, 3 for a missed target with --require-targets.";
 }
 
-CLI::Validator between(uint32_t low, uint32_t high)
-{
-    return CLI::Range(low, high).description("");
-}
-
 template <typename Value>
 CLI::Option* add_list(CLI::App& app, const std::string& name, std::vector<Value>& values,
                       const std::string& help)
@@ -53,24 +50,27 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
     add_list(app, "--size", custom.sizes,
              "bytes in each operation, such as 100,2MiB (default: 4k)");
     add_list(app, "--window", custom.windows, "operations outstanding (default: 1)")
-        ->check(between(1, 1 << 20));
+        ->transform(decimal_between(1, 1 << 20));
     add_list(app, "--memory", custom.memories, list_names(memory_names));
     app.add_option("--target-memory", custom.target_memory, "the target's kind, if it differs");
     app.add_option("--answer-memory", custom.answer_memory,
                    "the answer's kind, with --pattern answered");
-    add_list(app, "--ranks", custom.ranks, "processes (default: 2)")->check(between(2, max_ranks));
+    add_list(app, "--ranks", custom.ranks, "processes (default: 2)")
+        ->transform(decimal_between(2, max_ranks));
     add_list(app, "--threads", custom.threads, "threads in each (default: 1)")
-        ->check(between(1, max_threads));
-    app.add_option("--source-offset", custom.source_offset, "bytes past an aligned address");
-    app.add_option("--target-offset", custom.target_offset, "likewise");
+        ->transform(decimal_between(1, max_threads));
+    app.add_option("--source-offset", custom.source_offset, "bytes past an aligned address")
+        ->transform(decimal_between(0, UINT32_MAX));
+    app.add_option("--target-offset", custom.target_offset, "likewise")
+        ->transform(decimal_between(0, UINT32_MAX));
     app.add_option("--working-set", custom.working_set, "bytes to cycle through");
     app.add_option("--compute-us", custom.compute_us, "CPU time between posting and waiting")
-        ->check(between(0, 1000000));
+        ->transform(decimal_between(0, 1000000));
     app.add_option("--regions", custom.regions, "other allocations to keep mapped")
-        ->check(between(0, 1000000));
+        ->transform(decimal_between(0, 1000000));
     app.add_option("--busy", custom.busy, "who runs kernels meanwhile: " + list_names(busy_names));
     app.add_option("--kernel-us", custom.kernel_us, "a kernel on every SM before each transfer")
-        ->check(between(0, 1000000));
+        ->transform(decimal_between(0, 1000000));
     add_list(app, "--polling", custom.pollings, list_names(polling_names) + " (default: spin)");
     app.add_flag("--first-use", custom.first_use, "time the first round of new processes");
     app.add_flag("--p99", custom.p99, "give the 99th percentile of single transfers");
@@ -101,11 +101,13 @@ void add_options(CLI::App& app, Words& words, Options& options)
     app.option_defaults()->always_capture_default();
     add_list(app, "--devices", runner.teams.devices,
              "the GPU of each rank, such as 0,1 (default: 0)")
-        ->check(between(0, 1023));
-    app.add_option("--repeats", runner.effort.repeats, "samples of each")->check(between(1, 1000));
-    app.add_option("--sample-ms", words.sample_ms, "a sample's length")->check(between(1, 60000));
+        ->transform(decimal_between(0, 1023));
+    app.add_option("--repeats", runner.effort.repeats, "samples of each")
+        ->transform(decimal_between(1, 1000));
+    app.add_option("--sample-ms", words.sample_ms, "a sample's length")
+        ->transform(decimal_between(1, 60000));
     app.add_option("--timeout", words.timeout_s, "seconds to wait for any one step")
-        ->check(between(1, 86400));
+        ->transform(decimal_between(1, 86400));
     add_custom_options(app, words.custom);
 }
 

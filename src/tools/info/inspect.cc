@@ -52,8 +52,7 @@ Ucx inspect_ucx(Process& worker, const Words& candidates)
                                "Use a release of UCX from 1.19 to 1.23"};
             } else {
                 ucx.loads_plugins =
-                    std::stoi(split(ucx.version, '.').at(1)) >= first_minor_with_plugins &&
-                    ucx.library.find("/libucp-") == std::string::npos;
+                    std::stoi(split(ucx.version, '.').at(1)) >= first_minor_with_plugins;
             }
             break;
         } catch (const std::runtime_error& error) {
@@ -72,7 +71,7 @@ Problem why_not_loaded(Process& worker, const Ucx& ucx)
                 "Install ipcx, or put the folder that has it in UCX_PLUGIN_PATH"};
     }
     if (!ucx.loads_plugins) {
-        return {"a UCX before 1.22, or one renamed for a Python wheel, does not look for it",
+        return {"a UCX before 1.22 does not look for it",
                 "export LD_PRELOAD=" + shell_word(module)};
     }
     if (const std::string modules = worker.ask({Command::setting}, "UCX_MODULES");
@@ -88,8 +87,14 @@ Problem why_not_loaded(Process& worker, const Ucx& ucx)
     return {"UCX does not find it", "export UCX_PLUGIN_PATH=" + shell_word(folder_of(module))};
 }
 
-Problem why_not_offered(Process& worker, const Words& transports)
+Problem why_not_offered(Process& worker, const Words& transports, const Words& warnings)
 {
+    const auto is_mistake = [](const std::string& warning) {
+        return warning.find("Invalid value for") != std::string::npos;
+    };
+    if (std::ranges::any_of(warnings, is_mistake)) {
+        return {"a setting has a bad value", "Correct it, as the warning says"};
+    }
     if (!parse_switch(worker.ask({Command::setting}, "UCX_CUDA_IPCX_ENABLE")).value_or(true)) {
         return {"UCX_CUDA_IPCX_ENABLE turns it off",
                 "Remove that from the environment or ucx.conf"};
@@ -100,8 +105,7 @@ Problem why_not_offered(Process& worker, const Words& transports)
                 "Do not exclude cuda, cuda_copy, cuda_ipc or cuda_ipcx"};
     }
     if (tls != "all") {
-        return {"UCX_TLS=" + tls + " lacks cuda_copy or cuda_ipcx",
-                "Add them to UCX_TLS; or, beside cuda, export UCX_CUDA_IPCX_REPLACE_BUILTIN=y"};
+        return {"UCX_TLS=" + tls + " lacks cuda_copy or cuda_ipcx", "Add cuda to UCX_TLS"};
     }
     if (!has(transports, "cuda_copy")) {
         return {"UCX's own CUDA module is not loaded",
@@ -121,6 +125,7 @@ Words inspect_plugin(Process& worker, Findings& findings)
             worker.ask({.command = Command::use_gpu, .device = findings.devices[0]});
         }
         transports = ask_fields(worker, Command::start_ucx);
+        add_warnings(findings.warnings, ucx_complaints(worker));
         plugin.path = real_path(worker.ask({Command::plugin}));
         if (plugin.path.empty()) {
             plugin.problem = why_not_loaded(worker, findings.ucx);
@@ -130,11 +135,9 @@ Words inspect_plugin(Process& worker, Findings& findings)
         plugin.replaces_builtin =
             parse_switch(worker.ask({Command::setting}, "UCX_CUDA_IPCX_REPLACE_BUILTIN"))
                 .value_or(false);
-        plugin.active = has(transports, "cuda_copy") &&
-                        (has(transports, "cuda_ipcx") ||
-                         (plugin.replaces_builtin && has(transports, "cuda_ipc")));
+        plugin.active = has(transports, "cuda_copy") && has(transports, "cuda_ipcx");
         if (!plugin.active && !findings.driver.problem) {
-            plugin.problem = why_not_offered(worker, transports);
+            plugin.problem = why_not_offered(worker, transports, findings.warnings);
         }
     } catch (const std::runtime_error& error) {
         plugin.problem = {error.what(), "Check UCX's settings, and that ucx_info -d works"};
@@ -157,7 +160,7 @@ void add_transfers(Process& sender, Process& receiver, Findings& findings)
                                 "Check the GPU's compute mode and free memory (nvidia-smi)"}}};
         return;
     }
-    findings.transfers = try_transfers(sender, receiver);
+    findings.transfers = try_transfers(sender, receiver, findings.warnings);
 }
 
 Words candidates_for(const Options& options)
@@ -197,7 +200,7 @@ Findings inspect(const Options& options)
 
     findings.ucx = inspect_ucx(*sender, candidates);
     const Words transports = findings.ucx.problem ? Words{} : inspect_plugin(*sender, findings);
-    findings.warnings = ucx_complaints(*sender);
+    add_warnings(findings.warnings, ucx_complaints(*sender));
     progress.reset();
     if (findings.plugin.active) {
         add_transfers(*sender, receiver, findings);

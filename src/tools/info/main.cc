@@ -4,6 +4,8 @@
 #include "tools/info/report.h"
 #include "tools/info/worker.h"
 
+#include "tools/common/number.h"
+
 #include <CLI/CLI.hpp>
 
 #include <iostream>
@@ -36,9 +38,9 @@ int run(int count, const char* const* arguments)
                    "the sender's and the receiver's GPU, such as 0,1 (default: 0)")
         ->delimiter(',')
         ->expected(1, 2)
-        ->check(CLI::Range(0, 1023));
+        ->transform(decimal_between(0, 1023));
     app.add_option("--timeout", timeout_s, "seconds to wait for any one step (default: 30)")
-        ->check(CLI::Range(1, 3600));
+        ->transform(decimal_between(1, 3600));
     try {
         app.parse(count, arguments);
     } catch (const CLI::Success& request) {

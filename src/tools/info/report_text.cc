@@ -110,6 +110,9 @@ const char* conclusion(const Findings& findings, ExitStatus status)
         return findings.plugin.active ? "Memory that should go directly does not."
                                       : "Programs in this environment do not use ipcx.";
     }
+    if (!findings.warnings.empty()) {
+        return "Programs in this environment use ipcx, and print the warnings above.";
+    }
     return status == not_in_open_mpi ? "ipcx works, but Open MPI would not use it."
                                      : "ipcx works: all memory that CUDA can share goes directly.";
 }

@@ -22,7 +22,7 @@ Problem explain_staging(const Words& complaints)
             "Look for UCX_RNDV_ and UCX_PROTO settings; UCX_PROTO_INFO=y shows what UCX chose"};
 }
 
-Transfer try_transfer(const MemoryKind& kind, Process& sender, Process& receiver)
+Transfer try_transfer(const MemoryKind& kind, Process& sender, Process& receiver, Words& warnings)
 {
     const Progress progress(std::string("sending ") + kind.title + " memory");
     Transfer transfer{kind};
@@ -39,6 +39,7 @@ Transfer try_transfer(const MemoryKind& kind, Process& sender, Process& receiver
 
     Words complaints = ucx_complaints(receiver);
     std::ranges::move(ucx_complaints(sender), std::back_inserter(complaints));
+    add_warnings(warnings, complaints);
     transfer.path = transfer.direct_bytes >= transfer_size ? Path::direct : Path::staged;
     if (transfer.path == Path::staged) {
         transfer.problem = explain_staging(complaints);
@@ -72,13 +73,23 @@ Words ucx_complaints(Process& process)
     return complaints;
 }
 
-std::vector<Transfer> try_transfers(Process& sender, Process& receiver)
+void add_warnings(Words& warnings, const Words& complaints)
+{
+    for (const std::string& complaint : complaints) {
+        if (complaint.find("slower staging") == std::string::npos &&
+            std::ranges::find(warnings, complaint) == warnings.end()) {
+            warnings.push_back(complaint);
+        }
+    }
+}
+
+std::vector<Transfer> try_transfers(Process& sender, Process& receiver, Words& warnings)
 {
     std::vector<Transfer> transfers;
     try {
         sender.ask({Command::connect}, receiver.ask({Command::address}));
         for (const MemoryKind& kind : memory_kinds) {
-            transfers.push_back(try_transfer(kind, sender, receiver));
+            transfers.push_back(try_transfer(kind, sender, receiver, warnings));
         }
     } catch (const std::runtime_error& error) {
         transfers.push_back({memory_kinds.at(transfers.size()), Path::failed, 0,

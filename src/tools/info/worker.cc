@@ -7,6 +7,9 @@
 
 #include <poll.h>
 
+#include <algorithm>
+#include <utility>
+
 namespace ipcx::info {
 namespace {
 
@@ -54,6 +57,7 @@ public:
 
 private:
     std::string start_ucx();
+    Words open_ucx(Cleanup& cleanup); // Gives its transports.
     std::string address() const;
     void connect(const std::string& address);
     CUdeviceptr allocate(Memory memory);
@@ -110,7 +114,23 @@ void Worker::progress_until_readable(const Channel& channel) const
     }
 }
 
+// The first start shows what a program would get. With the second, ipcx explains every staged
+// buffer.
 std::string Worker::start_ucx()
+{
+    Words transports;
+    {
+        Cleanup first;
+        transports = open_ucx(first);
+    }
+    if (std::ranges::find(transports, "cuda_ipcx") != transports.end()) {
+        setenv("UCX_CUDA_IPCX_STRICT", "y", 1);
+        open_ucx(cleanup_);
+    }
+    return fields(transports);
+}
+
+Words Worker::open_ucx(Cleanup& cleanup)
 {
     const UcpLibrary& ucx = ucx_.value();
     ucp_params_t parameters{};
@@ -119,11 +139,11 @@ std::string Worker::start_ucx()
     ucp_context_h context = nullptr;
     // An older UCX warns of a newer API than its own, and nothing newer than 1.19's is used.
     ucx.check(ucx.ucp_init_version(1, 19, &parameters, nullptr, &context), "ucp_init");
-    cleanup_.add([&ucx, context] { ucx.ucp_cleanup(context); });
+    cleanup.add([&ucx, context] { ucx.ucp_cleanup(context); });
 
     const ucp_worker_params_t defaults{};
     ucx.check(ucx.ucp_worker_create(context, &defaults, &worker_), "ucp_worker_create");
-    cleanup_.add([this] { ucx_->ucp_worker_destroy(worker_); });
+    cleanup.add([this] { ucx_->ucp_worker_destroy(std::exchange(worker_, nullptr)); });
 
     // Open MPI reads the same lines: "# resource 0 : md 0 dev 0 flags -- self/memory".
     const TextStream stream;
@@ -134,7 +154,7 @@ std::string Worker::start_ucx()
             transports.push_back(words.back().substr(0, words.back().find('/')));
         }
     }
-    return fields(transports);
+    return transports;
 }
 
 std::string Worker::address() const
@@ -214,12 +234,9 @@ void Worker::wait(ucs_status_ptr_t request) const
 
 void serve(const Channel& channel)
 {
-    // ipcx then explains every staged buffer, on an output that ipcx_info reads.
-    setenv("UCX_CUDA_IPCX_STRICT", "y", 1);
+    // ipcx_info reads the messages.
     setenv("UCX_LOG_LEVEL", "warn", 1);
     unsetenv("UCX_LOG_FILE");
-    // Without the plugin, nothing reads the first of these.
-    setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 1);
     setenv("UCX_NET_DEVICES", "lo", 0);
 
     Worker worker;

@@ -156,6 +156,47 @@ TEST(Memory, AMessageOverKnownChunksCostsOneQueryForEach)
     });
 }
 
+TEST(Memory, LocalChunksAreAskedAboutOnceAndAgainAfterTheirAccessChanges)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.messages = {"is not allocated"}}, [](Node& node) {
+        constexpr size_t chunks = 16;
+        const Checked source(mib, 1);
+        if (node.rank.index() == 1) {
+            offer(node, source.address(), mib);
+            node.barrier();
+            return;
+        }
+        VmmBuffer local(std::vector(chunks, 2 * mib));
+        const Remote remote(node);
+        ASSERT_TRUE(eventually([] { return count_threads("ipcx-patch") == 0; }));
+        const auto questions_for_reading_into_each = [&] {
+            const uint64_t before = simulator::call_count("cuMemGetAccess");
+            for (size_t index = 0; index < chunks; ++index) {
+                const CUdeviceptr chunk = local.chunks()[index * 5 % chunks].address;
+                EXPECT_EQ(remote.get(chunk, mib), UCS_OK);
+                EXPECT_TRUE(same_bytes(read_device(chunk, mib), random_bytes(mib, 1)));
+            }
+            return simulator::call_count("cuMemGetAccess") - before;
+        };
+        EXPECT_EQ(questions_for_reading_into_each(), chunks);
+        EXPECT_EQ(questions_for_reading_into_each(), 0);
+        local.unmap_chunk(3);
+        EXPECT_EQ(remote.get(local.chunks()[3].address, mib), UCS_ERR_INVALID_ADDR);
+        local.map_chunk(3);
+        EXPECT_EQ(questions_for_reading_into_each(), chunks);
+
+        // The kernel would fault here, and kill the context.
+        const CUmemAccessDesc access =
+            device_access(current_device(), CU_MEM_ACCESS_FLAGS_PROT_READ);
+        REQUIRE_CU_OK(cuMemSetAccess(local.address(), 2 * mib, &access, 1));
+        const uint64_t launches = simulator::call_count("cuLaunchKernel");
+        EXPECT_EQ(remote.put(local.address(), mib), UCS_OK);
+        EXPECT_EQ(simulator::call_count("cuLaunchKernel"), launches);
+        node.barrier();
+    });
+}
+
 TEST(Memory, WhatCannotBeSharedIsStagedAndExplainedOnce)
 {
     const RunResult result = run_nodes(

@@ -40,14 +40,14 @@ void require_ucs(ucs_status_t status, const char* what)
     }
 }
 
-UcpContext::UcpContext(const NodeOptions& options)
+UcpContext::UcpContext(const NodeOptions& options, const ucp_config_t* config)
 {
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
     params.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_STREAM |
                       (options.sleeps ? UCP_FEATURE_WAKEUP : 0) | options.more_features;
     params.mt_workers_shared = 1;
-    require_ucs(ucp_init(&params, nullptr, &context_), "ucp_init");
+    require_ucs(ucp_init(&params, config, &context_), "ucp_init");
 }
 
 UcpContext::~UcpContext()

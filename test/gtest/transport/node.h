@@ -27,7 +27,7 @@ struct NodeOptions {
 
 class UcpContext {
 public:
-    explicit UcpContext(const NodeOptions& options = {});
+    explicit UcpContext(const NodeOptions& options = {}, const ucp_config_t* config = nullptr);
     UcpContext(const UcpContext&) = delete;
     UcpContext& operator=(const UcpContext&) = delete;
     ~UcpContext();

@@ -43,7 +43,8 @@ TEST(Selection, UcxTlsSelectsOrExcludesIt)
 {
     using Case = std::pair<const char*, Carrier>;
     for (const auto& [transports, carrier] :
-         {Case{"^cuda_ipcx", Carrier::builtin}, Case{"sm,tcp,cuda", Carrier::builtin},
+         {Case{"^cuda_ipcx", Carrier::builtin}, Case{"sm,tcp,cuda", Carrier::ipcx},
+          Case{"cuda_ipc,cuda_copy,tcp", Carrier::ipcx}, Case{"sm,cuda_copy", Carrier::staging},
           Case{"^cuda_ipc", Carrier::staging}, Case{"sm,tcp,cuda,cuda_ipcx", Carrier::ipcx}}) {
         SCOPED_TRACE(transports);
         expect_quiet(expect_carrier(carrier, with({{"UCX_TLS", transports}})));
@@ -147,7 +148,7 @@ TEST(ShortLivedBuffers, NeedNoProgressOfTheSenderWhereTheBuiltinNeedsNone)
 
 TEST(Selection, TheGpuSideApiKeepsTheBuiltin)
 {
-    run_nodes({.options = with({{"UCX_TLS", std::nullopt}}), .checks_for_leaks = false},
+    run_nodes({.options = with({{"UCX_TLS", "sm,cuda,self"}}), .checks_for_leaks = false},
               {.more_features = UCP_FEATURE_DEVICE}, [](Node& node) {
                   EXPECT_TRUE(pass_message(node, mib, 1));
                   const Checked own(mib, 1);
@@ -179,14 +180,42 @@ TEST(Selection, EnableOffAndABadSettingLeaveTheJobToTheBuiltin)
     expect_quiet(expect_carrier(Carrier::builtin, with({{"UCX_CUDA_IPCX_ENABLE", "OFF"},
                                                         {"UCX_CUDA_IPCX_REPLACE_BUILTIN", "y"},
                                                         {"UCX_CUDA_IPCX_STATS", "y"}})));
-    for (const std::string& output :
-         expect_carrier(Carrier::builtin, with({{"UCX_CUDA_IPCX_CACHE_MAX_SIZE", "-1"}})).output) {
-        EXPECT_EQ(
-            count_of(output,
-                     "Invalid value for CACHE_MAX_SIZE: '-1'. Expected: auto, inf, or a size"),
-            1)
-            << output;
+    for (const char* replace : {"n", "y"}) {
+        for (const auto& [name, message] :
+             {std::pair("CACHE_MAX_SIZE",
+                        "Invalid value for CACHE_MAX_SIZE: 'x'. Expected: auto, inf, or a size"),
+              {"FAILURE", "staying out: correct"}}) {
+            const RunOptions options = with({{std::string("UCX_CUDA_IPCX_") + name, "x"},
+                                             {"UCX_CUDA_IPCX_REPLACE_BUILTIN", replace}});
+            for (const std::string& output : expect_carrier(Carrier::builtin, options).output) {
+                EXPECT_EQ(count_of(output, message), 1) << output;
+            }
+        }
     }
+}
+
+TEST(Selection, ALimitOnEndpointsChangesNothing)
+{
+    expect_quiet(expect_carrier(Carrier::ipcx, with({{"UCX_CUDA_IPCX_MAX_NUM_EPS", "0"}})));
+}
+
+TEST(Selection, AProgramsOwnListThatLeavesItOutIsSaidOnce)
+{
+    const RunResult result = run_scenario(
+        {.ranks = 1,
+         .options = with({{"UCX_TLS", std::nullopt}}),
+         .messages = {"staying out: the program gives UCX a list"},
+         .checks_for_leaks = false},
+        [](Rank&) {
+            ucp_config_t* config = nullptr;
+            require_ucs(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
+            require_ucs(ucp_config_modify(config, "TLS", "sm,cuda"), "ucp_config_modify");
+            const UcpContext context({}, config);
+            ucp_config_release(config);
+            const Worker first(context);
+            const Worker second(context);
+        });
+    EXPECT_EQ(count_of(result.output.at(0), "staying out"), 1);
 }
 
 TEST(Selection, ReplacingTheBuiltinServesOldJobScripts)
@@ -210,6 +239,10 @@ TEST(Selection, JobsInWhichTheRanksDifferMoveTheRightBytes)
     expect_quiet(expect_carrier(Carrier::builtin, mixed({}, without_plugin)));
     expect_quiet(expect_carrier(Carrier::staging, mixed(without_plugin, replacing)));
     expect_quiet(expect_carrier(Carrier::ipcx, mixed(replacing, {})));
+    const Environment listing{{"UCX_TLS", "sm,tcp,cuda"}};
+    expect_quiet(expect_carrier(Carrier::ipcx, mixed(listing, {})));
+    expect_quiet(expect_carrier(Carrier::builtin, mixed(listing, without_plugin)));
+    expect_quiet(expect_carrier(Carrier::builtin, mixed(listing, {{"UCX_TLS", "^cuda_ipcx"}})));
 }
 
 // Gives this process its own view of the file system.

@@ -364,6 +364,20 @@ TEST(Layout, AnotherLibraryIsNotRecognised)
     EXPECT_TRUE(std::string_view(why_not).starts_with("it is not UCX")) << why_not;
 }
 
+TEST(Layout, NoOtherReleasesAttributesPassForTheInstalledOnes)
+{
+    run_ranks(1, [](Rank&) {
+        const uct::Release& installed = installed_release();
+        const uct::Library library(dlopen(libuct_path().c_str(), RTLD_LAZY));
+        for (const uct::Release& release : uct::known_releases()) {
+            if (installed.minor >= 22 && release.minor >= 22) {
+                EXPECT_EQ(uct::has_attribute_order(library.get(), release), &release == &installed)
+                    << release.name;
+            }
+        }
+    });
+}
+
 // This program exports what tells UCX 1.19 apart, with dispatchers that call these slots.
 std::map<std::string, size_t> dispatched_slots;
 

@@ -179,8 +179,8 @@ PATCHABLE_ENTRY(cuMemUnmap, CUdeviceptr address, size_t size)
     });
 }
 
-CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* batch,
-                        size_t count)
+PATCHABLE_ENTRY(cuMemSetAccess, CUdeviceptr address, size_t size, const CUmemAccessDesc* batch,
+                size_t count)
 {
     return driver_call(__func__, [&] {
         require(batch != nullptr && count != 0);
