@@ -80,18 +80,20 @@ void pass(const Node& node, CUdeviceptr address, size_t size)
     node.barrier();
 }
 
-// Prints what `transfer` costs both ranks, once the first has set everything up.
+// Prints the least that `transfer` costs both ranks. The first sets things up, and a failed import
+// is tried again after a while.
 void print_cost(const Node& node, const std::string& name, const std::function<void()>& transfer)
 {
-    transfer();
-    const uint64_t copies_before = copies();
-    const uint64_t shares_before = exports_and_imports();
-    for (int again = 0; again < 4; ++again) {
+    uint64_t copied = UINT64_MAX;
+    uint64_t shared = UINT64_MAX;
+    for (int round = 0; round < 3; ++round) {
+        const uint64_t copies_before = copies();
+        const uint64_t shares_before = exports_and_imports();
         node.rank.barrier(); // With no progress, so that no rank works ahead of its count.
         transfer();
+        copied = std::min(copied, sum_of_both(node, copies() - copies_before));
+        shared = std::min(shared, sum_of_both(node, exports_and_imports() - shares_before));
     }
-    const uint64_t copied = sum_of_both(node, copies() - copies_before);
-    const uint64_t shared = sum_of_both(node, exports_and_imports() - shares_before);
     std::cout << "cost copies:" << name << ' ' << copied << '\n'
               << "cost exports_and_imports:" << name << ' ' << shared << '\n';
 }
