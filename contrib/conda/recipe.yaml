@@ -44,7 +44,7 @@ requirements:
     - cli11 2.*
     - nlohmann_json 3.*
   run:
-    - ucx >=1.19,<1.23
+    - ucx >=1.19,<1.24
   # The module links to neither, and recognises each UCX that it knows when it is loaded.
   ignore_run_exports:
     by_name:
