@@ -280,7 +280,9 @@ Cases tensors()
                        .memory = kind,
                        .target_memory = Memory::device,
                        .size = size,
-                       .window = count});
+                       .window = count,
+                       // A second round would time the closing of the first one's mappings.
+                       .first_use = kind == Memory::device});
     };
     return {of(Pattern::tensors, Memory::device, 16 * kib, 50000),
             of(Pattern::release, Memory::device, 16 * kib, 50000),
