@@ -29,7 +29,8 @@ expect_silence() {
 }
 
 mkdir "$scratch/lib"
-: >"$scratch/lib/libcuda.so.1" # Found first, and cannot be loaded.
+# These are found first, and cannot be loaded.
+touch "$scratch"/lib/{libcuda,libnvidia-ml}.so.1
 expect_silence LD_LIBRARY_PATH="$scratch/lib:$LD_LIBRARY_PATH" LD_PRELOAD=
 expect_silence CUDA_VISIBLE_DEVICES=
 

@@ -169,15 +169,17 @@ void expect_eager_as_over_the_builtin(Environment environment, const NodeOptions
     }
 }
 
-TEST(Eager, EverySendThatIsEagerOverTheBuiltinStaysSo)
+using Eager = testing::TestWithParam<std::string>;
+
+TEST_P(Eager, EverySendThatIsEagerOverTheBuiltinStaysSo)
 {
-    for (const char* get : {"on", "off", "auto"}) {
-        SCOPED_TRACE(get);
-        const Environment environment{{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", get}};
-        expect_eager_as_over_the_builtin(environment, {});
-        expect_eager_as_over_the_builtin(environment, {.error_handling = true});
-    }
+    const Environment environment{{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", GetParam()}};
+    expect_eager_as_over_the_builtin(environment, {});
+    expect_eager_as_over_the_builtin(environment, {.error_handling = true});
 }
+
+INSTANTIATE_TEST_SUITE_P(BuiltinGet, Eager, testing::Values("on", "off", "auto"),
+                         [](const auto& each) { return each.param; });
 
 } // namespace
 } // namespace ipcx::test
