@@ -64,6 +64,7 @@ public:
         length_ = 0;
     }
 
+    [[nodiscard]] uint64_t length() const { return length_; }
     [[nodiscard]] bool has_ended() const { return length_ == 0; }
     [[nodiscard]] bool looks_lone() const { return length_ == 1 && last_was_lone_; }
 

@@ -102,11 +102,15 @@ void OpQueue::close(Endpoint& endpoint) noexcept
 
 bool OpQueue::arm(const EventFd& event) noexcept
 {
+    const Time now = Clock::now();
+    const bool is_posting = outstanding_ != 0 && is_still_posting(now);
+    if (is_posting && is_in_posters_way()) {
+        return false;
+    }
     const std::lock_guard lock(lock_);
     armed_ = nullptr;
     if (outstanding_ != 0) {
-        const Time now = Clock::now();
-        advance(now, !is_still_posting(now));
+        advance(now, !is_posting);
         if (list_.reports.tail() != deliverable_ || now - last_submission_ < shortest_sleep) {
             return false;
         }
@@ -172,8 +176,8 @@ unsigned OpQueue::make_progress() noexcept
 {
     const Time now = Clock::now();
     const bool is_posting = is_still_posting(now);
-    if (is_posting && left_waiting_ && poster_ != std::this_thread::get_id()) {
-        return 0; // The poster is waiting for UCP's lock.
+    if (is_posting && is_in_posters_way()) {
+        return 0;
     }
     {
         const std::lock_guard lock(lock_);

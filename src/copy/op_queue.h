@@ -100,8 +100,13 @@ private:
               void* completion) noexcept;
     void submit_if_due(const Op& last) noexcept;
 
-    // op_queue.cc. But for the first two, these need the lock.
+    // op_queue.cc. But for the first three, these need the lock.
     bool is_still_posting(Time now) noexcept;
+    // While another thread is posting: whether it waits for UCP's lock, which the caller holds.
+    [[nodiscard]] bool is_in_posters_way() const
+    {
+        return left_waiting_ && poster_ != std::this_thread::get_id();
+    }
     unsigned make_progress() noexcept;
     void submit(Time now) noexcept;
     void advance(Time now, bool ends_burst) noexcept;

@@ -14,7 +14,8 @@ constexpr uint64_t longest_op = uint64_t{1} << 30;
 constexpr uint64_t enough_flags = 16;
 constexpr uint64_t enough_messages = 32;
 
-// An idle GPU had better copy so much while the rest is posted.
+// An idle GPU had better copy so much while the rest is posted. Each launch delays the poster, so
+// such batches at least double within a burst.
 constexpr uint64_t enough_bytes_when_idle = uint64_t{1} << 20;
 
 } // namespace
@@ -64,8 +65,9 @@ inline void OpQueue::submit_if_due(const Op& last) noexcept
     const uint64_t enough_ops = last.is_flag() ? enough_flags
                                 : was_message_ ? enough_messages
                                                : max_batch_ops;
-    const uint64_t enough_bytes =
-        scheduler_.has_batches() ? enough_batch_bytes : enough_bytes_when_idle;
+    const uint64_t enough_bytes = scheduler_.has_batches() || 2 * list_.waiting() < burst_.length()
+                                      ? enough_batch_bytes
+                                      : enough_bytes_when_idle;
     // The driver takes a call for each copy anyway.
     if (last.route.path == Path::driver || list_.waiting() >= enough_ops ||
         waiting_bytes_ >= enough_bytes || burst_.is_urgent()) {
