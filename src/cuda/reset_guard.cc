@@ -1,13 +1,19 @@
 #include "cuda/reset_guard.h"
 
-#include <chrono>
-#include <shared_mutex>
+#include "util/clock.h"
+
+#include <atomic>
+#include <thread>
 
 namespace ipcx::cuda {
 namespace {
 
-std::shared_timed_mutex mutex;
-static_assert(std::is_trivially_destructible_v<std::shared_timed_mutex>, "threads outlive exit");
+using namespace std::chrono_literals;
+
+// This is no lock, and has no place in the order of locks: a guard waits only for a reset that has
+// begun, and a reset takes none of ipcx's locks.
+constexpr int resetting = -1;
+std::atomic<int> guards{0};
 
 thread_local unsigned depth = 0;
 
@@ -15,30 +21,41 @@ thread_local unsigned depth = 0;
 
 ResetGuard::ResetGuard() noexcept
 {
-    if (depth++ == 0) {
-        mutex.lock_shared();
+    if (depth++ != 0) {
+        return;
+    }
+    for (int seen = guards; seen == resetting || !guards.compare_exchange_weak(seen, seen + 1);
+         seen = guards) {
+        if (seen == resetting) {
+            std::this_thread::sleep_for(100us);
+        }
     }
 }
 
 ResetGuard::~ResetGuard()
 {
     if (--depth == 0) {
-        mutex.unlock_shared();
+        --guards;
     }
 }
 
-// By the system clock, because ThreadSanitizer does not know the call for the steady one.
 Resetting::Resetting() noexcept
-    : locked_(depth++ == 0 &&
-              mutex.try_lock_until(std::chrono::system_clock::now() + std::chrono::seconds(2)))
 {
+    if (depth++ != 0) {
+        return;
+    }
+    for (const Time deadline = Clock::now() + 2s; !has_begun_ && Clock::now() < deadline;
+         std::this_thread::yield()) {
+        int none = 0;
+        has_begun_ = guards.compare_exchange_strong(none, resetting);
+    }
 }
 
 Resetting::~Resetting()
 {
     --depth;
-    if (locked_) {
-        mutex.unlock();
+    if (has_begun_) {
+        guards = 0;
     }
 }
 

@@ -23,7 +23,7 @@ public:
     ~Resetting();
 
 private:
-    bool locked_;
+    bool has_begun_ = false;
 };
 
 } // namespace ipcx::cuda

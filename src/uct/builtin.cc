@@ -189,9 +189,13 @@ BuiltinSettings builtin_settings()
 
 std::optional<BuiltinEstimate> builtin_estimate(uct_worker_h worker)
 {
-    const std::lock_guard lock(estimate_mutex);
+    std::unique_lock lock(estimate_mutex);
     if (layout::Component* builtin = find_builtin(); builtin != nullptr && !has_asked) {
-        last_estimate = open_and_ask(*builtin, worker);
+        // Opening takes the worker's lock, which another caller may hold already.
+        lock.unlock();
+        const std::optional<BuiltinEstimate> estimate = open_and_ask(*builtin, worker);
+        lock.lock();
+        last_estimate = estimate;
         has_asked = true;
     }
     return last_estimate;

@@ -132,7 +132,7 @@ TEST(Memory, AVmmRangeMayGrowShrinkAndChangeUnderKeysThatAreHeld)
     });
 }
 
-TEST(Memory, AMessageOverKnownChunksCostsOneQueryForEach)
+TEST(Memory, AMessageOverKnownChunksCostsItsSenderOneQueryForEach)
 {
     SKIP_UNLESS_SIMCUDA();
     run_nodes({}, [](Node& node) {
@@ -151,7 +151,7 @@ TEST(Memory, AMessageOverKnownChunksCostsOneQueryForEach)
                                              : node.receive(range.address() + 1, range.size() - 2),
                       UCS_OK);
         }
-        EXPECT_EQ(queries() - before, chunks);
+        EXPECT_EQ(queries() - before, node.rank.index() == 0 ? chunks : 0);
         node.barrier();
     });
 }

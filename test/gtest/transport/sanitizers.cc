@@ -25,6 +25,12 @@ extern "C" const char* __tsan_default_options()
     return "report_thread_leaks=0";
 }
 
+// UCM's hooks share a read lock, which no reader waits for. Its writers take no lock of ipcx's.
+extern "C" const char* __tsan_default_suppressions()
+{
+    return "deadlock:ucm_event_enter\n";
+}
+
 // What UCX allocates for itself, which a program that exits with everything open leaves behind.
 extern "C" const char* __lsan_default_suppressions()
 {
