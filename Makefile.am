@@ -3,15 +3,16 @@ ACLOCAL_AMFLAGS = -I buildlib/m4
 # Test bodies are slow to optimise and gain nothing from it.
 if SANITIZED
 OPTIMIZE = -O1 -g1
+CHECKED = -DIPCX_CHECKED
 else
 OPTIMIZE = -O2 -g
 endif
-test_objects = test/gtest/%.o
-$(test_objects): OPTIMIZE = -O0 -g1
+test/gtest/%.o unity/test/gtest/%.o unity/test/gtest/%.lo: OPTIMIZE = -O0 -g1
 
 # With -I, a build in the source tree would take test/list for <list>.
 AM_CPPFLAGS = -I$(top_srcdir)/src -iquote $(top_srcdir)/test -I$(top_builddir)/src \
-    $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) $(PRECOMPILED) -DIPCX_KERNEL_FATBIN='"$(kernel_fatbin)"'
+    $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) $(CHECKED) \
+    -DIPCX_KERNEL_FATBIN='"$(kernel_fatbin)"'
 AM_CXXFLAGS = -std=c++20 -pthread -fno-semantic-interposition $(OPTIMIZE) $(WARNING_FLAGS) \
     $(SANITIZER_FLAGS)
 AM_CFLAGS = -std=c11 $(OPTIMIZE) $(WARNING_FLAGS) $(SANITIZER_FLAGS)
@@ -28,7 +29,7 @@ EXTRA_DIST = .clang-format .clang-tidy LICENSE autogen.sh contrib docs pyproject
 
 include buildlib/kernel.am
 include buildlib/module.am
-include buildlib/precompiled.am
+include buildlib/unity.am
 include buildlib/tests.am
 include src/Makefile.am
 include src/tools/Makefile.am

@@ -3,7 +3,26 @@
 noinst_LTLIBRARIES += src/libipcx.la
 src_libipcx_la_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fvisibility=hidden -ffunction-sections
 src_libipcx_la_LIBADD = -ldl
-src_libipcx_la_SOURCES = \
+if SANITIZED
+nodist_src_libipcx_la_SOURCES = unity/src/channel.cc unity/src/copy.cc unity/src/cuda.cc \
+    unity/src/exporter.cc unity/src/importer.cc unity/src/rkey.cc unity/src/uct.cc unity/src/util.cc
+unity_sources += $(plugin_sources)
+else
+src_libipcx_la_SOURCES = $(plugin_sources)
+endif
+
+plugin_sources = \
+    src/channel/channel.cc \
+    src/channel/channel.h \
+    src/channel/connection.cc \
+    src/channel/connection.h \
+    src/channel/failed_peers.h \
+    src/channel/identity.cc \
+    src/channel/identity.h \
+    src/channel/message.cc \
+    src/channel/message.h \
+    src/channel/socket.cc \
+    src/channel/socket.h \
     src/copy/batch.cc \
     src/copy/batch.h \
     src/copy/burst.h \
@@ -77,55 +96,48 @@ src_libipcx_la_SOURCES = \
     src/cuda/types.h \
     src/cuda/vmm.cc \
     src/cuda/vmm.h \
-    src/memory/cache.cc \
-    src/memory/cache.h \
-    src/memory/cause.cc \
-    src/memory/cause.h \
-    src/memory/dead_legacy.cc \
-    src/memory/dead_legacy.h \
-    src/memory/exports.cc \
-    src/memory/exports.h \
-    src/memory/import_failures.cc \
-    src/memory/import_failures.h \
-    src/memory/key.cc \
-    src/memory/key.h \
-    src/memory/lease.cc \
-    src/memory/lease.h \
-    src/memory/legacy.cc \
-    src/memory/legacy.h \
-    src/memory/mapping.h \
-    src/memory/owner_link.cc \
-    src/memory/owner_link.h \
-    src/memory/pool.cc \
-    src/memory/pool.h \
-    src/memory/reclaimer.cc \
-    src/memory/reclaimer.h \
-    src/memory/region.cc \
-    src/memory/region.h \
-    src/memory/region_table.cc \
-    src/memory/region_table.h \
-    src/memory/registration.cc \
-    src/memory/registration.h \
-    src/memory/settings.h \
-    src/memory/sharing.cc \
-    src/memory/sharing.h \
-    src/memory/turnover.cc \
-    src/memory/turnover.h \
-    src/memory/vmm.cc \
-    src/memory/vmm.h \
-    src/memory/watchers.cc \
-    src/memory/watchers.h \
-    src/peer/channel.cc \
-    src/peer/channel.h \
-    src/peer/connection.cc \
-    src/peer/connection.h \
-    src/peer/deaths.h \
-    src/peer/identity.cc \
-    src/peer/identity.h \
-    src/peer/message.cc \
-    src/peer/message.h \
-    src/peer/socket.cc \
-    src/peer/socket.h \
+    src/exporter/exporter.cc \
+    src/exporter/exporter.h \
+    src/exporter/memh.cc \
+    src/exporter/memh.h \
+    src/exporter/requests.cc \
+    src/exporter/requests.h \
+    src/exporter/subscribers.cc \
+    src/exporter/subscribers.h \
+    src/exporter/turnover.cc \
+    src/exporter/turnover.h \
+    src/importer/ack.h \
+    src/importer/cache.cc \
+    src/importer/cache.h \
+    src/importer/deferred_close.cc \
+    src/importer/deferred_close.h \
+    src/importer/exporter_client.cc \
+    src/importer/exporter_client.h \
+    src/importer/import_failures.cc \
+    src/importer/import_failures.h \
+    src/importer/importer.cc \
+    src/importer/importer.h \
+    src/importer/mapping/legacy.cc \
+    src/importer/mapping/legacy.h \
+    src/importer/mapping/mapping.h \
+    src/importer/mapping/pool.cc \
+    src/importer/mapping/pool.h \
+    src/importer/mapping/vmm.cc \
+    src/importer/mapping/vmm.h \
+    src/importer/reclaimer.cc \
+    src/importer/reclaimer.h \
+    src/importer/region.cc \
+    src/importer/region.h \
+    src/importer/region_table.cc \
+    src/importer/region_table.h \
+    src/importer/region_table_close.cc \
+    src/importer/settings.h \
+    src/importer/unpacked_rkey.cc \
+    src/importer/unpacked_rkey.h \
+    src/rkey/fallback.cc \
+    src/rkey/fallback.h \
+    src/rkey/packed_rkey.cc \
+    src/rkey/packed_rkey.h \
     src/uct/address.cc \
     src/uct/address.h \
     src/uct/builtin.cc \
@@ -158,12 +170,15 @@ src_libipcx_la_SOURCES = \
     src/uct/settings.h \
     src/uct/shared_memory.cc \
     src/uct/shared_memory.h \
+    src/uct/sharing.cc \
+    src/uct/sharing.h \
     src/uct/stats.cc \
     src/uct/stats.h \
     src/uct/transport.cc \
     src/uct/transport.h \
     src/uct/ucx.cc \
     src/uct/ucx.h \
+    src/util/assert.h \
     src/util/clock.h \
     src/util/counters.h \
     src/util/descriptor.h \
@@ -172,8 +187,10 @@ src_libipcx_la_SOURCES = \
     src/util/event_fd.h \
     src/util/hash.cc \
     src/util/hash.h \
+    src/util/lock_order.h \
     src/util/log.cc \
     src/util/log.h \
+    src/util/mutex.h \
     src/util/parse.cc \
     src/util/parse.h \
     src/util/recent.h \
@@ -184,4 +201,5 @@ src_libipcx_la_SOURCES = \
     src/util/status.h \
     src/util/symbol.h \
     src/util/thread.cc \
-    src/util/thread.h
+    src/util/thread.h \
+    src/util/thread_safety.h

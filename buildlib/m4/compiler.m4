@@ -32,6 +32,8 @@ AC_DEFUN([IPCX_SANITIZER], [
         [AC_MSG_ERROR([--enable-sanitizer takes address, undefined, address,undefined or thread])])
     AS_IF([test -n "$SANITIZER"], [
         SANITIZER_FLAGS="-fsanitize=$SANITIZER -fno-sanitize-recover=all -fno-omit-frame-pointer"
+        # The vptr check opens a pipe, on any thread, and tests count descriptors.
+        SANITIZER_FLAGS="$SANITIZER_FLAGS -fno-sanitize=vptr"
         saved_CXXFLAGS=$CXXFLAGS
         CXXFLAGS="$SANITIZER_FLAGS $CXXFLAGS"
         AC_LINK_IFELSE([AC_LANG_PROGRAM()], [],

@@ -28,7 +28,7 @@ void ContextState::load_kernels()
 
 std::unique_ptr<CompletionStream> ContextState::take_stream(cuda::Stream::Kind kind)
 {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     const auto spare = std::ranges::find_if(spares_, [&](const auto& stream) {
         stream->poll();
         return stream->kind() == kind && stream->is_idle();
@@ -47,13 +47,13 @@ std::unique_ptr<CompletionStream> ContextState::take_stream(cuda::Stream::Kind k
 
 void ContextState::keep(std::unique_ptr<CompletionStream> stream) noexcept
 {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     spares_.push_back(std::move(stream));
 }
 
 std::shared_ptr<ContextState> Contexts::state_of(const cuda::Context& context)
 {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (const auto known = states_.find(context.id); known != states_.end()) {
         return known->second;
     }

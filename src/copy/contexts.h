@@ -4,9 +4,9 @@
 #pragma once
 
 #include "copy/completion_stream.h"
+#include "util/mutex.h"
 
 #include <map>
-#include <mutex>
 
 namespace ipcx::copy {
 
@@ -33,9 +33,9 @@ private:
     std::optional<Kernels> kernels_;
     std::atomic<Kernels*> loaded_{nullptr};
 
-    std::mutex mutex_;
-    std::vector<std::unique_ptr<CompletionStream>> spares_;
-    size_t streams_ = 0; // `spares_` has room for all that were made.
+    Mutex mutex_{LockRank::context_state};
+    std::vector<std::unique_ptr<CompletionStream>> spares_ IPCX_GUARDED_BY(mutex_);
+    size_t streams_ IPCX_GUARDED_BY(mutex_) = 0; // `spares_` has room for all that were made.
 };
 
 // For any thread.
@@ -50,8 +50,8 @@ public:
 private:
     void load_into(const std::optional<cuda::Context>& context);
 
-    std::mutex mutex_;
-    std::map<uint64_t, std::shared_ptr<ContextState>> states_;
+    Mutex mutex_{LockRank::contexts};
+    std::map<uint64_t, std::shared_ptr<ContextState>> states_ IPCX_GUARDED_BY(mutex_);
 };
 
 } // namespace ipcx::copy

@@ -32,7 +32,7 @@ struct Op {
     uint64_t local;
     uint64_t mapped; // Where the peer's bytes are in this process.
     uint64_t remote; // Where they are in the peer.
-    memory::Lease* lease;
+    importer::UnpackedRkey* rkey;
     WorkerContext* context;
     Endpoint* endpoint; // Null once it is reported.
     void* completion;
@@ -46,20 +46,20 @@ struct Op {
         bool same_allocation : 1; // Its local allocation is that of the op before it.
         bool is_serial : 1;       // It begins after the earlier ops of its batch have ended.
         bool may_read_early : 1;  // All the same, since none of them touches its bytes.
-        // The last op of a run with one lease holds these for all of them.
-        bool holds_lease : 1;
-        bool holds_pin : 1;
-        bool pin_phase : 1;
+        // The last op of a run with one unpacked key holds these for all of them.
+        bool holds_rkey : 1;
+        bool is_counted : 1;
+        bool count_phase : 1;
     } marks;
 
     [[nodiscard]] uint64_t to() const { return marks.is_put ? mapped : local; }
     [[nodiscard]] uint64_t from() const { return marks.is_put ? local : mapped; }
     [[nodiscard]] bool is_flag() const { return length <= longest_flag; }
 
-    // By the owner's addresses, because two keys can map one chunk at two places.
+    // By the exporter's addresses, because two keys can map one chunk at two places.
     [[nodiscard]] Access access() const
     {
-        const uint64_t theirs = remote + lease->address_space();
+        const uint64_t theirs = remote + rkey->address_space();
         return marks.is_put ? Access{theirs, local, length} : Access{local, theirs, length};
     }
 };

@@ -48,12 +48,12 @@ void count_batch(Engine engine, const Tally& tally)
 
 } // namespace
 
-// The pins of copies that have not ended stay, so that nothing is unmapped under them.
+// Copies that have not ended stay in flight, so that nothing is unmapped under them.
 OpList::~OpList()
 {
     while (!ops.empty()) {
-        if (const Op op = ops.pop(); op.marks.holds_lease) {
-            op.lease->release();
+        if (const Op op = ops.pop(); op.marks.holds_rkey) {
+            op.rkey->release();
         }
     }
 }
@@ -74,16 +74,16 @@ void OpList::add_flush(Endpoint& endpoint, void* completion, bool reports_failur
     }
 }
 
-void OpList::pin(const Batch& batch) noexcept
+void OpList::count_in_flight(const Batch& batch) noexcept
 {
     for (uint64_t index = batch.first; index != batch.end; ++index) {
         Op& op = ops[index];
-        if ((index + 1 == batch.end || ops[index + 1].lease != op.lease) && !op.marks.holds_pin) {
-            if (!op.marks.holds_lease) {
-                op.lease->retain();
+        if ((index + 1 == batch.end || ops[index + 1].rkey != op.rkey) && !op.marks.is_counted) {
+            if (!op.marks.holds_rkey) {
+                op.rkey->retain();
             }
-            op.marks.holds_lease = op.marks.holds_pin = true;
-            op.marks.pin_phase = op.lease->region().pin();
+            op.marks.holds_rkey = op.marks.is_counted = true;
+            op.marks.count_phase = op.rkey->region().begin_copy();
         }
     }
 }
@@ -115,19 +115,19 @@ void OpList::finish(const Batch& batch) noexcept
     for (uint64_t index = batch.first; index != batch.end; ++index) {
         Op& op = ops[index];
         if (op.status == Status::ok) {
-            const auto kind = static_cast<size_t>(op.lease->kind());
+            const auto kind = static_cast<size_t>(op.rkey->handle_type());
             ++tally.transfers[kind];
             tally.bytes[kind] += op.length;
         }
         if (op.endpoint != nullptr) {
             report(op);
         }
-        if (op.marks.holds_pin) {
-            op.lease->region().unpin(op.marks.pin_phase);
+        if (op.marks.is_counted) {
+            op.rkey->region().end_copy(op.marks.count_phase);
         }
-        if (op.marks.holds_lease) {
-            op.marks.holds_lease = false;
-            op.lease->release();
+        if (op.marks.holds_rkey) {
+            op.marks.holds_rkey = false;
+            op.rkey->release();
         }
     }
     count_batch(batch.engine, tally);
@@ -205,8 +205,8 @@ bool OpList::may_run_after_all(Op& op) noexcept
     if (op.status == Status::ok) {
         op.status = op.endpoint->failure;
     }
-    if (const Status status = op.lease->check(remote); status != Status::ok) {
-        fail(op, op.lease->explain(status, remote));
+    if (const Status status = op.rkey->check(remote); status != Status::ok) {
+        fail(op, op.rkey->explain(status, remote));
     }
     bool is_behind = !knows_lost_;
     try {

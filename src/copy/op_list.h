@@ -28,13 +28,13 @@ public:
 
     // The caller has made room for the op and its report, and fills in the rest. The op is filled
     // where it stays, because copying what has just been written stalls the processor.
-    Op& push(memory::Lease& lease, uint64_t local_allocation) noexcept;
+    Op& push(importer::UnpackedRkey& rkey, uint64_t local_allocation) noexcept;
     void fence() { fenced_ = true; }
     void add_flush(Endpoint& endpoint, void* completion, bool reports_failure);
 
     // Keeps the batch's memory mapped. Comes before `for_each_copy`, so that whoever revokes a key
     // either is seen there or sees the pin.
-    void pin(const Batch& batch) noexcept;
+    void count_in_flight(const Batch& batch) noexcept;
 
     // Calls `visit` with each copy and the indexes of its ops, in order. Ops that must not run are
     // reported instead, also those that a failure during an earlier call has doomed.
@@ -78,7 +78,7 @@ private:
     {
         const bool is_sound = op.endpoint != nullptr && op.status == Status::ok && !has_lost_ &&
                               op.endpoint->failure.load(std::memory_order_relaxed) == Status::ok &&
-                              op.lease->check({op.remote, op.length}) == Status::ok;
+                              op.rkey->check({op.remote, op.length}) == Status::ok;
         return is_sound || may_run_after_all(op);
     }
     bool may_run_after_all(Op& op) noexcept;
@@ -101,21 +101,21 @@ private:
 // A peer's end and a cancellation are no news to the user.
 void log_failure(const Error& error);
 
-inline Op& OpList::push(memory::Lease& lease, uint64_t local_allocation) noexcept
+inline Op& OpList::push(importer::UnpackedRkey& rkey, uint64_t local_allocation) noexcept
 {
-    if (waiting() != 0 && ops.back().lease == &lease && !ops.back().marks.holds_pin) {
-        ops.back().marks.holds_lease = false;
+    if (waiting() != 0 && ops.back().rkey == &rkey && !ops.back().marks.is_counted) {
+        ops.back().marks.holds_rkey = false;
     } else {
-        lease.retain();
+        rkey.retain();
     }
     Op& op = ops.push();
-    op.lease = &lease;
+    op.rkey = &rkey;
     op.status = Status::ok;
     op.marks = {};
     op.marks.follows_fence = std::exchange(fenced_, false);
     op.marks.same_allocation =
         std::exchange(last_allocation_, local_allocation) == local_allocation;
-    op.marks.holds_lease = true;
+    op.marks.holds_rkey = true;
     return op;
 }
 
@@ -125,7 +125,7 @@ inline bool OpList::lie_end_to_end(const Op& first, const Op& second)
     return first.mapped + first.length == second.mapped &&
            first.local + first.length == second.local && second.marks.same_allocation &&
            first.marks.is_put == second.marks.is_put && !first.marks.is_serial &&
-           !second.marks.is_serial && &first.lease->region() == &second.lease->region();
+           !second.marks.is_serial && &first.rkey->region() == &second.rkey->region();
 }
 
 template <typename Visit>

@@ -40,14 +40,14 @@ OpQueue::~OpQueue()
 void OpQueue::fence()
 {
     if (outstanding_ != 0) {
-        const std::lock_guard lock(lock_);
+        const Lock lock(lock_);
         list_.fence();
     }
 }
 
 void OpQueue::flush(Endpoint& endpoint, void* completion, bool cancel)
 {
-    const std::lock_guard lock(lock_);
+    const Lock lock(lock_);
     if (cancel) {
         list_.cancel(endpoint);
     }
@@ -67,7 +67,7 @@ void OpQueue::close(Endpoint& endpoint) noexcept
     if (endpoint.outstanding == 0) {
         return;
     }
-    std::unique_lock lock(lock_);
+    Lock lock(lock_);
     list_.cancel(endpoint);
     for (const Time deadline = Clock::now() + settings_.timeout; list_.has_unreported(endpoint);) {
         if (Clock::now() >= deadline) {
@@ -107,7 +107,7 @@ bool OpQueue::arm(const EventFd& event) noexcept
     if (is_posting && is_in_posters_way()) {
         return false;
     }
-    const std::lock_guard lock(lock_);
+    const Lock lock(lock_);
     armed_ = nullptr;
     if (outstanding_ != 0) {
         advance(now, !is_posting);
@@ -124,10 +124,10 @@ bool OpQueue::arm(const EventFd& event) noexcept
 Time OpQueue::advance_in_background() noexcept
 {
     const Time now = Clock::now();
-    const std::unique_lock lock(lock_, std::try_to_lock);
-    if (!lock) {
+    if (!lock_.try_lock()) {
         return now + (pace_ == Pace::fast ? shortest_interval : longest_interval);
     }
+    const Lock lock(lock_, std::adopt_lock);
     advance(now, !burst_.has_ended() && background_detector_.has_paused(list_.ops.tail(), now));
     const Duration age = now - last_submission_;
     pace_ = std::max(pace_needed(), age < linger ? Pace::slow : Pace::never);
@@ -144,7 +144,7 @@ Time OpQueue::advance_in_background() noexcept
 
 bool OpQueue::release_local(Span local, bool give_up) noexcept
 {
-    const std::lock_guard lock(lock_);
+    const Lock lock(lock_);
     if (list_.ops.empty()) {
         return true;
     }
@@ -180,7 +180,7 @@ unsigned OpQueue::make_progress() noexcept
         return 0;
     }
     {
-        const std::lock_guard lock(lock_);
+        const Lock lock(lock_);
         advance(now, !is_posting);
         left_waiting_ = false;
         list_.settle_failures();

@@ -16,7 +16,7 @@ namespace ipcx::copy {
 struct Iov {
     Span local;
     uint64_t remote = 0;
-    memory::Lease* lease = nullptr;
+    importer::UnpackedRkey* rkey = nullptr;
 };
 
 struct QueueSettings {
@@ -83,7 +83,7 @@ private:
     // Scattered transfers come in long runs with one key and one local allocation, and need only
     // their ranges checked. Holds, like the local ranges, while an op of the run is outstanding.
     struct Run {
-        const memory::Lease* lease = nullptr;
+        const importer::UnpackedRkey* rkey = nullptr;
         Span local;
         uint32_t frees = 0;
         Target target{};
@@ -97,10 +97,10 @@ private:
     Target start_run(const Iov& part);
     void forget_checks();
     void push(Endpoint& endpoint, Direction direction, const Iov& part, const Target& target,
-              void* completion) noexcept;
-    void submit_if_due(const Op& last) noexcept;
+              void* completion) noexcept IPCX_REQUIRES(lock_);
+    void submit_if_due(const Op& last) noexcept IPCX_REQUIRES(lock_);
 
-    // op_queue.cc. But for the first three, these need the lock.
+    // op_queue.cc
     bool is_still_posting(Time now) noexcept;
     // While another thread is posting: whether it waits for UCP's lock, which the caller holds.
     [[nodiscard]] bool is_in_posters_way() const
@@ -108,11 +108,11 @@ private:
         return left_waiting_ && poster_ != std::this_thread::get_id();
     }
     unsigned make_progress() noexcept;
-    void submit(Time now) noexcept;
-    void advance(Time now, bool ends_burst) noexcept;
-    void hurry(Time now) noexcept;
-    void need_thread() noexcept;
-    [[nodiscard]] Pace pace_needed() const
+    void submit(Time now) noexcept IPCX_REQUIRES(lock_);
+    void advance(Time now, bool ends_burst) noexcept IPCX_REQUIRES(lock_);
+    void hurry(Time now) noexcept IPCX_REQUIRES(lock_);
+    void need_thread() noexcept IPCX_REQUIRES(lock_);
+    [[nodiscard]] Pace pace_needed() const IPCX_REQUIRES(lock_)
     {
         const bool has_news = list_.reports.tail() != reports_seen_;
         if ((armed_ != nullptr && (!list_.ops.empty() || has_news)) ||
@@ -141,16 +141,18 @@ private:
     uint64_t taken_early_ = 0; // Reports that `close` has delivered and left blank.
     Endpoint closed_;          // Has the ops of endpoints that are gone.
 
-    SpinLock lock_;
+    SpinLock lock_{LockRank::op_queue};
+    // Guarded too, but the worker's thread pops reports and finds contexts without the lock.
     OpList list_;
     Scheduler scheduler_;
-    Burst burst_;
-    PauseDetector background_detector_;
-    uint64_t waiting_bytes_ = 0; // Posted since the last submission.
-    Time last_submission_;
-    const EventFd* armed_ = nullptr;
-    uint64_t reports_seen_ = 0; // When it was armed.
-    bool has_thread_ = true;
+
+    Burst burst_ IPCX_GUARDED_BY(lock_);
+    PauseDetector background_detector_ IPCX_GUARDED_BY(lock_);
+    uint64_t waiting_bytes_ IPCX_GUARDED_BY(lock_) = 0; // Posted since the last submission.
+    Time last_submission_ IPCX_GUARDED_BY(lock_);
+    const EventFd* armed_ IPCX_GUARDED_BY(lock_) = nullptr;
+    uint64_t reports_seen_ IPCX_GUARDED_BY(lock_) = 0; // When it was armed.
+    bool has_thread_ IPCX_GUARDED_BY(lock_) = true;
     std::atomic<Pace> pace_{Pace::never};
 };
 

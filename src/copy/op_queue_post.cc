@@ -23,10 +23,10 @@ constexpr uint64_t enough_bytes_when_idle = uint64_t{1} << 20;
 inline OpQueue::Target OpQueue::check(const Iov& part)
 {
     const Span remote{part.remote, part.local.length};
-    if (const Status status = part.lease->check(remote); status != Status::ok) {
-        throw part.lease->explain(status, remote);
+    if (const Status status = part.rkey->check(remote); status != Status::ok) {
+        throw part.rkey->explain(status, remote);
     }
-    const bool continues_run = part.lease == run_.lease && remote.length < least_bulk &&
+    const bool continues_run = part.rkey == run_.rkey && remote.length < least_bulk &&
                                run_.local.contains(part.local) &&
                                run_.frees == free_count.load(std::memory_order_relaxed);
     return continues_run ? run_.target : start_run(part);
@@ -36,13 +36,13 @@ inline void OpQueue::push(Endpoint& endpoint, Direction direction, const Iov& pa
                           const Target& target, void* completion) noexcept
 {
     // Addresses do not show what else touches these bytes.
-    const bool stands_alone = target.is_alias || part.lease->may_be_alias();
+    const bool stands_alone = target.is_alias || part.rkey->may_be_alias();
     for (uint64_t done = 0; done < part.local.length; done += longest_op) {
         if (list_.waiting() == 0) {
             burst_.begin_waiting(Clock::now());
         }
         burst_.add();
-        Op& op = list_.push(*part.lease, target.local_allocation);
+        Op& op = list_.push(*part.rkey, target.local_allocation);
         op.local = part.local.start + done;
         op.remote = part.remote + done;
         op.mapped = part.remote + done + target.remote_to_mapped;
@@ -87,7 +87,7 @@ inline void OpQueue::submit_if_due(const Op& last) noexcept
 size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Iov> parts,
                      void* completion)
 {
-    std::unique_lock lock(lock_, std::defer_lock);
+    Lock lock(lock_, std::defer_lock);
     uint64_t ops = 0;
     try {
         if (const Status failure = endpoint.failure; failure != Status::ok) {
@@ -122,7 +122,7 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
     endpoint.outstanding += ops;
     poster_ = std::this_thread::get_id();
     ++posts_;
-    was_message_ = parts.size() == 1 && parts[0].lease->is_first_use();
+    was_message_ = parts.size() == 1 && parts[0].rkey->is_first_use();
     submit_if_due(list_.ops.back());
     left_waiting_ = list_.waiting() != 0;
     return ops;
@@ -131,22 +131,23 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
 OpQueue::Target OpQueue::start_run(const Iov& part)
 {
     const uint32_t frees = free_count.load(std::memory_order_relaxed);
-    const memory::Lease& lease = *part.lease;
+    const importer::UnpackedRkey& rkey = *part.rkey;
     const LocalRange& local = local_ranges_.find(part.local);
-    const cuda::Context own = local.context ? *local.context : lease.context();
-    const memory::View& view = lease.region().view_for(own);
+    const cuda::Context own = local.context ? *local.context : rkey.context();
+    const importer::DeviceMapping& device_mapping = rkey.region().mapping_for(own);
     WorkerContext* context = scheduler_.find_context(own);
     if (context == nullptr) {
-        const std::lock_guard lock(lock_);
-        run_.lease = nullptr;
+        const Lock lock(lock_);
+        run_.rkey = nullptr;
         context = &scheduler_.add_context(own);
     }
-    const Target target{context, view.address - lease.region().span().start, local.span.start,
-                        choose_route(local, lease, view, part.local.length,
+    const Target target{context, device_mapping.address - rkey.region().span().start,
+                        local.span.start,
+                        choose_route(local, rkey, device_mapping, part.local.length,
                                      context->kernels() != nullptr, settings_.forced),
                         local.is_alias};
     if (part.local.length < least_bulk) {
-        run_ = {&lease, local.span, frees, target};
+        run_ = {&rkey, local.span, frees, target};
     }
     return target;
 }
@@ -154,7 +155,7 @@ OpQueue::Target OpQueue::start_run(const Iov& part)
 void OpQueue::forget_checks()
 {
     local_ranges_.clear();
-    run_.lease = nullptr;
+    run_.rkey = nullptr;
 }
 
 } // namespace ipcx::copy

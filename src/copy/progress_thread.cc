@@ -17,20 +17,20 @@ ProgressThread::~ProgressThread()
 
 void ProgressThread::add(OpQueue& queue)
 {
-    const std::lock_guard lock(queues_mutex_);
+    const Lock lock(queues_mutex_);
     queues_.push_back(&queue);
 }
 
 void ProgressThread::remove(OpQueue& queue) noexcept
 {
-    const std::lock_guard lock(queues_mutex_);
+    const Lock lock(queues_mutex_);
     std::erase(queues_, &queue);
 }
 
 bool ProgressThread::wake() noexcept
 {
     {
-        const std::lock_guard lock(mutex_);
+        const Lock lock(mutex_);
         if (stopped_) {
             return false;
         }
@@ -53,7 +53,7 @@ void ProgressThread::before_free(Span local) noexcept
     for (std::optional<Time> deadline;; std::this_thread::yield()) {
         const bool give_up = deadline && Clock::now() >= *deadline;
         bool is_free = true;
-        const std::lock_guard lock(queues_mutex_);
+        const Lock lock(queues_mutex_);
         for (OpQueue* const queue : queues_) {
             is_free = queue->release_local(local, give_up) && is_free;
         }
@@ -66,16 +66,17 @@ void ProgressThread::before_free(Span local) noexcept
 
 void ProgressThread::prepare_exit() noexcept
 {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     stopped_ = true;
     changed_.notify_all();
-    changed_.wait_for(lock, timeout_, [&] { return !working_; });
+    changed_.wait_until(lock, Clock::now() + timeout_,
+                        [&]() IPCX_REQUIRES(mutex_) { return !working_; });
 }
 
 void ProgressThread::run() noexcept
 {
     prctl(PR_SET_TIMERSLACK, 1000UL); // By default, each sleep is 50 µs longer.
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     while (!stopped_) {
         woken_ = false;
         working_ = true;
@@ -83,7 +84,7 @@ void ProgressThread::run() noexcept
 
         Time next = Time::max();
         {
-            const std::lock_guard queues_lock(queues_mutex_);
+            const Lock queues_lock(queues_mutex_);
             for (OpQueue* const queue : queues_) {
                 next = std::min(next, queue->advance_in_background());
             }
@@ -92,7 +93,7 @@ void ProgressThread::run() noexcept
         lock.lock();
         working_ = false;
         changed_.notify_all();
-        changed_.wait_until(lock, next, [&] { return stopped_ || woken_; });
+        changed_.wait_until(lock, next, [&]() IPCX_REQUIRES(mutex_) { return stopped_ || woken_; });
     }
 }
 

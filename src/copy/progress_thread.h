@@ -3,10 +3,9 @@
 #pragma once
 
 #include "util/clock.h"
+#include "util/mutex.h"
 #include "util/span.h"
 
-#include <condition_variable>
-#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -40,15 +39,15 @@ private:
 
     const Duration timeout_;
 
-    std::mutex queues_mutex_;
-    std::vector<OpQueue*> queues_;
+    Mutex queues_mutex_{LockRank::progress_queues};
+    std::vector<OpQueue*> queues_ IPCX_GUARDED_BY(queues_mutex_);
 
-    std::mutex mutex_;
-    std::condition_variable changed_;
-    std::thread thread_;
-    bool woken_ = false;
-    bool working_ = false;
-    bool stopped_ = false;
+    Mutex mutex_{LockRank::progress_thread};
+    ConditionVariable changed_;
+    std::thread thread_ IPCX_GUARDED_BY(mutex_);
+    bool woken_ IPCX_GUARDED_BY(mutex_) = false;
+    bool working_ IPCX_GUARDED_BY(mutex_) = false;
+    bool stopped_ IPCX_GUARDED_BY(mutex_) = false;
 };
 
 } // namespace ipcx::copy

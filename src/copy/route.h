@@ -2,11 +2,17 @@
 #pragma once
 
 #include "copy/local_memory.h"
-#include "memory/lease.h"
+#include "importer/unpacked_rkey.h"
 
 namespace ipcx::copy {
 
 enum class Engine : uint8_t { kernel, driver, bounce };
+
+inline const char* name_of(Engine engine)
+{
+    constexpr std::array names{"kernel", "driver", "bounce"};
+    return names[static_cast<size_t>(engine)];
+}
 
 enum class Path : uint8_t {
     small,     // Within a GPU: the kernel, or the bounce.
@@ -31,18 +37,19 @@ struct Route {
 };
 
 // `forced` is the engine that the user insists on.
-inline Route choose_route(const LocalRange& local, const memory::Lease& lease,
-                          const memory::View& view, uint64_t length, bool has_kernel,
-                          std::optional<Engine> forced)
+inline Route choose_route(const LocalRange& local, const importer::UnpackedRkey& rkey,
+                          const importer::DeviceMapping& device_mapping, uint64_t length,
+                          bool has_kernel, std::optional<Engine> forced)
 {
-    const auto link = static_cast<uint8_t>(lease.gpu_number() % link_count);
+    const auto link = static_cast<uint8_t>(rkey.gpu_number() % link_count);
     const bool reachable =
-        local.kernel_can_use && (!view.context || view.context->id == local.context->id);
+        local.kernel_can_use &&
+        (!device_mapping.context || device_mapping.context->id == local.context->id);
 
     if (!reachable || forced == Engine::driver || (!has_kernel && forced != Engine::bounce)) {
         return {Path::driver, link};
     }
-    if ((lease.owning_device() == local.context->device && !local.is_on_host) ||
+    if ((rkey.owning_device() == local.context->device && !local.is_on_host) ||
         forced == Engine::bounce) {
         return {length < least_bulk ? Path::small : Path::bulk, link};
     }

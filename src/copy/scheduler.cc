@@ -83,6 +83,10 @@ bool Scheduler::submit_batch(Time now)
         last_batch_ops_ = batch.end - batch.first;
         ++unfinished_;
         place(batch, *busy, now);
+        if (std::exchange(last_engine_, batch.engine) != batch.engine) {
+            IPCX_LOG(debug, "GPU %d copies by the %s engine, from a batch of %" PRIu64 " bytes on",
+                     batch.context->context().device, name_of(batch.engine), batch.size.bytes);
+        }
     } catch (...) {
         // It fails only once those before it have ended, so that none passes a fence in it.
         if (has_batches()) {
@@ -172,7 +176,7 @@ bool Scheduler::launch(Batch& batch, BusyStream& busy) noexcept
     }
     parallel_.clear();
     serial_.clear();
-    list_.pin(batch);
+    list_.count_in_flight(batch);
     list_.for_each_copy(batch, [&](const CopyDesc& copy, uint64_t first, uint64_t /*end*/) {
         const bool is_serial = list_.ops[first].marks.is_serial && !parallel_.empty();
         (is_serial ? serial_ : parallel_).push_back(copy);
@@ -195,7 +199,7 @@ void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
     BounceEngine* bounce = batch.engine == Engine::bounce ? stream.bounce() : nullptr;
     stream.signal(); // Or the batch before this one would be seen to end only with it.
     batch.size.copies = 0;
-    list_.pin(batch);
+    list_.count_in_flight(batch);
     list_.for_each_copy(batch, [&](const CopyDesc& copy, uint64_t first, uint64_t end) {
         ++batch.size.copies;
         try {

@@ -77,6 +77,7 @@ private:
 
     uint64_t unfinished_ = 0; // Batches.
     uint64_t last_batch_ops_ = 0;
+    std::optional<Engine> last_engine_;
     bool is_held_up_ = false; // The next batch waits for something that `poll` has yet to see.
 
     // For the batch being submitted.

@@ -1,6 +1,6 @@
 #include "cuda/alias.h"
+#include "util/mutex.h"
 
-#include <mutex>
 #include <unordered_map>
 
 namespace ipcx::cuda {
@@ -9,9 +9,9 @@ namespace {
 constexpr size_t least_limit = 1024;
 
 struct FirstAddresses {
-    std::mutex mutex;
-    std::unordered_map<uint64_t, uint64_t> by_block;
-    size_t limit = least_limit;
+    Mutex mutex{LockRank::aliases};
+    std::unordered_map<uint64_t, uint64_t> by_block IPCX_GUARDED_BY(mutex);
+    size_t limit IPCX_GUARDED_BY(mutex) = least_limit;
 };
 
 bool is_mapped_at(uint64_t block_id, uint64_t address)
@@ -29,7 +29,7 @@ bool is_alias(const Allocation& allocation)
     }
     // Never destroyed: other threads may still be running at exit.
     static auto& seen = *new FirstAddresses;
-    const std::lock_guard lock(seen.mutex);
+    const Lock lock(seen.mutex);
     if (seen.by_block.size() >= seen.limit) {
         std::erase_if(seen.by_block,
                       [](const auto& entry) { return !is_mapped_at(entry.first, entry.second); });

@@ -52,18 +52,18 @@ Allocation allocation_at(uint64_t address)
     }
 
     found.is_on_host = memory_type == CU_MEMORYTYPE_HOST;
-    found.has_descriptor_type = (handle_types & driver_type(HandleType::descriptor)) != 0;
-    if ((handle_types & driver_type(HandleType::fabric)) != 0) {
-        found.handle_type = HandleType::fabric;
+    found.has_descriptor_type = (handle_types & driver_type(ShareableType::descriptor)) != 0;
+    if ((handle_types & driver_type(ShareableType::fabric)) != 0) {
+        found.handle_type = ShareableType::fabric;
     } else if (found.has_descriptor_type) {
-        found.handle_type = HandleType::descriptor;
+        found.handle_type = ShareableType::descriptor;
     }
     return found;
 }
 
 bool is_graph_memory(const Allocation& allocation)
 {
-    if (allocation.allocator != Allocator::vmm || allocation.handle_type != HandleType::none) {
+    if (allocation.allocator != Allocator::vmm || allocation.handle_type != ShareableType::none) {
         return false;
     }
     CUmemGenericAllocationHandle chunk = 0;

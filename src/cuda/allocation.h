@@ -10,8 +10,8 @@ enum class Allocator : uint8_t { none, legacy, vmm, pool, managed, pinned_host }
 
 struct Allocation {
     Allocator allocator = Allocator::none;
-    HandleType handle_type = HandleType::none; // How a VMM chunk or a pool can be exported.
-    bool has_descriptor_type = false;          // Also where `handle_type` is fabric.
+    ShareableType handle_type = ShareableType::none; // How a VMM chunk or a pool can be exported.
+    bool has_descriptor_type = false;                // Also where `handle_type` is fabric.
     int device = no_device;
     uint64_t id = 0;       // Never reused in this process.
     uint64_t block_id = 0; // Of the physical memory.

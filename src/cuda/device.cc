@@ -3,12 +3,12 @@
 #include "cuda/driver.h"
 #include "cuda/nvml.h"
 #include "util/log.h"
+#include "util/mutex.h"
 #include "util/status.h"
 
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <mutex>
 
 namespace ipcx::cuda {
 namespace {
@@ -106,9 +106,9 @@ unsigned number_of(const Uuid& gpu)
     if (const int device = find_device(gpu); device != no_device) {
         return device;
     }
-    static std::mutex mutex;
+    static Mutex mutex{LockRank::gpu_numbers};
     static auto& unseen = *new std::map<Uuid, unsigned>; // Threads may outlive exit.
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     return unseen.try_emplace(gpu, devices().size() + unseen.size()).first->second;
 }
 

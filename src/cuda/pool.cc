@@ -6,7 +6,7 @@
 
 namespace ipcx::cuda {
 
-Shareable export_pool(CUmemoryPool pool, HandleType type)
+Shareable export_pool(CUmemoryPool pool, ShareableType type)
 {
     return export_as(type, [&](void* handle) {
         return IPCX_CU(cuMemPoolExportToShareableHandle, handle, pool, driver_type(type), 0);

@@ -6,7 +6,7 @@
 
 namespace ipcx::cuda {
 
-Shareable export_pool(CUmemoryPool pool, HandleType type);
+Shareable export_pool(CUmemoryPool pool, ShareableType type);
 Blob export_pool_pointer(const Allocation& allocation);
 
 } // namespace ipcx::cuda

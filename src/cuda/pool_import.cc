@@ -7,11 +7,11 @@
 #include "cuda/stream.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/mutex.h"
 #include "util/status.h"
 
 #include <bit>
 #include <map>
-#include <mutex>
 #include <thread>
 
 namespace ipcx::cuda {
@@ -31,10 +31,11 @@ struct Table {
     };
 
     // Held across the driver's import and free of a pointer, which must not overlap.
-    std::mutex mutex;
-    std::map<CUmemoryPool, Pool> pools;
-    std::map<uint64_t, Pointer> pointers;
-    uint64_t first_seen_id = 0; // A pointer with an older buffer id was imported unseen.
+    Mutex mutex{LockRank::pool_pointers};
+    std::map<CUmemoryPool, Pool> pools IPCX_GUARDED_BY(mutex);
+    std::map<uint64_t, Pointer> pointers IPCX_GUARDED_BY(mutex);
+    uint64_t first_seen_id IPCX_GUARDED_BY(mutex) =
+        0; // A pointer with an older buffer id was imported unseen.
 };
 
 // Never destroyed: other threads may still be running at exit.
@@ -109,7 +110,7 @@ void free_pointer(const std::optional<Context>& preferred, uint64_t address)
 
 // While the program has pointers of the pool the driver refuses, and the rest waits for its
 // destroy.
-void destroy_owed(CUmemoryPool handle, DestroyPoolCall call)
+void destroy_owed(CUmemoryPool handle, DestroyPoolCall call) IPCX_REQUIRES(table().mutex)
 {
     const auto pool = table().pools.find(handle);
     for (unsigned& imports = pool->second.imports; imports != 0; --imports) {
@@ -132,7 +133,7 @@ ImportedPool::ImportedPool(const Shareable& shareable)
     IPCX_CU(cuMemPoolImportFromShareableHandle, &handle_, import_argument(shareable),
             driver_type(shareable.type), 0)
         .or_throw();
-    const std::lock_guard lock(imports.mutex);
+    const Lock lock(imports.mutex);
     Table::Pool& pool = entry_for(imports.pools, handle_, std::move(blank));
     ++pool.holders;
     ++pool.imports;
@@ -142,7 +143,7 @@ ImportedPool::~ImportedPool()
 {
     const CaptureGuard capture;
     const OwnCall own;
-    const std::lock_guard lock(table().mutex);
+    const Lock lock(table().mutex);
     if (--table().pools.at(handle_).holders == 0) {
         destroy_owed(handle_, driver.cuMemPoolDestroy);
     }
@@ -165,7 +166,7 @@ ImportedPointer::ImportedPointer(const ImportedPool& pool, const Blob& export_da
     auto blank = blank_entry<decltype(Table::pointers)>();
     auto data = std::bit_cast<CUmemPoolPtrExportData>(export_data);
     Table& imports = table();
-    const std::lock_guard lock(imports.mutex);
+    const Lock lock(imports.mutex);
     try {
         if (imports.first_seen_id == 0 && context_) {
             imports.first_seen_id = draw_buffer_id(*context_);
@@ -189,7 +190,7 @@ ImportedPointer::~ImportedPointer()
 {
     const CaptureGuard capture;
     const OwnCall own;
-    const std::lock_guard lock(table().mutex);
+    const Lock lock(table().mutex);
     const auto pointer = table().pointers.find(address_);
     if (--pointer->second.holders != 0 || pointer->second.is_programs) {
         return;
@@ -207,7 +208,7 @@ CUresult import_for_program(ImportPointerCall call, CUdeviceptr* address, CUmemo
 {
     try {
         auto blank = blank_entry<decltype(Table::pointers)>();
-        const std::lock_guard lock(table().mutex);
+        const Lock lock(table().mutex);
         has_pointers = true;
         const CUresult result = call(address, pool, data);
         if (result == CUDA_SUCCESS) {
@@ -221,7 +222,7 @@ CUresult import_for_program(ImportPointerCall call, CUdeviceptr* address, CUmemo
 
 CUresult destroy_for_program(DestroyPoolCall call, CUmemoryPool pool) noexcept
 {
-    std::unique_lock lock(table().mutex);
+    Lock lock(table().mutex);
     const auto known = table().pools.find(pool);
     if (known == table().pools.end()) {
         lock.unlock();
@@ -240,7 +241,7 @@ bool take_over_free(uint64_t address) noexcept
     if (!has_pointers) {
         return false;
     }
-    const std::lock_guard lock(table().mutex);
+    const Lock lock(table().mutex);
     const auto pointer = table().pointers.find(address);
     if (pointer == table().pointers.end()) {
         return false;

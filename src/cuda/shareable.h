@@ -7,11 +7,11 @@
 
 namespace ipcx::cuda {
 
-inline CUmemAllocationHandleType driver_type(HandleType type)
+inline CUmemAllocationHandleType driver_type(ShareableType type)
 {
     // CU_MEM_HANDLE_TYPE_FABRIC, which headers before 12.3 lack.
     constexpr auto fabric = static_cast<CUmemAllocationHandleType>(8);
-    return type == HandleType::fabric ? fabric : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    return type == ShareableType::fabric ? fabric : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 }
 
 inline CUmemAccessDesc access_for(int device)
@@ -25,11 +25,11 @@ inline CUmemAccessDesc access_for(int device)
 
 // `export_to` takes the place to write the handle to, and returns an Outcome.
 template <typename Export>
-Shareable export_as(HandleType type, Export export_to)
+Shareable export_as(ShareableType type, Export export_to)
 {
     Shareable shareable;
     shareable.type = type;
-    if (type == HandleType::fabric) {
+    if (type == ShareableType::fabric) {
         export_to(shareable.fabric.data()).or_throw();
     } else {
         int number = -1;
@@ -43,7 +43,7 @@ Shareable export_as(HandleType type, Export export_to)
 // The driver imports a fabric handle by its address and a descriptor by its value.
 inline void* import_argument(const Shareable& shareable)
 {
-    if (shareable.type == HandleType::fabric) {
+    if (shareable.type == ShareableType::fabric) {
         return const_cast<uint8_t*>(shareable.fabric.data());
     }
     // NOLINTNEXTLINE(performance-no-int-to-ptr)

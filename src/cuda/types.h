@@ -18,11 +18,11 @@ using Uuid = std::array<uint8_t, 16>;
 // A legacy handle, a fabric handle or a pool pointer's export data.
 using Blob = std::array<uint8_t, 64>;
 
-enum class HandleType : uint8_t { none, descriptor, fabric };
+enum class ShareableType : uint8_t { none, descriptor, fabric };
 
 // A VMM chunk or a pool on its way to another process.
 struct Shareable {
-    HandleType type = HandleType::none;
+    ShareableType type = ShareableType::none;
     Descriptor descriptor;
     Blob fabric{};
 };

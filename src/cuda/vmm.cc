@@ -5,7 +5,7 @@
 
 namespace ipcx::cuda {
 
-Shareable export_chunk(uint64_t address, HandleType type)
+Shareable export_chunk(uint64_t address, ShareableType type)
 {
     const ChunkHandle chunk(address);
     return export_as(type, [&](void* handle) {

@@ -7,7 +7,7 @@
 
 namespace ipcx::cuda {
 
-Shareable export_chunk(uint64_t address, HandleType type);
+Shareable export_chunk(uint64_t address, ShareableType type);
 
 class ChunkHandle {
 public:

@@ -1,6 +1,6 @@
 #include "uct/address.h"
 
-#include "memory/key.h"
+#include "rkey/packed_rkey.h"
 
 #include <cstring>
 
@@ -23,14 +23,14 @@ void write_device_address(void* address)
     std::memcpy(address, &mark, sizeof(mark));
 }
 
-void write_iface_address(const peer::Identity& self, void* address)
+void write_iface_address(const channel::Identity& self, void* address)
 {
     auto* const bytes = static_cast<uint8_t*>(address);
-    bytes[0] = memory::key_version;
+    bytes[0] = key_version;
     std::memcpy(bytes + 1, self.data(), sizeof(self));
 }
 
-const char* why_unreachable(const peer::Identity& self, const layout::AddressParams& peer)
+const char* why_unreachable(const channel::Identity& self, const layout::AddressParams& peer)
 {
     using Params = layout::AddressParams;
     if ((peer.field_mask & Params::has_device_addr) == 0 || peer.device_addr == nullptr ||
@@ -42,15 +42,15 @@ const char* why_unreachable(const peer::Identity& self, const layout::AddressPar
     if (std::memcmp(peer.device_addr, &mark, sizeof(mark)) != 0) {
         return "another host, or a peer without ipcx";
     }
-    if (*reinterpret_cast<const uint8_t*>(peer.iface_addr) != memory::key_version) {
+    if (*reinterpret_cast<const uint8_t*>(peer.iface_addr) != key_version) {
         return "another version of ipcx";
     }
     return identity_in(peer.iface_addr) == self ? "the same process" : nullptr;
 }
 
-peer::Identity identity_in(const void* iface_address)
+channel::Identity identity_in(const void* iface_address)
 {
-    peer::Identity identity{};
+    channel::Identity identity{};
     std::memcpy(identity.data(), static_cast<const uint8_t*>(iface_address) + 1, sizeof(identity));
     return identity;
 }

@@ -2,12 +2,12 @@
 
 #include "uct/selection.h"
 #include "util/log.h"
+#include "util/mutex.h"
 
 #include <dirent.h>
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -24,9 +24,9 @@ decltype(layout::Component::rkey_unpack) builtin_rkey_unpack = nullptr;
 decltype(layout::Transport::iface_open) builtin_iface_open = nullptr;
 std::atomic<uct_ep_create_func_t> builtin_ep_create{nullptr};
 
-std::mutex estimate_mutex;
-bool has_asked = false;
-std::optional<BuiltinEstimate> last_estimate;
+Mutex estimate_mutex{LockRank::builtin_estimate};
+bool has_asked IPCX_GUARDED_BY(estimate_mutex) = false;
+std::optional<BuiltinEstimate> last_estimate IPCX_GUARDED_BY(estimate_mutex);
 
 // A table of UCX's settings, as the user has set them.
 class Config {
@@ -95,7 +95,7 @@ ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_ifac
     const ucs_status_t status = builtin_iface_open(md, worker, params, config, opened);
     if (status == UCS_OK) {
         note_builtin_iface(*params);
-        const std::lock_guard lock(estimate_mutex);
+        const Lock lock(estimate_mutex);
         has_asked = true;
         last_estimate = ask(*opened);
         builtin_lacks_get = last_estimate && !last_estimate->has_get;
@@ -189,7 +189,7 @@ BuiltinSettings builtin_settings()
 
 std::optional<BuiltinEstimate> builtin_estimate(uct_worker_h worker)
 {
-    std::unique_lock lock(estimate_mutex);
+    Lock lock(estimate_mutex);
     if (layout::Component* builtin = find_builtin(); builtin != nullptr && !has_asked) {
         // Opening takes the worker's lock, which another caller may hold already.
         lock.unlock();

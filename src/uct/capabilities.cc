@@ -61,7 +61,7 @@ layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
     // A put from other memory would let UCP send any message through GPU fragments. It would also
     // offer them to a peer whose key has just failed, who cannot reach them either, and then sends
     // 8 KB at a time.
-    if (is_get ? puts : !is_local_on_gpu || memory::Sharing::was_last_key_out_of_reach()) {
+    if (is_get ? puts : !is_local_on_gpu || importer::was_last_key_out_of_reach()) {
         cost.latency.c += prohibitive_latency;
         cost.bandwidth = prohibitive_bandwidth;
     } else if (!builtin.has_get && !puts) {

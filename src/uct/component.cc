@@ -60,23 +60,23 @@ ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
     const bool has_hint = (params->field_mask & layout::RkeyUnpackParams::has_sys_device) != 0;
     note_own_key(packed);
     Runtime* runtime = Runtime::current();
-    memory::LeaseHandle lease =
+    importer::RkeyHandle rkey =
         runtime == nullptr
             ? nullptr
-            : runtime->sharing.unpack(packed,
-                                      has_hint ? device_of(params->sys_device) : cuda::no_device);
-    if (!lease) {
+            : runtime->sharing.importer.unpack(packed, has_hint ? device_of(params->sys_device)
+                                                                : cuda::no_device);
+    if (!rkey) {
         // UCP then stages the data. After any other error its sender would wait for ever.
         return UCS_ERR_UNREACHABLE;
     }
     *handle = nullptr;
-    *key = reinterpret_cast<uct_rkey_t>(lease.release());
+    *key = reinterpret_cast<uct_rkey_t>(rkey.release());
     return UCS_OK;
 }
 
 ucs_status_t rkey_release(layout::Component* /*component*/, uct_rkey_t key, void* /*handle*/)
 {
-    reinterpret_cast<memory::Lease*>(key)->release();
+    reinterpret_cast<importer::UnpackedRkey*>(key)->release();
     return UCS_OK;
 }
 
@@ -84,10 +84,10 @@ ucs_status_t rkey_ptr(layout::Component* /*component*/, uct_rkey_t key, void* /*
                       uint64_t remote, void** pointer)
 {
     try {
-        auto& lease = *reinterpret_cast<memory::Lease*>(key);
+        auto& rkey = *reinterpret_cast<importer::UnpackedRkey*>(key);
         const cuda::Context context =
-            memory::context_for_import(cuda::no_device, lease.owning_device());
-        *pointer = reinterpret_cast<void*>(lease.lend_pointer(remote, context));
+            importer::context_for_import(cuda::no_device, rkey.owning_device());
+        *pointer = reinterpret_cast<void*>(rkey.lend_pointer(remote, context));
         return UCS_OK;
     } catch (...) {
         const Error error = current_error();

@@ -68,10 +68,10 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
     try {
         const cuda::Allocation allocation = cuda::allocation_at(buffer.start);
         if (allocation.allocator == cuda::Allocator::managed) {
-            report(memory::Cause::managed, buffer.length);
+            report(FallbackReason::managed, buffer.length);
         }
         if (cuda::is_graph_memory(allocation)) {
-            report(memory::Cause::graph_memory, allocation.span.length);
+            report(FallbackReason::graph_memory, allocation.span.length);
         }
         if (allocation.allocator == cuda::Allocator::vmm) {
             return claim_chunks(allocation, buffer, attributes);
@@ -79,8 +79,8 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
         if (allocation.allocator != cuda::Allocator::pool) {
             return UCS_ERR_INVALID_ADDR;
         }
-        if (allocation.handle_type == cuda::HandleType::none) {
-            report(memory::Cause::pool_not_exportable, allocation.span.length);
+        if (allocation.handle_type == cuda::ShareableType::none) {
+            report(FallbackReason::pool_not_exportable, allocation.span.length);
             return UCS_ERR_INVALID_ADDR;
         }
         if (allocation.device < 0 || allocation.device >= std::ssize(cuda::devices()) ||
@@ -101,25 +101,25 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
 
 void Detector::note_peer()
 {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     has_peer_ = true;
     const auto unreported = std::exchange(unreported_, {});
     lock.unlock();
-    for (const auto& [cause, bytes] : unreported) {
-        fallbacks_.report(cause, bytes);
+    for (const auto& [reason, bytes] : unreported) {
+        fallbacks_.report(reason, bytes);
     }
 }
 
-void Detector::report(memory::Cause cause, uint64_t bytes)
+void Detector::report(FallbackReason reason, uint64_t bytes)
 {
     if (!has_peer_) {
-        const std::lock_guard lock(mutex_);
+        const Lock lock(mutex_);
         if (!has_peer_) {
-            unreported_[cause] = std::max(unreported_[cause], bytes);
+            unreported_[reason] = std::max(unreported_[reason], bytes);
             return;
         }
     }
-    fallbacks_.report(cause, bytes);
+    fallbacks_.report(reason, bytes);
 }
 
 // Another memory domain would try to pin the claimed memory, and its failure would be the

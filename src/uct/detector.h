@@ -3,18 +3,18 @@
 // does, and claims just the memory of exportable pools as plain GPU memory.
 #pragma once
 
-#include "memory/cause.h"
+#include "rkey/fallback.h"
 #include "uct/ucx.h"
+#include "util/mutex.h"
 #include "util/span.h"
 
 #include <map>
-#include <mutex>
 
 namespace ipcx::uct {
 
 class Detector {
 public:
-    explicit Detector(memory::Fallbacks& fallbacks) : fallbacks_(fallbacks) {}
+    explicit Detector(Fallbacks& fallbacks) : fallbacks_(fallbacks) {}
 
     // An error leaves the buffer to the next memory domain.
     ucs_status_t query(Span buffer, layout::MemAttr& attributes) noexcept;
@@ -23,16 +23,17 @@ public:
     void note_peer();
 
 private:
-    void report(memory::Cause cause, uint64_t bytes);
+    void report(FallbackReason reason, uint64_t bytes);
     bool may_claim();
 
-    memory::Fallbacks& fallbacks_;
+    Fallbacks& fallbacks_;
     std::once_flag looked_at_others_;
     bool may_claim_ = true;
 
-    std::mutex mutex_;
+    Mutex mutex_{LockRank::detector};
     std::atomic<bool> has_peer_{false};
-    std::map<memory::Cause, uint64_t> unreported_; // The largest buffer of each cause.
+    std::map<FallbackReason, uint64_t>
+        unreported_ IPCX_GUARDED_BY(mutex_); // The largest buffer of each cause.
 };
 
 } // namespace ipcx::uct

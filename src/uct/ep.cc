@@ -12,12 +12,12 @@ inline copy::Iov part_of(const void* buffer, size_t length, uint64_t remote, uct
     }
     return {{reinterpret_cast<uintptr_t>(buffer), length},
             remote,
-            reinterpret_cast<memory::Lease*>(key)};
+            reinterpret_cast<importer::UnpackedRkey*>(key)};
 }
 
 } // namespace
 
-Ep::Ep(Iface& owner, const peer::Identity& peer)
+Ep::Ep(Iface& owner, const channel::Identity& peer)
     : uct_ep_t{owner.handle()}, owner_(owner), peer_(peer)
 {
     owner.add(*this);
@@ -97,7 +97,7 @@ Status Ep::take_failure()
     if (failure_taken_) {
         return Status::ok;
     }
-    const bool is_gone = found_peer_gone_ || owner_.runtime().sharing.deaths().contains(peer_);
+    const bool is_gone = found_peer_gone_ || owner_.runtime().sharing.failed_peers.contains(peer_);
     const Status failure = is_gone ? Status::peer_gone : queued_.failure.load();
     failure_taken_ = failure != Status::ok;
     return failure;

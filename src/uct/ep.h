@@ -7,14 +7,14 @@ namespace ipcx::uct {
 
 class Ep : public uct_ep_t {
 public:
-    Ep(Iface& owner, const peer::Identity& peer);
+    Ep(Iface& owner, const channel::Identity& peer);
     Ep(const Ep&) = delete;
     Ep& operator=(const Ep&) = delete;
     ~Ep();
 
     static Ep& of(uct_ep_h ep) { return *static_cast<Ep*>(ep); }
 
-    [[nodiscard]] const peer::Identity& peer() const { return peer_; }
+    [[nodiscard]] const channel::Identity& peer() const { return peer_; }
 
     ucs_status_t transfer(copy::Direction direction, std::span<const uct_iov_t> iov,
                           uint64_t remote, uct_rkey_t key, uct_completion_t* completion) noexcept;
@@ -34,7 +34,7 @@ private:
     ucs_status_t refuse() noexcept; // For the exception being handled.
 
     Iface& owner_;
-    const peer::Identity peer_;
+    const channel::Identity peer_;
     copy::Endpoint queued_;
     bool found_peer_gone_ = false;
     bool failure_taken_ = false;

@@ -59,8 +59,7 @@ void patch_driver(bool sees_unmaps)
 
 } // namespace
 
-MemoryHooks::MemoryHooks(memory::Sharing& sharing, copy::Contexts* contexts,
-                         copy::ProgressThread& queues)
+MemoryHooks::MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues)
     : sharing_(sharing), contexts_(contexts), queues_(queues),
       installed_(ucx.ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, priority, on_allocation,
                                            this) == UCS_OK)
@@ -129,7 +128,7 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
     }
     self->before(freed.span);
     if (stream) {
-        self->sharing_.before_free_on(*stream, freed);
+        self->sharing_.exporter.before_free_on(*stream, freed);
     }
     const cuda::OwnCall own; // A call of the runtime's passes here again as the driver's.
     const int result = call();
@@ -159,7 +158,7 @@ int MemoryHooks::unmap(Span span, Call call) noexcept
     self->before(span);
     const int result = call();
     if (result == 0) {
-        self->sharing_.after_unmap(span);
+        self->sharing_.exporter.after_unmap(span);
     }
     return result;
 }

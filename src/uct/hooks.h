@@ -6,7 +6,7 @@
 
 #include "copy/contexts.h"
 #include "copy/progress_thread.h"
-#include "memory/sharing.h"
+#include "uct/sharing.h"
 #include "uct/ucx.h"
 
 namespace ipcx::uct {
@@ -15,7 +15,7 @@ namespace ipcx::uct {
 class MemoryHooks {
 public:
     // `contexts` is null if the kernel is not to be loaded.
-    MemoryHooks(memory::Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues);
+    MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues);
     MemoryHooks(const MemoryHooks&) = delete;
     MemoryHooks& operator=(const MemoryHooks&) = delete;
     ~MemoryHooks();
@@ -34,7 +34,7 @@ private:
     static int unmap(Span span, Call call) noexcept;
     void before(Span freed) noexcept;
 
-    memory::Sharing& sharing_;
+    Sharing& sharing_;
     copy::Contexts* contexts_;
     copy::ProgressThread& queues_;
     bool installed_;

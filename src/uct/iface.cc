@@ -24,7 +24,7 @@ Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& pa
     if (runtime.uses_kernel()) {
         runtime.contexts.load_into_all();
     }
-    runtime.sharing.deaths().subscribe(this, [this] { notice_failure(); });
+    runtime.sharing.failed_peers.subscribe(this, [this] { notice_failure(); });
 }
 
 Iface::~Iface()
@@ -32,7 +32,7 @@ Iface::~Iface()
     while (!eps_.empty()) {
         delete *eps_.begin();
     }
-    runtime_.sharing.deaths().unsubscribe(this);
+    runtime_.sharing.failed_peers.unsubscribe(this);
     ucx.ucs_callbackq_remove_oneshot(
         &worker_->progress_q, this, [](const ucs_callbackq_elem_t*, void*) { return 1; }, nullptr);
 }
@@ -41,20 +41,20 @@ void Iface::add(Ep& ep)
 {
     runtime_.detector.note_peer();
     {
-        const std::lock_guard lock(eps_mutex_);
+        const Lock lock(eps_mutex_);
         eps_.insert(&ep);
     }
     if (!has_just_connected_shared_memory()) {
         has_peer_by_network_ = true;
     }
-    if (runtime_.sharing.deaths().contains(ep.peer())) {
+    if (runtime_.sharing.failed_peers.contains(ep.peer())) {
         notice_failure();
     }
 }
 
 void Iface::remove(Ep& ep)
 {
-    const std::lock_guard lock(eps_mutex_);
+    const Lock lock(eps_mutex_);
     eps_.erase(&ep);
 }
 
@@ -113,7 +113,7 @@ unsigned Iface::tell_eps() noexcept
 {
     has_failures_ = false;
     unsigned told = 0;
-    std::unique_lock lock(eps_mutex_);
+    Lock lock(eps_mutex_);
     for (auto next = eps_.begin(); next != eps_.end();) {
         Ep* const ep = *next++;
         if (const Status failure = ep->take_failure(); failure != Status::ok) {

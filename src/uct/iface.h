@@ -3,6 +3,7 @@
 
 #include "copy/op_queue.h"
 #include "uct/runtime.h"
+#include "util/mutex.h"
 
 #include <unordered_set>
 
@@ -64,8 +65,9 @@ private:
 
     copy::OpQueue queue_;
     std::vector<copy::Iov> parts_;
-    std::mutex eps_mutex_; // Not held around the error handler, which takes UCP's locks.
-    std::unordered_set<Ep*> eps_;
+    Mutex eps_mutex_{
+        LockRank::endpoints}; // Not held around the error handler, which takes UCP's locks.
+    std::unordered_set<Ep*> eps_ IPCX_GUARDED_BY(eps_mutex_);
     std::atomic<bool> has_peer_by_network_{false};
     std::atomic<bool> has_failures_{false};
 };

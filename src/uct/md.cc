@@ -9,7 +9,7 @@
 namespace ipcx::uct {
 namespace {
 
-using memory::Registration;
+using exporter::Memh;
 
 Span span_of(const void* address, size_t length)
 {
@@ -37,7 +37,7 @@ ucs_status_t md_query(uct_md_h /*md*/, layout::MdAttr* attributes)
     attributes->detect_mem_types = gpu_memory;
     attributes->max_reg = SIZE_MAX;
     attributes->reg_alignment = 1;
-    attributes->rkey_packed_size = sizeof(memory::Key);
+    attributes->rkey_packed_size = sizeof(PackedRkey);
     std::memset(&attributes->local_cpus, 0xff, sizeof(attributes->local_cpus));
     return UCS_OK;
 }
@@ -54,15 +54,15 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
                      uct_mem_h* registered)
 {
     return guarded("cannot register memory", [&] {
-        memory::Sharing& sharing = Md::of(md).runtime->sharing;
+        Sharing& sharing = Md::of(md).runtime->sharing;
         const Span span = span_of(address, length);
         // A message without a key is put. That needs the sender's progress, which a program owes
         // only where the built-in puts too.
         if (is_for_sending_a_message(*params) && builtin_never_gets() &&
-            sharing.turnover().is_better_put(span.start)) {
+            sharing.exporter.turnover().is_better_put(span.start)) {
             return UCS_ERR_UNSUPPORTED;
         }
-        *registered = new Registration(sharing.credentials(), span);
+        *registered = new Memh(sharing.exporter.credentials(), span);
         return UCS_OK;
     });
 }
@@ -76,24 +76,24 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
         (invalidates && (!has(Params::has_completion) || params->comp == nullptr))) {
         return UCS_ERR_INVALID_PARAM;
     }
-    const std::unique_ptr<Registration> registration(static_cast<Registration*>(params->memh));
+    const std::unique_ptr<Memh> memh(static_cast<Memh*>(params->memh));
     if (invalidates) {
         if (Runtime& runtime = *Md::of(md).runtime; !runtime.is_inherited()) {
-            runtime.sharing.invalidate(*registration);
+            runtime.sharing.exporter.invalidate(*memh);
         }
         complete(params->comp, Status::ok); // UCP expects that before this call returns.
     }
     return UCS_OK;
 }
 
-ucs_status_t mkey_pack(uct_md_h md, uct_mem_h memh, void* address, size_t length,
+ucs_status_t mkey_pack(uct_md_h md, uct_mem_h handle, void* address, size_t length,
                        const void* /*params*/, void* packed)
 {
     // A registration may cover more or less than the buffer. The first version of this call names
     // no buffer.
-    auto& registration = *static_cast<Registration*>(memh);
-    Md::of(md).runtime->sharing.pack(
-        registration, address == nullptr ? registration.span() : span_of(address, length), packed);
+    auto& memh = *static_cast<Memh*>(handle);
+    Md::of(md).runtime->sharing.exporter.pack(
+        memh, address == nullptr ? memh.span() : span_of(address, length), packed);
     return UCS_OK;
 }
 
@@ -133,7 +133,7 @@ ucs_status_t md_open(layout::Component* component, const char* /*name*/, const v
         Settings settings = settings_from(config);
         const BuiltinSettings builtin = builtin_settings();
         settings.puts_messages = builtin.is_get_turned_off;
-        settings.memory.keeps_unused_mappings = builtin.has_cache;
+        settings.sharing.cache.keeps_unused_mappings = builtin.has_cache;
         layout::Md* md = new Md{{ops.slots(), component}, Runtime::acquire(settings)};
         *opened = reinterpret_cast<uct_md_h>(md);
         return UCS_OK;

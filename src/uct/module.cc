@@ -3,11 +3,10 @@
 #include "uct/locate.h"
 #include "uct/selection.h"
 #include "uct/ucx.h"
+#include "util/mutex.h"
 #include "util/parse.h"
 
 #include <dlfcn.h>
-
-#include <mutex>
 
 namespace ipcx::uct {
 namespace {
@@ -32,10 +31,10 @@ void log_staying_out(void* libuct, const char* reason)
 
 void join(Library libuct)
 {
-    static std::mutex mutex;
+    static Mutex mutex{LockRank::module};
     static void* joined = nullptr;
     static void* declined = nullptr;
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     if (!libuct || libuct.get() == joined || libuct.get() == declined) {
         return;
     }

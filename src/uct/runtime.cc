@@ -3,6 +3,7 @@
 #include "uct/stats.h"
 #include "util/counters.h"
 #include "util/detached.h"
+#include "util/mutex.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -15,7 +16,7 @@ namespace ipcx::uct {
 namespace {
 
 // None of this has a destructor, so exit runs no driver call, and threads may go on using it.
-std::mutex process_mutex;
+Mutex process_mutex{LockRank::process};
 std::atomic<Runtime*> running{nullptr};
 std::atomic<bool> prints_stats{false};
 
@@ -34,14 +35,14 @@ void enlarge_descriptor_table()
     });
 }
 
-static_assert(std::is_trivially_destructible_v<std::mutex>);
+static_assert(std::is_trivially_destructible_v<Mutex>);
 
 } // namespace
 
 Runtime::Runtime(copy::Contexts& kept, const Settings& settings)
-    : timeout(settings.memory.channel.timeout), forced_engine(settings.engine),
-      puts_messages(settings.puts_messages), sharing(settings.memory), contexts(kept),
-      progress_thread(timeout), detector(sharing.fallbacks()),
+    : timeout(settings.sharing.channel.timeout), forced_engine(settings.engine),
+      puts_messages(settings.puts_messages), sharing(settings.sharing), contexts(kept),
+      progress_thread(timeout), detector(sharing.fallbacks),
       hooks_(sharing, uses_kernel() ? &contexts : nullptr, progress_thread)
 {
 }
@@ -51,7 +52,7 @@ Runtime::Handle Runtime::acquire(const Settings& settings)
     static std::once_flag first;
     std::call_once(first, install_process_handlers);
 
-    const std::lock_guard lock(process_mutex);
+    const Lock lock(process_mutex);
     if (lasting == nullptr) {
         lasting = new copy::Contexts;
         enlarge_descriptor_table();
@@ -66,7 +67,7 @@ Runtime::Handle Runtime::acquire(const Settings& settings)
 
 void Runtime::Release::operator()(Runtime* runtime) const
 {
-    const std::lock_guard lock(process_mutex);
+    const Lock lock(process_mutex);
     if (!runtime->inherited_ && --runtime->users_ == 0) {
         running = nullptr;
         delete runtime;
@@ -90,14 +91,14 @@ void Runtime::before_fork()
 {
     process_mutex.lock();
     if (Runtime* runtime = running) {
-        runtime->sharing.channel().before_fork();
+        runtime->sharing.channel.before_fork();
     }
 }
 
 void Runtime::after_fork_in_parent()
 {
     if (Runtime* runtime = running) {
-        runtime->sharing.channel().after_fork_in_parent();
+        runtime->sharing.channel.after_fork_in_parent();
     }
     process_mutex.unlock();
 }
@@ -107,7 +108,7 @@ void Runtime::after_fork_in_child()
     if (Runtime* runtime = running.exchange(nullptr)) {
         runtime->inherited_ = true;
         MemoryHooks::ignore();
-        runtime->sharing.channel().after_fork_in_child();
+        runtime->sharing.channel.after_fork_in_child();
     }
     lasting = nullptr;
     forget_detached();
@@ -121,12 +122,15 @@ void Runtime::after_fork_in_child()
 void Runtime::at_exit(int status, void* /*unused*/)
 {
     // A thread that holds the lock is opening or closing, and may be waiting for the GPU.
-    if (const std::unique_lock lock(process_mutex, std::try_to_lock); lock && running != nullptr) {
-        MemoryHooks::ignore();
-        running.load()->progress_thread.prepare_exit();
-        running.load()->sharing.prepare_exit(status == 0);
+    if (process_mutex.try_lock()) {
+        const Lock lock(process_mutex, std::adopt_lock);
+        if (Runtime* const runtime = running) {
+            MemoryHooks::ignore();
+            runtime->progress_thread.prepare_exit();
+            runtime->sharing.prepare_exit(status == 0);
+        }
     }
-    await_detached(peer::ChannelSettings().timeout);
+    await_detached(channel::ChannelSettings().timeout);
     if (prints_stats) {
         print_counters();
     }

@@ -31,7 +31,7 @@ public:
     const Duration timeout;
     const std::optional<copy::Engine> forced_engine;
     const bool puts_messages;
-    memory::Sharing sharing;
+    Sharing sharing;
     copy::Contexts& contexts;
     copy::ProgressThread progress_thread;
     Detector detector;
@@ -40,9 +40,9 @@ private:
     Runtime(copy::Contexts& kept, const Settings& settings);
 
     static void install_process_handlers();
-    static void before_fork();
-    static void after_fork_in_parent();
-    static void after_fork_in_child();
+    static void before_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS;
+    static void after_fork_in_parent() IPCX_NO_THREAD_SAFETY_ANALYSIS;
+    static void after_fork_in_child() IPCX_NO_THREAD_SAFETY_ANALYSIS;
     static void at_exit(int status, void* unused);
 
     MemoryHooks hooks_;

@@ -3,6 +3,7 @@
 #include "cuda/device.h"
 #include "cuda/nvml.h"
 #include "util/log.h"
+#include "util/mutex.h"
 
 #include <atomic>
 #include <cstring>
@@ -102,8 +103,8 @@ void note_own_iface(const uct_iface_params_t& params)
     // UCP passes the names in its own record of the resource.
     const auto& [name, device] = params.mode.device;
     auto* const resource = reinterpret_cast<layout::UcpResource*>(const_cast<char*>(name));
-    static std::mutex mutex;
-    const std::lock_guard lock(mutex);
+    static Mutex mutex{LockRank::resource_names};
+    const Lock lock(mutex);
     if (device == resource->description.dev_name &&
         resource->name_checksum == ucx.ucs_crc16_string("cuda_ipc")) {
         std::memcpy(resource->description.tl_name, "cuda_ipcx", sizeof("cuda_ipcx"));

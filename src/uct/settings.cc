@@ -27,7 +27,7 @@ bool set_switch(std::string_view text, bool& value)
 bool set_limit(std::string_view text, std::optional<uint64_t>& value)
 {
     const std::string word = normalised(text);
-    const std::optional<uint64_t> parsed = word == "inf" ? memory::unlimited : parse_size(word);
+    const std::optional<uint64_t> parsed = word == "inf" ? importer::unlimited : parse_size(word);
     if (parsed || word == "auto") {
         value = parsed;
     }
@@ -50,7 +50,7 @@ bool set_timeout(std::string_view text, Settings& settings)
     const std::optional<Duration> timeout = parse_duration(text);
     const bool valid = timeout && *timeout >= 1ms && *timeout <= 1h;
     if (valid) {
-        settings.memory.channel.timeout = *timeout;
+        settings.sharing.channel.timeout = *timeout;
     }
     return valid;
 }
@@ -70,7 +70,7 @@ constexpr std::array table{
             "completion times that it sees."},
     Setting{"DIR", "", "a directory",
             [](std::string_view text, Settings& to) {
-                to.memory.channel.directory = text;
+                to.sharing.channel.directory = text;
                 return true;
             },
             "A directory that the processes share, for the control channel's sockets. Needed only\n"
@@ -79,27 +79,29 @@ constexpr std::array table{
             "How long to wait for a peer's answer on the control channel, and for running copies\n"
             "when an endpoint closes. A free waits for importers no longer than this or 500ms."},
     Setting{"STRICT", "n", "<y|n>",
-            [](std::string_view text, Settings& to) { return set_switch(text, to.memory.strict); },
+            [](std::string_view text, Settings& to) { return set_switch(text, to.sharing.strict); },
             "Log an error for every buffer that cannot be shared directly, not just a line for\n"
             "the first of each cause. The data still arrives, by UCX's staging."},
     Setting{"RECLAIM_THRESH", "auto", "auto, inf, or a size such as 0 or 4G",
             [](std::string_view text, Settings& to) {
-                return set_limit(text, to.memory.reclaim_threshold);
+                return set_limit(text, to.sharing.cache.reclaim_threshold);
             },
             "When a background thread closes mappings of cudaMalloc memory that its owner has\n"
             "freed. Such a close waits for the process's running kernels and stalls its launches.\n"
             " auto   - when their GPU is short of memory and this process runs no kernel.\n"
             " a size - when they exceed that size; 0 is at once.\n"
             " inf    - never; they close at the process's own next cudaFree."},
-    Setting{
-        "CACHE_MAX_REGIONS", "auto", "auto, inf, or a number",
-        [](std::string_view text, Settings& to) { return set_limit(text, to.memory.max_regions); },
-        "How many of peers' allocations stay mapped, least recently used going first. One in\n"
-        "use never goes. auto is 16384."},
-    Setting{
-        "CACHE_MAX_SIZE", "auto", "auto, inf, or a size such as 8G",
-        [](std::string_view text, Settings& to) { return set_limit(text, to.memory.max_bytes); },
-        "How many bytes of peers' memory stay mapped. auto is no limit."},
+    Setting{"CACHE_MAX_REGIONS", "auto", "auto, inf, or a number",
+            [](std::string_view text, Settings& to) {
+                return set_limit(text, to.sharing.cache.max_regions);
+            },
+            "How many of peers' allocations stay mapped, least recently used going first. One in\n"
+            "use never goes. auto is 16384."},
+    Setting{"CACHE_MAX_SIZE", "auto", "auto, inf, or a size such as 8G",
+            [](std::string_view text, Settings& to) {
+                return set_limit(text, to.sharing.cache.max_bytes);
+            },
+            "How many bytes of peers' memory stay mapped. auto is no limit."},
     Setting{"STATS", "n", "<y|n>",
             [](std::string_view text, Settings& to) { return set_switch(text, to.stats); },
             "Print the counters on stderr at exit. They are always in UCX's VFS, under /ipcx."},

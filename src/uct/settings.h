@@ -2,7 +2,7 @@
 #pragma once
 
 #include "copy/route.h"
-#include "memory/settings.h"
+#include "uct/sharing.h"
 #include "uct/ucx.h"
 
 namespace ipcx::uct {
@@ -13,7 +13,7 @@ struct Settings {
     bool stats = false;
     bool puts_messages = false;
     std::optional<copy::Engine> engine; // Empty: chosen for each batch.
-    memory::Settings memory;
+    SharingSettings sharing;
 };
 
 // For UCX's parser.

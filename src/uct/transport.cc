@@ -14,9 +14,9 @@ namespace {
 // Under any other name than the built-in's, UCP would stripe each message over both transports.
 constexpr const char* device_name = "cuda";
 
-const peer::Identity& own_identity(uct_iface_h iface)
+const channel::Identity& own_identity(uct_iface_h iface)
 {
-    return Iface::of(iface).runtime().sharing.credentials().identity;
+    return Iface::of(iface).runtime().sharing.channel.self();
 }
 
 template <copy::Direction Direction>

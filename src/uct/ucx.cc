@@ -9,16 +9,21 @@ namespace {
 
 constexpr const char* not_exported = "it does not export";
 
-void log_to_ucx(log::Level level, const char* file, unsigned line, const char* text)
+ucs_log_level_t ucs_level_of(log::Level level)
 {
     constexpr std::array levels{UCS_LOG_LEVEL_ERROR, UCS_LOG_LEVEL_WARN, UCS_LOG_LEVEL_DIAG,
                                 UCS_LOG_LEVEL_DEBUG};
-    const ucs_log_level_t ucs_level = levels[static_cast<size_t>(level)];
-    ucs_log_component_config_t& component = ucx.ucs_global_opts->log_component;
-    if (ucs_level <= component.log_level) {
-        ucx.ucs_log_dispatch(file, line, "", ucs_level, &component, "cuda_ipcx: %s", text);
-    }
+    return levels[static_cast<size_t>(level)];
 }
+
+constexpr log::Sink ucx_log{
+    [](log::Level level) {
+        return ucs_level_of(level) <= ucx.ucs_global_opts->log_component.log_level;
+    },
+    [](log::Level level, const char* file, unsigned line, const char* text) {
+        ucx.ucs_log_dispatch(file, line, "", ucs_level_of(level),
+                             &ucx.ucs_global_opts->log_component, "cuda_ipcx: %s", text);
+    }};
 
 } // namespace
 
@@ -60,7 +65,7 @@ void bind_ucx(void* library)
                 bound.find_device_with_value, not_exported);
     }
     ucx = bound;
-    log::set_sink(log_to_ucx);
+    log::set_sink(&ucx_log);
 }
 
 ucs_sys_device_t system_device_of(int device)

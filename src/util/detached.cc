@@ -1,12 +1,11 @@
 #include "util/detached.h"
 
 #include "util/log.h"
+#include "util/mutex.h"
 #include "util/status.h"
 #include "util/thread.h"
 
 #include <atomic>
-#include <condition_variable>
-#include <mutex>
 
 namespace ipcx {
 namespace {
@@ -14,14 +13,14 @@ namespace {
 std::atomic<unsigned> running{0};
 
 struct Headway {
-    std::mutex mutex;
-    std::condition_variable changed;
-    uint64_t steps = 0;
-    bool has_ended = false;
+    Mutex mutex{LockRank::detached};
+    ConditionVariable changed;
+    uint64_t steps IPCX_GUARDED_BY(mutex) = 0;
+    bool has_ended IPCX_GUARDED_BY(mutex) = false;
 
     void note_step(bool is_last)
     {
-        const std::lock_guard lock(mutex);
+        const Lock lock(mutex);
         ++steps;
         has_ended = is_last;
         changed.notify_all();
@@ -57,11 +56,12 @@ void run_detached(const char* name, Duration longest_step,
         return;
     }
 
-    std::unique_lock lock(headway->mutex);
+    Lock lock(headway->mutex);
     while (!headway->has_ended) {
         const uint64_t steps = headway->steps;
-        if (!headway->changed.wait_for(lock, longest_step,
-                                       [&] { return headway->steps != steps; })) {
+        if (!headway->changed.wait_until(
+                lock, Clock::now() + longest_step,
+                [&]() IPCX_REQUIRES(headway->mutex) { return headway->steps != steps; })) {
             thread.detach();
             return;
         }

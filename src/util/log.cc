@@ -8,18 +8,24 @@
 namespace ipcx::log {
 namespace {
 
-std::atomic<Sink> current_sink{nullptr};
+std::atomic<const Sink*> current_sink{nullptr};
 
 } // namespace
 
-void set_sink(Sink sink)
+void set_sink(const Sink* sink)
 {
     current_sink = sink;
 }
 
+bool is_wanted(Level level) noexcept
+{
+    const Sink* const sink = current_sink;
+    return sink != nullptr && sink->wants(level);
+}
+
 void write(Level level, const char* file, unsigned line, const char* format, ...) noexcept
 {
-    const Sink sink = current_sink;
+    const Sink* const sink = current_sink;
     if (sink == nullptr) {
         return;
     }
@@ -33,7 +39,7 @@ void write(Level level, const char* file, unsigned line, const char* format, ...
             *letter = '?';
         }
     }
-    sink(level, file, line, text.data());
+    sink->write(level, file, line, text.data());
 }
 
 } // namespace ipcx::log

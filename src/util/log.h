@@ -5,9 +5,15 @@ namespace ipcx::log {
 
 enum class Level { error, warn, diag, debug };
 
-using Sink = void (*)(Level level, const char* file, unsigned line, const char* text);
+struct Sink {
+    bool (*wants)(Level level);
+    void (*write)(Level level, const char* file, unsigned line, const char* text);
+};
 
-void set_sink(Sink sink);
+// It must outlive every message.
+void set_sink(const Sink* sink);
+
+bool is_wanted(Level level) noexcept;
 
 // Control characters are replaced, so that text from a user or a peer stays on its line.
 void write(Level level, const char* file, unsigned line, const char* format, ...) noexcept
@@ -15,5 +21,11 @@ void write(Level level, const char* file, unsigned line, const char* format, ...
 
 } // namespace ipcx::log
 
-#define IPCX_LOG_AT(level, ...) ::ipcx::log::write(level, __FILE__, __LINE__, __VA_ARGS__)
+// The arguments are evaluated only if the message is wanted.
+#define IPCX_LOG_AT(level, ...)                                                                    \
+    do {                                                                                           \
+        if (const ::ipcx::log::Level ipcx_level = (level); ::ipcx::log::is_wanted(ipcx_level)) {   \
+            ::ipcx::log::write(ipcx_level, __FILE__, __LINE__, __VA_ARGS__);                       \
+        }                                                                                          \
+    } while (false)
 #define IPCX_LOG(level, ...) IPCX_LOG_AT(::ipcx::log::Level::level, __VA_ARGS__)

@@ -1,8 +1,8 @@
 // Decodes a datagram, and has an owner on simcuda serve it. No caller may get a handle without the
 // secret, or for memory outside its grant.
 #include "cuda/device.h"
+#include "exporter/requests.h"
 #include "fuzz/require.h"
-#include "memory/exports.h"
 
 #include <sys/socket.h>
 
@@ -12,7 +12,7 @@
 namespace {
 
 using namespace ipcx;
-using peer::Message;
+using channel::Message;
 
 constexpr size_t chunk_size = size_t{2} << 20;
 constexpr size_t chunk_count = 4;
@@ -57,79 +57,79 @@ struct Owner {
     void add(uint64_t address)
     {
         const cuda::Allocation allocation = cuda::allocation_at(address);
-        items.push_back({allocation.span, allocation.id});
+        chunks.push_back({allocation.span, allocation.id});
     }
 
     // A fuzzer cannot guess addresses or a secret, so an even number stands for a real one.
     void make_plausible(Message& request) const
     {
         const auto is_even = [](uint64_t number) { return number % 2 == 0; };
-        const auto item_for = [&](uint64_t number) { return items[number / 2 % items.size()]; };
-        peer::Header& header = request.header;
-        peer::Grant& grant = header.grant;
+        const auto item_for = [&](uint64_t number) { return chunks[number / 2 % chunks.size()]; };
+        channel::Header& header = request.header;
+        channel::AccessToken& token = header.token;
         if (is_even(header.value)) {
             header.value = item_for(header.value).span.start;
         }
         if (is_even(header.gpu[0])) {
             header.gpu = cuda::devices().front().uuid;
         }
-        if (is_even(grant.span.start)) {
-            grant.span = {item_for(grant.span.start).span.start,
-                          (1 + grant.span.length % chunk_count) * chunk_size};
+        if (is_even(token.span.start)) {
+            token.span = {item_for(token.span.start).span.start,
+                          (1 + token.span.length % chunk_count) * chunk_size};
         }
-        for (peer::Item& item : request.items) {
-            item = is_even(item.span.start) ? item_for(item.span.start) : item;
+        for (channel::Chunk& chunk : request.chunks) {
+            chunk = is_even(chunk.span.start) ? item_for(chunk.span.start) : chunk;
         }
-        if (is_even(grant.secret)) {
-            grant.secret = memory::secret_for(grant, credentials.secret);
+        if (is_even(token.mac)) {
+            token.mac = mac_for(token, credentials.secret);
         }
     }
 
-    memory::Credentials credentials;
-    std::vector<peer::Item> items;
+    exporter::Credentials credentials;
+    std::vector<channel::Chunk> chunks;
 };
 
 // With the version and the counts that its length calls for.
 std::vector<std::byte> well_framed(std::span<const std::byte> bytes)
 {
     std::vector<std::byte> framed(bytes.begin(), bytes.end());
-    framed.resize(std::max(framed.size(), sizeof(peer::Header)));
-    peer::Header header;
+    framed.resize(std::max(framed.size(), sizeof(channel::Header)));
+    channel::Header header;
     std::memcpy(&header, framed.data(), sizeof(header));
-    header.version = peer::protocol_version;
-    header.answer = peer::Answer::ok;
-    header.item_count = (framed.size() - sizeof(header)) / sizeof(peer::Item);
+    header.version = channel::protocol_version;
+    header.result = channel::Result::ok;
+    header.chunk_count = (framed.size() - sizeof(header)) / sizeof(channel::Chunk);
     header.fabric_count = 0;
     std::memcpy(framed.data(), &header, sizeof(header));
-    framed.resize(sizeof(header) + header.item_count * sizeof(peer::Item));
+    framed.resize(sizeof(header) + header.chunk_count * sizeof(channel::Chunk));
     return framed;
 }
 
 std::optional<Message> decode_exactly(std::span<const std::byte> bytes)
 {
-    peer::Refusal refusal{};
-    std::optional<Message> message = peer::decode(bytes, refusal);
+    channel::Refusal refusal{};
+    std::optional<Message> message = channel::decode(bytes, refusal);
     FUZZ_REQUIRE(!message || std::ranges::equal(encode(*message), bytes));
     return message;
 }
 
-void check_answers(const Descriptor& caller, const peer::Grant& grant, bool has_secret)
+void check_answers(const Descriptor& caller, const channel::AccessToken& token, bool has_secret)
 {
-    static std::array<std::byte, peer::max_message_size> storage;
+    static std::array<std::byte, channel::max_message_size> storage;
     for (;;) {
         std::span<std::byte> bytes = storage;
         std::vector<Descriptor> descriptors;
-        if (peer::receive_datagram(caller, bytes, descriptors) != peer::Io::done) {
+        if (channel::receive_datagram(caller, bytes, descriptors) != channel::Io::done) {
             return;
         }
-        peer::Refusal refusal{};
-        const std::optional<Message> answer = peer::decode(bytes, refusal);
+        channel::Refusal refusal{};
+        const std::optional<Message> answer = channel::decode(bytes, refusal);
         FUZZ_REQUIRE(answer.has_value());
-        FUZZ_REQUIRE(has_secret || answer->header.type == peer::Type::refused);
-        FUZZ_REQUIRE(descriptors.size() + answer->fabric_handles.size() <= answer->items.size());
-        if (answer->header.type == peer::Type::reply) {
-            FUZZ_REQUIRE(std::ranges::all_of(answer->items, [&](const peer::Item& item) {
-                return grant.span.contains(item.span) && item.id <= grant.newest;
+        FUZZ_REQUIRE(has_secret || answer->header.type == channel::Type::refused);
+        FUZZ_REQUIRE(descriptors.size() + answer->fabric_handles.size() <= answer->chunks.size());
+        if (answer->header.type == channel::Type::reply) {
+            FUZZ_REQUIRE(std::ranges::all_of(answer->chunks, [&](const channel::Chunk& chunk) {
+                return token.span.contains(chunk.span) && chunk.buffer_id <= token.newest;
             }));
         }
     }
@@ -153,16 +153,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
     std::array<int, 2> ends{};
     FUZZ_REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0);
     const Descriptor caller(ends[0]);
-    const auto importer = std::make_shared<peer::Connection>(
+    const auto importer = std::make_shared<channel::Connection>(
         Descriptor(ends[1]), -1, -1, owner.credentials.identity, std::nullopt);
-    memory::Watchers watchers(Duration::zero());
-    watchers.record(owner.items.back(), memory::Kind::legacy, {});
-    serve_request(owner.credentials, watchers, importer, *request);
-    watchers.announce_free(owner.items.front(), false);
-    watchers.announce_free(owner.items.back(), false);
+    exporter::Subscribers subscribers(Duration::zero());
+    subscribers.record(owner.chunks.back(), HandleType::legacy, {});
+    serve_request(owner.credentials, subscribers, importer, *request);
+    subscribers.announce_free(owner.chunks.front(), false);
+    subscribers.announce_free(owner.chunks.back(), false);
 
-    const peer::Grant& grant = request->header.grant;
-    check_answers(caller, grant,
-                  grant.secret == memory::secret_for(grant, owner.credentials.secret));
+    const channel::AccessToken& token = request->header.token;
+    check_answers(caller, token, token.mac == mac_for(token, owner.credentials.secret));
     return 0;
 }

@@ -9,9 +9,9 @@ test_gtest_transport_tests_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS)
 test_gtest_transport_tests_LDADD = src/libipcx.la $(test_support_libs) $(GTEST_LIBS) \
     $(UCX_LDFLAGS) -lucp -luct -lucs -lucm
 test_gtest_transport_tests_DEPENDENCIES = src/libipcx.la $(test_support_libs)
-test_gtest_transport_tests_SOURCES = \
-    test/gtest/contract/contract.cc \
-    test/gtest/contract/main.cc \
+test_gtest_transport_tests_SOURCES = test/gtest/contract/contract.cc test/gtest/contract/main.cc
+nodist_test_gtest_transport_tests_SOURCES = unity/test/gtest/transport.cc
+unity_sources += \
     test/gtest/transport/coexistence_test.cc \
     test/gtest/transport/failure_test.cc \
     test/gtest/transport/fixture.cc \

@@ -9,13 +9,19 @@ simcuda_link = $(CXX) $(AM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -shared \
     -Wl,-soname,$(@F),-z,nodelete -o $@
 
 # Only the copy kernel is worth a long compilation.
-test/simcuda/api/%.o test/simcuda/core/%.o: OPTIMIZE = -O1 -g1
+unity/test/simcuda/%.o: OPTIMIZE = -O1 -g1
 
 test_simcuda_lib_libcuda_so_1_CXXFLAGS = $(simcuda_cxxflags)
 test_simcuda_lib_libcuda_so_1_LDADD = -ldl
 test_simcuda_lib_libcuda_so_1_LINK = $(simcuda_link) \
     -Wl,--version-script=$(srcdir)/test/simcuda/driver.map
 test_simcuda_lib_libcuda_so_1_SOURCES = \
+    test/simcuda/control.h \
+    test/simcuda/ipcx_kernels.cc \
+    test/simcuda/test_kernels.cc \
+    test/simcuda/test_kernels.h
+nodist_test_simcuda_lib_libcuda_so_1_SOURCES = unity/test/simcuda/api.cc unity/test/simcuda/core.cc
+unity_sources += \
     test/simcuda/api/allocation.cc \
     test/simcuda/api/captures.cc \
     test/simcuda/api/contexts.cc \
@@ -32,7 +38,6 @@ test_simcuda_lib_libcuda_so_1_SOURCES = \
     test/simcuda/api/pools.cc \
     test/simcuda/api/streams.cc \
     test/simcuda/api/vmm.cc \
-    test/simcuda/control.h \
     test/simcuda/core/access.cc \
     test/simcuda/core/access.h \
     test/simcuda/core/address_space.cc \
@@ -68,10 +73,7 @@ test_simcuda_lib_libcuda_so_1_SOURCES = \
     test/simcuda/core/stream.cc \
     test/simcuda/core/stream.h \
     test/simcuda/core/transfer.cc \
-    test/simcuda/core/transfer.h \
-    test/simcuda/ipcx_kernels.cc \
-    test/simcuda/test_kernels.cc \
-    test/simcuda/test_kernels.h
+    test/simcuda/core/transfer.h
 
 test_simcuda_lib_libcudart_so_13_CXXFLAGS = $(simcuda_cxxflags)
 test_simcuda_lib_libcudart_so_13_LDADD = test/simcuda/lib/libcuda.so.1

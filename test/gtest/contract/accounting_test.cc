@@ -1,13 +1,11 @@
 // When device memory comes back. cuMemGetInfo counts every process on the device.
 #include "gtest/contract/contract.h"
+#include "gtest/contract/ranks.h"
 
 #include <cmath>
 
 namespace ipcx::test {
 namespace {
-
-constexpr int owner = 0;
-constexpr int importer = 1;
 
 // Large enough to dwarf the driver's own allocations, a context included.
 constexpr size_t unit = 2 * gib;

@@ -1,5 +1,6 @@
 // Which calls spoil a graph capture.
 #include "gtest/contract/contract.h"
+#include "gtest/contract/ranks.h"
 
 #define EXPECT_UNSAFE(call) expect_unsafe(#call, [&] { return call; })
 #define EXPECT_UNSAFE_IN_GLOBAL_MODE(call) expect_unsafe_in_global_mode(#call, [&] { return call; })
@@ -8,8 +9,6 @@
 namespace ipcx::test {
 namespace {
 
-constexpr int owner = 0;
-constexpr int importer = 1;
 constexpr auto global = CU_STREAM_CAPTURE_MODE_GLOBAL;
 constexpr auto relaxed = CU_STREAM_CAPTURE_MODE_RELAXED;
 

@@ -1,14 +1,12 @@
 // How the driver tells pools and processes apart.
 #include "gtest/contract/contract.h"
+#include "gtest/contract/ranks.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
 
 namespace ipcx::test {
 namespace {
-
-constexpr int owner = 0;
-constexpr int importer = 1;
 
 void offer_two_pools(const Rank& rank)
 {

@@ -1,10 +1,8 @@
 #include "gtest/contract/contract.h"
+#include "gtest/contract/ranks.h"
 
 namespace ipcx::test {
 namespace {
-
-constexpr int owner = 0;
-constexpr int importer = 1;
 
 // The owner's side of most facts: shares a new buffer until the importer is done with it.
 void lend(const Rank& rank, size_t size, uint64_t seed)

@@ -1,11 +1,9 @@
 #include "gtest/contract/contract.h"
+#include "gtest/contract/ranks.h"
 #include "gtest/support/kernels.h"
 
 namespace ipcx::test {
 namespace {
-
-constexpr int owner = 0;
-constexpr int importer = 1;
 
 cuuint64_t reserved_bytes(CUmemoryPool pool)
 {

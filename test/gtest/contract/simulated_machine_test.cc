@@ -1,5 +1,6 @@
 // Hardware and scale that only simcuda offers here.
 #include "gtest/contract/contract.h"
+#include "gtest/contract/ranks.h"
 
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -10,9 +11,6 @@
 
 namespace ipcx::test {
 namespace {
-
-constexpr int owner = 0;
-constexpr int importer = 1;
 
 using Uuid = std::array<char, sizeof(CUuuid)>;
 

@@ -1,12 +1,11 @@
 #include "gtest/contract/contract.h"
+#include "gtest/contract/ranks.h"
 
 #include <fcntl.h>
 
 namespace ipcx::test {
 namespace {
 
-constexpr int owner = 0;
-constexpr int importer = 1;
 constexpr size_t granule = 2 * mib;
 
 unsigned long long access_at(CUdeviceptr address)

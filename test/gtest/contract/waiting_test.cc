@@ -1,5 +1,6 @@
 // What waits for a running kernel, and what does not.
 #include "gtest/contract/contract.h"
+#include "gtest/contract/ranks.h"
 
 #include <future>
 #include <thread>
@@ -11,9 +12,6 @@ namespace ipcx::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr int owner = 0;
-constexpr int importer = 1;
 
 bool outlasts(WaitingKernel& kernel, std::chrono::milliseconds time_limit,
               const std::function<void()>& action)

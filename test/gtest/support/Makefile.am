@@ -4,7 +4,8 @@ endif
 
 test_gtest_libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS)
 test_gtest_libsupport_la_LIBADD = -ldl
-test_gtest_libsupport_la_SOURCES = \
+nodist_test_gtest_libsupport_la_SOURCES = unity/test/gtest/support.cc
+unity_sources += \
     test/gtest/support/buffers.cc \
     test/gtest/support/buffers.h \
     test/gtest/support/context.cc \

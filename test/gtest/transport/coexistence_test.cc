@@ -8,9 +8,6 @@
 namespace ipcx::test {
 namespace {
 
-constexpr int importer = 0;
-constexpr int owner = 1;
-
 class Coexistence : public BesideBuiltin {};
 INSTANTIATE_OVER_BOTH(Coexistence);
 

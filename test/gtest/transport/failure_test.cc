@@ -2,7 +2,7 @@
 // else.
 #include "gtest/transport/fixture.h"
 
-#include "memory/key.h"
+#include "rkey/packed_rkey.h"
 
 namespace ipcx::test {
 namespace {
@@ -36,7 +36,7 @@ TEST(BadInput, ACorruptKeyAndOneOfAnotherVersionAreStaged)
 {
     against_a_target({.messages = {"its key is corrupt", "its key is of another version of ipcx"}},
                      [](Node& node, const PackedKey& key) {
-                         for (const size_t byte : {size_t{0}, offsetof(memory::Key, bounds)}) {
+                         for (const size_t byte : {size_t{0}, offsetof(PackedRkey, bounds)}) {
                              PackedKey spoiled = key;
                              spoiled.own_part()[byte] ^= 4;
                              expect_a_good_get(Remote(node.worker, node.ep(), spoiled));

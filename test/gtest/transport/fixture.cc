@@ -223,7 +223,7 @@ size_t count_threads(const std::string& name_prefix)
 RunResult run_scenario(Scenario scenario, const RankBody& body)
 {
     Environment& environment = scenario.options.environment;
-    environment.try_emplace("UCX_TLS", "self,sm,tcp,cuda_copy,cuda_ipcx");
+    environment.try_emplace("UCX_TLS", std::nullopt);
     environment.try_emplace("UCX_NET_DEVICES", "lo");
     RunResult result = run_ranks(scenario.ranks, scenario.options, [&](Rank& rank) {
         apply_global_settings();
@@ -256,7 +256,6 @@ RunResult run_nodes(Scenario scenario, const NodeOptions& options,
 Scenario BesideBuiltin::as_users_have_it(Scenario scenario)
 {
     Environment& environment = scenario.options.environment;
-    environment.try_emplace("UCX_TLS", std::nullopt);
     if (!over_ipcx()) {
         environment["UCX_CUDA_IPCX_ENABLE"] = "n";
         // As it is with NVLink. Otherwise its gets go through host memory, and puts pass them.

@@ -9,6 +9,10 @@
 
 namespace ipcx::test {
 
+// The ranks of a test in which one process maps the memory of another.
+inline constexpr int importer = 0;
+inline constexpr int owner = 1;
+
 enum class Memory {
     legacy,
     vmm,
@@ -74,7 +78,7 @@ struct Scenario {
     bool checks_for_leaks = true;
 };
 
-// UCX_TLS leaves the built-in out, unless the scenario sets or unsets it.
+// With the settings that users have, unless the scenario says otherwise.
 RunResult run_scenario(Scenario scenario, const RankBody& body);
 
 // With a Node in each rank.

@@ -6,8 +6,6 @@
 namespace ipcx::test {
 namespace {
 
-constexpr int importer = 0;
-constexpr int owner = 1;
 constexpr int third = 2;
 constexpr uint32_t signal = 77;
 constexpr auto signal_bytes = std::bit_cast<std::array<uint8_t, 4>>(signal);

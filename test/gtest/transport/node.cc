@@ -1,6 +1,6 @@
 #include "gtest/transport/node.h"
 
-#include "memory/key.h"
+#include "rkey/packed_rkey.h"
 
 #include <poll.h>
 
@@ -225,10 +225,10 @@ std::span<uint8_t> PackedKey::own_part()
 {
     // After the map of memory domains and the memory type, each key follows its size.
     constexpr size_t first_size = 9;
-    if (bytes.at(first_size) != sizeof(memory::Key)) {
+    if (bytes.at(first_size) != sizeof(PackedRkey)) {
         throw std::runtime_error("the packed key does not begin with ipcx's");
     }
-    return std::span(bytes).subspan(first_size + 1, sizeof(memory::Key));
+    return std::span(bytes).subspan(first_size + 1, sizeof(PackedRkey));
 }
 
 Exposed::Exposed(const UcpContext& context, CUdeviceptr address, size_t size)

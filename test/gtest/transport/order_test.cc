@@ -10,8 +10,8 @@ namespace {
 class Order : public BesideBuiltin {};
 INSTANTIATE_OVER_BOTH(Order);
 
-constexpr std::array sizes{size_t{4}, size_t{64}, 4 * kib, 64 * kib, 5 * mib};
-constexpr size_t room = sizes.back();
+constexpr std::array ordered_sizes{size_t{4}, size_t{64}, 4 * kib, 64 * kib, 5 * mib};
+constexpr size_t room = ordered_sizes.back();
 
 std::span<const uint8_t> part(const Bytes& bytes, size_t offset, size_t size)
 {
@@ -39,8 +39,8 @@ TEST_P(Order, TheLaterOfTwoPutsWinsAndAGetSeesIt)
             const Bytes bytes = random_bytes(source.size(), 2);
             const LegacyBuffer fetched(room);
             size_t from = 0;
-            for (const size_t first : sizes) {
-                for (const size_t second : sizes) {
+            for (const size_t first : ordered_sizes) {
+                for (const size_t second : ordered_sizes) {
                     from += 16;
                     remote.put_and_forget(source.address(room), first, room - first);
                     remote.put_and_forget(source.address(from), second, room - second);

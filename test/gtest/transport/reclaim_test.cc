@@ -6,9 +6,6 @@
 namespace ipcx::test {
 namespace {
 
-constexpr int importer = 0;
-constexpr int owner = 1;
-
 // Of the GPU, what its other users and its contexts may move meanwhile.
 constexpr size_t slack = 24 * mib;
 

@@ -44,7 +44,7 @@ struct Peak {
     }
 };
 
-void expect_flat(const std::array<Peak, 4>& quarters, int process)
+void expect_flat(const std::array<Peak, 4>& quarters, int process, Clock::duration length)
 {
     for (const Peak& peak : quarters) {
         std::cout << "stress: process " << process << " peaked at " << peak.descriptors
@@ -53,9 +53,12 @@ void expect_flat(const std::array<Peak, 4>& quarters, int process)
     }
     // The first quarter is for warming up; the margins are for what is alive by chance.
     EXPECT_LE(quarters[3].descriptors, quarters[1].descriptors + 32);
-    EXPECT_LE(quarters[3].host_bytes,
-              quarters[1].host_bytes + quarters[1].host_bytes / 8 + 16 * mib);
     EXPECT_LE(quarters[3].device_bytes, quarters[1].device_bytes + 256 * mib);
+    // UCX's pools and malloc's arenas grow for longer.
+    if (length >= 1min) {
+        EXPECT_LE(quarters[3].host_bytes,
+                  quarters[1].host_bytes + quarters[1].host_bytes / 8 + 16 * mib);
+    }
 }
 
 void run_process(Board& board, int process, uint64_t seed, Clock::duration length)
@@ -87,9 +90,7 @@ void run_process(Board& board, int process, uint64_t seed, Clock::duration lengt
     for (const char* used : {"legacy_bytes", "vmm_bytes", "pool_bytes", "reclaimed_bytes"}) {
         EXPECT_NE(counter(used), 0) << used;
     }
-    if (length >= 1min) {
-        expect_flat(quarters, process);
-    }
+    expect_flat(quarters, process, length);
     std::cout.flush();
 }
 
@@ -148,7 +149,13 @@ TEST(StressAlone, FourProcessesOfFourThreadsKeepEveryByte)
             replace_victims(board, seed, length);
             return;
         }
+        const size_t sockets = count_descriptors("socket:");
         run_process(board, rank.index(), seed, length);
+        if (on_simcuda()) {
+            EXPECT_EQ(count_descriptors("socket:"), sockets);
+            const simcuda::Resources left = simulator::resources();
+            EXPECT_EQ(left, simcuda::Resources{});
+        }
         EXPECT_EQ(counter("mapped_regions"), 0);
         EXPECT_EQ(count_descriptors("timerfd"), 0);
     });

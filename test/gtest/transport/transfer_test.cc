@@ -10,7 +10,7 @@ namespace {
 constexpr std::array sizes{size_t{1}, size_t{2},    size_t{15},   size_t{33}, size_t{4095},
                            4 * kib,   16 * kib + 1, 64 * kib - 7, mib + 1,    9 * mib + 5};
 
-std::span<const uint8_t> part(const Bytes& bytes, size_t offset, size_t size)
+std::span<const uint8_t> slice(const Bytes& bytes, size_t offset, size_t size)
 {
     return std::span(bytes).subspan(offset, size);
 }
@@ -54,7 +54,7 @@ TEST_P(EachEngine, PutsAndGetsAnyLengthAtAnyAlignment)
             offer(node, target.address(), room);
             node.barrier();
             for (const Piece& piece : pieces) {
-                target.expect(part(theirs, piece.local, piece.size), piece.remote);
+                target.expect(slice(theirs, piece.local, piece.size), piece.remote);
             }
             EXPECT_TRUE(target.is_as_expected());
             return;
@@ -67,7 +67,7 @@ TEST_P(EachEngine, PutsAndGetsAnyLengthAtAnyAlignment)
         for (const Piece& piece : pieces) {
             requests.push_back(
                 remote.post_get(fetched.address(piece.local), piece.size, piece.remote));
-            fetched.expect(part(theirs, piece.remote, piece.size), piece.local);
+            fetched.expect(slice(theirs, piece.remote, piece.size), piece.local);
             total += 2 * piece.size;
         }
         for (ucs_status_ptr_t request : requests) {
@@ -113,7 +113,7 @@ TEST_P(EachEngine, AFenceOrdersLargeAndSmallTransfers)
                 ASSERT_EQ(ucp_worker_fence(node.worker.get()), UCS_OK);
                 ucp_request_free(remote.post_get(fetched.address(to), kib, large - kib));
                 ASSERT_EQ(ucp_worker_fence(node.worker.get()), UCS_OK);
-                fetched.expect(part(bytes, from + tail, kib), to);
+                fetched.expect(slice(bytes, from + tail, kib), to);
             }
         }
         EXPECT_EQ(node.worker.flush(), UCS_OK);
@@ -224,7 +224,7 @@ TEST(Transfer, ScatteredBlocksLeaveInFewBatches)
                 offer(node, target.address(), target.size());
                 const Bytes bytes = random_bytes(source.size(), 1);
                 for (size_t i = 0; i < blocks; ++i) {
-                    target.expect(part(bytes, i * block, block), places[i] * pitch);
+                    target.expect(slice(bytes, i * block, block), places[i] * pitch);
                 }
                 node.barrier();
                 EXPECT_TRUE(target.is_as_expected());

@@ -8,7 +8,8 @@ test_gtest_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS) $(LIBDW_CFLAGS)
 test_gtest_unit_tests_LDFLAGS = -export-dynamic
 test_gtest_unit_tests_LDADD = src/libipcx.la $(test_support_libs) $(GTEST_LIBS) $(LIBDW_LIBS)
 test_gtest_unit_tests_DEPENDENCIES = src/libipcx.la $(test_support_libs)
-test_gtest_unit_tests_SOURCES = \
+nodist_test_gtest_unit_tests_SOURCES = unity/test/gtest/unit.cc
+unity_sources += \
     test/gtest/unit/batch_test.cc \
     test/gtest/unit/cache_test.cc \
     test/gtest/unit/channel_test.cc \

@@ -13,11 +13,11 @@ uint64_t seed_count()
     return on_simcuda() ? 3 : 1;
 }
 
-memory::Settings small_limits()
+uct::SharingSettings small_limits()
 {
-    memory::Settings settings = patient_settings();
-    settings.max_regions = max_regions;
-    settings.max_bytes = max_bytes;
+    uct::SharingSettings settings = patient_settings();
+    settings.cache.max_regions = max_regions;
+    settings.cache.max_bytes = max_bytes;
     return settings;
 }
 
@@ -25,43 +25,43 @@ memory::Settings small_limits()
 class CacheModel {
 public:
     // Returns whether it is a hit.
-    bool unpack(const Key& key)
+    bool unpack(const PackedRkey& key)
     {
         auto entry = find(key);
         const bool hit = entry != entries_.end();
         if (!hit) {
             hear_of_reuse(key);
-            entry = entries_.insert(entries_.end(), {key.grant.digest, key.grant.span});
+            entry = entries_.insert(entries_.end(), {key.token.digest, key.token.span});
         }
-        ++entry->leases;
+        ++entry->rkeys;
         if (!hit) {
             evict();
         }
         return hit;
     }
 
-    void release(const Key& key)
+    void release(const PackedRkey& key)
     {
-        if (const auto entry = find(key); entry != entries_.end() && --entry->leases == 0) {
+        if (const auto entry = find(key); entry != entries_.end() && --entry->rkeys == 0) {
             entries_.splice(entries_.end(), entries_, entry);
             evict();
         }
     }
 
-    void hear_of_reuse(const Key& key)
+    void hear_of_reuse(const PackedRkey& key)
     {
         std::erase_if(entries_,
-                      [&](const Entry& stale) { return stale.span.overlaps(key.grant.span); });
+                      [&](const Entry& stale) { return stale.span.overlaps(key.token.span); });
     }
 
-    void hear_of_free(const Key& key)
+    void hear_of_free(const PackedRkey& key)
     {
         if (has(key)) {
             entries_.erase(find(key));
         }
     }
 
-    bool has(const Key& key) { return find(key) != entries_.end(); }
+    bool has(const PackedRkey& key) { return find(key) != entries_.end(); }
     uint64_t regions() const { return entries_.size(); }
 
     uint64_t bytes() const
@@ -77,19 +77,19 @@ private:
     struct Entry {
         uint64_t digest;
         Span span;
-        size_t leases = 0;
+        size_t rkeys = 0;
     };
 
-    std::list<Entry>::iterator find(const Key& key)
+    std::list<Entry>::iterator find(const PackedRkey& key)
     {
-        return std::ranges::find(entries_, key.grant.digest, &Entry::digest);
+        return std::ranges::find(entries_, key.token.digest, &Entry::digest);
     }
 
     void evict()
     {
         for (auto entry = entries_.begin();
              entry != entries_.end() && (regions() > max_regions || bytes() > max_bytes);) {
-            entry = entry->leases == 0 ? entries_.erase(entry) : std::next(entry);
+            entry = entry->rkeys == 0 ? entries_.erase(entry) : std::next(entry);
         }
     }
 
@@ -99,15 +99,15 @@ private:
 class WholeAllocations {
 public:
     WholeAllocations(const Owner& owner, uint64_t seed)
-        : owner_(owner), dice_(seed), outdated_(owner.allocate({Kind::vmm, 2}))
+        : owner_(owner), dice_(seed), outdated_(owner.allocate({HandleType::vmm, 2}))
     {
-        owner.replace_chunk(outdated_.grant.span.start, Hooks::on);
+        owner.replace_chunk(outdated_.token.span.start, Hooks::on);
     }
 
     ~WholeAllocations()
     {
         owner_.free(outdated_);
-        for (const Key& key : allocated_) {
+        for (const PackedRkey& key : allocated_) {
             owner_.free(key);
         }
     }
@@ -128,43 +128,44 @@ public:
         ASSERT_TRUE(mapped_regions_become(model_.regions()));
         ASSERT_TRUE(eventually([&] { return counted(Counter::mapped_bytes) == model_.bytes(); }));
         for (const Held& held : held_) {
-            ASSERT_EQ(held.lease->check(held.key.bounds),
+            ASSERT_EQ(held.rkey->check(held.key.bounds),
                       model_.has(held.key) ? Status::ok : Status::freed);
             if (is_allocated(held.key)) {
-                ASSERT_TRUE(shows_owners_bytes(held.lease, owner_));
+                ASSERT_TRUE(shows_owners_bytes(held.rkey, owner_));
             }
         }
     }
 
 private:
     struct Held {
-        Key key;
-        LeaseHandle lease;
+        PackedRkey key;
+        RkeyHandle rkey;
     };
 
-    bool is_allocated(const Key& key) const
+    bool is_allocated(const PackedRkey& key) const
     {
-        return std::ranges::count(allocated_, key.registration, &Key::registration) != 0;
+        return std::ranges::count(allocated_, key.memh_id, &PackedRkey::memh_id) != 0;
     }
 
     void allocate()
     {
         Shape shape = each_kind[dice_.below(each_kind.size())];
         shape.in_common_pool = true;
-        shape.chunks = shape.kind == Kind::vmm ? 1 + dice_.below(3) : 1;
-        shape.size = shape.kind == Kind::pool ? (1 + dice_.below(4)) * chunk_size / 4 : chunk_size;
+        shape.chunks = shape.kind == HandleType::vmm ? 1 + dice_.below(3) : 1;
+        shape.size =
+            shape.kind == HandleType::pool ? (1 + dice_.below(4)) * chunk_size / 4 : chunk_size;
         allocated_.push_back(owner_.allocate(shape));
         // Packing shows the owner what it has freed unseen; chunks are only looked at on request.
-        if (shape.kind != Kind::vmm) {
+        if (shape.kind != HandleType::vmm) {
             model_.hear_of_reuse(allocated_.back());
         }
     }
 
     void free()
     {
-        const Key key = dice_.take_from(allocated_);
+        const PackedRkey key = dice_.take_from(allocated_);
         // A range that is freed unseen goes piece by piece, which the other test covers.
-        const Hooks hooks = key.item_count == 1 && dice_.below(2) == 0 ? Hooks::off : Hooks::on;
+        const Hooks hooks = key.chunk_count == 1 && dice_.below(2) == 0 ? Hooks::off : Hooks::on;
         // A round trip, so that the owner has every watch. It would answer a late one as freed.
         instance_.unpack(outdated_);
         owner_.free(key, hooks);
@@ -173,21 +174,21 @@ private:
         }
     }
 
-    void unpack(const Key& key)
+    void unpack(const PackedRkey& key)
     {
         const uint64_t hits = counted(Counter::cache_hits);
-        LeaseHandle lease = instance_.unpack(key);
-        ASSERT_TRUE(lease);
-        held_.push_back({key, std::move(lease)});
+        RkeyHandle rkey = instance_.unpack(key);
+        ASSERT_TRUE(rkey);
+        held_.push_back({key, std::move(rkey)});
         EXPECT_EQ(counted(Counter::cache_hits) - hits, model_.unpack(key) ? 1 : 0);
     }
 
     const Owner& owner_;
     Dice dice_;
-    const Key outdated_;
+    const PackedRkey outdated_;
     CacheModel model_;
     Instance instance_{small_limits()};
-    std::vector<Key> allocated_;
+    std::vector<PackedRkey> allocated_;
     std::vector<Held> held_;
 };
 
@@ -195,7 +196,7 @@ private:
 class PartsOfARange {
 public:
     PartsOfARange(const Owner& owner, uint64_t seed)
-        : owner_(owner), dice_(seed), whole_(owner.allocate({Kind::vmm, chunk_count}))
+        : owner_(owner), dice_(seed), whole_(owner.allocate({HandleType::vmm, chunk_count}))
     {
     }
 
@@ -215,10 +216,10 @@ public:
             for (const auto& [chunk, fate] : held.chunks) {
                 const uint64_t address = address_of(chunk);
                 if (fate == Fate::kept) {
-                    ASSERT_EQ(stamp_through(*held.lease, address), owner_.stamp_at(address));
+                    ASSERT_EQ(stamp_through(*held.rkey, address), owner_.stamp_at(address));
                 } else if (fate == Fate::reported) {
                     ASSERT_TRUE(eventually([&] {
-                        return held.lease->check({address, 1}) == Status::freed;
+                        return held.rkey->check({address, 1}) == Status::freed;
                     }));
                 }
             }
@@ -234,7 +235,7 @@ private:
     enum class Fate { kept, reported, replaced_unseen };
 
     struct Held {
-        LeaseHandle lease;
+        RkeyHandle rkey;
         std::map<size_t, Fate> chunks;
     };
 
@@ -258,7 +259,7 @@ private:
         const uint64_t end = address_of(last) + sizeof(uint64_t) + dice_.below(mib);
         Held held{instance_.unpack(owner_.key_for({address_of(first), end - address_of(first)})),
                   {}};
-        ASSERT_TRUE(held.lease);
+        ASSERT_TRUE(held.rkey);
         for (size_t chunk = first; chunk <= last; ++chunk) {
             held.chunks[chunk] = Fate::kept;
         }
@@ -267,7 +268,7 @@ private:
 
     const Owner& owner_;
     Dice dice_;
-    const Key whole_;
+    const PackedRkey whole_;
     Instance instance_{small_limits()};
     std::vector<Held> held_;
 };
@@ -314,15 +315,15 @@ TEST(Cache, FailsAnOldKeyAndKeepsTheMemoryThatTookItsPlace)
             SCOPED_TRACE(shape);
             shape.in_common_pool = true;
             Instance instance;
-            const Key old = owner.allocate(shape);
+            const PackedRkey old = owner.allocate(shape);
             owner.free(old);
-            const Key key = owner.allocate(shape);
+            const PackedRkey key = owner.allocate(shape);
             ASSERT_EQ(key.bounds, old.bounds);
-            const LeaseHandle lease = instance.unpack(key);
-            const LeaseHandle stale = instance.unpack(old);
+            const RkeyHandle rkey = instance.unpack(key);
+            const RkeyHandle stale = instance.unpack(old);
             ASSERT_TRUE(stale);
             EXPECT_EQ(stale->check(old.bounds), Status::freed);
-            EXPECT_TRUE(shows_owners_bytes(lease, owner));
+            EXPECT_TRUE(shows_owners_bytes(rkey, owner));
         }
     });
 }
@@ -338,20 +339,20 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
         for (const Shape& shape : each_kind) {
             SCOPED_TRACE(shape);
             Instance instance;
-            Key key = owner.allocate(shape);
-            LeaseHandle lease = instance.unpack(key);
-            const bool phase = lease->region().pin();
+            PackedRkey key = owner.allocate(shape);
+            RkeyHandle rkey = instance.unpack(key);
+            const bool phase = rkey->region().begin_copy();
             owner.free(key);
             EXPECT_TRUE(stays_mapped());
-            lease->region().unpin(phase);
+            rkey->region().end_copy(phase);
             EXPECT_TRUE(mapped_regions_become(0));
 
             key = owner.allocate(shape);
-            lease = instance.unpack(key);
-            lease->lend_pointer(key.bounds.start, primary_of(0));
+            rkey = instance.unpack(key);
+            rkey->lend_pointer(key.bounds.start, primary_of(0));
             owner.free(key);
             EXPECT_TRUE(stays_mapped());
-            lease.reset();
+            rkey.reset();
             EXPECT_TRUE(mapped_regions_become(0));
         }
     });
@@ -362,16 +363,16 @@ TEST(Cache, ClosesAFreedChunkThoughItsRegionIsNeverWithoutACopy)
     with_owner([](const Owner& owner) {
         Instance instance;
         owner.restart("", 20ms); // Its frees wait for the close.
-        const Key key = owner.allocate({Kind::vmm, 3});
-        const LeaseHandle lease = instance.unpack(key);
-        memory::Region& region = lease->region();
-        bool phase = region.pin();
+        const PackedRkey key = owner.allocate({HandleType::vmm, 3});
+        const RkeyHandle rkey = instance.unpack(key);
+        importer::Region& region = rkey->region();
+        bool phase = region.begin_copy();
         owner.replace_chunk(key.bounds.start);
         EXPECT_TRUE(eventually([&] {
-            region.unpin(std::exchange(phase, region.pin()));
+            region.end_copy(std::exchange(phase, region.begin_copy()));
             return counted(Counter::mapped_bytes) == 2 * chunk_size;
         }));
-        region.unpin(phase);
+        region.end_copy(phase);
     });
 }
 
@@ -379,13 +380,13 @@ TEST(Cache, ClosesADeadLegacyMappingAtNoFreeInAnotherContext)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner(with_devices(2), [](const Owner& owner) {
-        memory::Settings settings = patient_settings();
-        settings.reclaim_threshold = memory::unlimited;
+        uct::SharingSettings settings = patient_settings();
+        settings.cache.reclaim_threshold = importer::unlimited;
         Instance instance(settings);
-        const Key key = owner.allocate({});
-        const LeaseHandle lease = instance.unpack(key, 0);
+        const PackedRkey key = owner.allocate({});
+        const RkeyHandle rkey = instance.unpack(key, 0);
         owner.free(key);
-        EXPECT_TRUE(eventually([&] { return lease->check(key.bounds) == Status::freed; }));
+        EXPECT_TRUE(eventually([&] { return rkey->check(key.bounds) == Status::freed; }));
         const auto is_closed_by_a_free_on = [&](int device) {
             const PrimaryContext context(device);
             const LegacyBuffer own(kib);

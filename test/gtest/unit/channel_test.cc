@@ -13,37 +13,37 @@
 namespace ipcx::test {
 namespace {
 
-using peer::Message;
-using peer::Refusal;
-using peer::Type;
+using channel::Message;
+using channel::Refusal;
+using channel::Type;
 
-constexpr Shape two_chunks{Kind::vmm, 2};
+constexpr Shape two_chunks{HandleType::vmm, 2};
 constexpr uid_t nobody = 65534;
 
 // Speaks to a key's owner without the help of a Channel.
 class Caller {
 public:
-    explicit Caller(const Key& key) : socket_(peer::connect_to(key.owner, "")) {}
+    explicit Caller(const PackedRkey& key) : socket_(channel::connect_to(key.exporter, "")) {}
     explicit Caller(ipcx::Descriptor socket) : socket_(std::move(socket)) {}
 
     bool send(std::span<const std::byte> bytes) const
     {
-        return peer::send_datagram(socket_, bytes, {}) == peer::Io::done;
+        return channel::send_datagram(socket_, bytes, {}) == channel::Io::done;
     }
 
     // Nothing at the end of file.
     std::optional<Message> receive() const
     {
-        std::vector<std::byte> storage(peer::max_message_size);
+        std::vector<std::byte> storage(channel::max_message_size);
         std::span<std::byte> bytes = storage;
         std::vector<ipcx::Descriptor> descriptors;
-        peer::Io io{};
+        channel::Io io{};
         EXPECT_TRUE(eventually([&] {
-            io = peer::receive_datagram(socket_, bytes, descriptors);
-            return io != peer::Io::would_block;
+            io = channel::receive_datagram(socket_, bytes, descriptors);
+            return io != channel::Io::would_block;
         }));
         Refusal refusal{};
-        auto message = io == peer::Io::done ? peer::decode(bytes, refusal) : std::nullopt;
+        auto message = io == channel::Io::done ? channel::decode(bytes, refusal) : std::nullopt;
         if (message) {
             message->descriptors = std::move(descriptors);
         }
@@ -71,12 +71,12 @@ private:
 };
 
 // Earns a descriptor, unless it is changed.
-Message request_for(const Key& key)
+Message request_for(const PackedRkey& key)
 {
     Message request(Type::export_chunks);
     request.header.sequence = 1;
-    request.header.grant = key.grant;
-    request.items.push_back({{key.bounds.start, chunk_size}, key.grant.newest});
+    request.header.token = key.token;
+    request.chunks.push_back({{key.bounds.start, chunk_size}, key.token.newest});
     return request;
 }
 
@@ -92,9 +92,9 @@ void expect_descriptors_return(const Owner& owner, size_t baseline)
     EXPECT_TRUE(eventually([&] { return owner.open_descriptors() == baseline; }));
 }
 
-memory::Settings with_timeout(Duration timeout)
+uct::SharingSettings with_timeout(Duration timeout)
 {
-    memory::Settings settings = patient_settings();
+    uct::SharingSettings settings = patient_settings();
     settings.channel.timeout = timeout;
     return settings;
 }
@@ -103,16 +103,16 @@ TEST(Channel, GivesAnotherUserNothing)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key key = owner.allocate(two_chunks);
+        const PackedRkey key = owner.allocate(two_chunks);
         // An importer of ours would not even speak to another user, so this one connects by hand.
-        const ipcx::Descriptor honest = peer::connect_to(key.owner, "");
+        const ipcx::Descriptor honest = channel::connect_to(key.exporter, "");
         sockaddr_storage address{};
         socklen_t size = sizeof(address);
         checked(getpeername(honest.get(), reinterpret_cast<sockaddr*>(&address), &size), "name");
         if (geteuid() != 0 || seteuid(nobody) != 0) {
             skip_test("only root can become another user");
         }
-        EXPECT_THROW(peer::connect_to(key.owner, ""), Error);
+        EXPECT_THROW(channel::connect_to(key.exporter, ""), Error);
         ipcx::Descriptor foreign(socket(AF_UNIX, SOCK_SEQPACKET, 0));
         checked(connect(foreign.get(), reinterpret_cast<sockaddr*>(&address), size), "connect");
         checked(seteuid(0), "seteuid");
@@ -129,24 +129,24 @@ TEST(Channel, GivesOnlyWhatTheSecretCovers)
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
         const Span whole = owner.allocate(two_chunks).bounds;
-        const Key key = owner.key_for({whole.start, chunk_size});
-        for (const auto change : std::initializer_list<void (*)(peer::Grant&)>{
-                 [](peer::Grant& grant) { grant.secret = 0; },
-                 [](peer::Grant& grant) { grant.span.start += chunk_size; },
-                 [](peer::Grant& grant) { grant.span.length += chunk_size; },
-                 [](peer::Grant& grant) { ++grant.digest; },
-                 [](peer::Grant& grant) { ++grant.newest; }}) {
+        const PackedRkey key = owner.key_for({whole.start, chunk_size});
+        for (const auto change : std::initializer_list<void (*)(channel::AccessToken&)>{
+                 [](channel::AccessToken& token) { token.mac = 0; },
+                 [](channel::AccessToken& token) { token.span.start += chunk_size; },
+                 [](channel::AccessToken& token) { token.span.length += chunk_size; },
+                 [](channel::AccessToken& token) { ++token.digest; },
+                 [](channel::AccessToken& token) { ++token.newest; }}) {
             Message request = request_for(key);
-            change(request.header.grant);
+            change(request.header.token);
             const Caller caller(key);
             caller.send(encode(request));
-            caller.expect_only_refusal(Refusal::wrong_secret);
+            caller.expect_only_refusal(Refusal::wrong_mac);
         }
 
         const Caller caller(key);
         const auto descriptors_for = [&](uint64_t address) {
             Message request = request_for(key);
-            request.items.front().span.start = address;
+            request.chunks.front().span.start = address;
             caller.send(encode(request));
             return caller.receive().value().descriptors.size();
         };
@@ -156,9 +156,9 @@ TEST(Channel, GivesOnlyWhatTheSecretCovers)
         EXPECT_EQ(descriptors_for(whole.start), 0) << "newer memory at the same address";
 
         // The chunk beside this key's is now the older of the two.
-        const Key newer = owner.key_for({whole.start, chunk_size});
+        const PackedRkey newer = owner.key_for({whole.start, chunk_size});
         Message request = request_for(newer);
-        request.items.front().span.start += chunk_size;
+        request.chunks.front().span.start += chunk_size;
         caller.send(encode(request));
         EXPECT_TRUE(caller.receive().value().descriptors.empty());
     });
@@ -168,7 +168,7 @@ TEST(Channel, RefusesOtherVersionsAndGarbledMessages)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key key = owner.allocate(two_chunks);
+        const PackedRkey key = owner.allocate(two_chunks);
         const size_t descriptors = owner.open_descriptors();
         const auto expect_refused = [&](const char* what, std::span<const std::byte> bytes,
                                         Refusal refusal = Refusal::garbled) {
@@ -186,14 +186,14 @@ TEST(Channel, RefusesOtherVersionsAndGarbledMessages)
                        Refusal::other_version);
         expect_refused("type", changed([](Message& bad) { bad.header.type = Type{200}; }));
         expect_refused("notice", changed([](Message& bad) { bad.header.type = Type::freed; }));
-        expect_refused("empty item", changed([](Message& bad) { bad.items[0].span.length = 0; }));
-        expect_refused("wrap", changed([](Message& bad) { bad.items[0].span.length = ~0UL; }));
+        expect_refused("empty item", changed([](Message& bad) { bad.chunks[0].span.length = 0; }));
+        expect_refused("wrap", changed([](Message& bad) { bad.chunks[0].span.length = ~0UL; }));
         expect_refused("too many items", changed([](Message& bad) {
-                           bad.items.resize(peer::max_items + 1, bad.items[0]);
+                           bad.chunks.resize(channel::max_chunks_in_message + 1, bad.chunks[0]);
                        }));
         std::vector<std::byte> bytes = encode(request_for(key));
-        for (const size_t size : {bytes.size() + 1, 4 * peer::max_message_size, bytes.size() - 1,
-                                  sizeof(peer::Header) - 1, size_t{1}}) {
+        for (const size_t size : {bytes.size() + 1, 4 * channel::max_message_size, bytes.size() - 1,
+                                  sizeof(channel::Header) - 1, size_t{1}}) {
             bytes.resize(size);
             expect_refused("size", bytes);
         }
@@ -206,7 +206,7 @@ TEST(Channel, ServesOthersWhileCallersSayNothingOrNeverRead)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key key = owner.allocate(two_chunks);
+        const PackedRkey key = owner.allocate(two_chunks);
         const size_t descriptors = owner.open_descriptors();
         {
             const Caller silent(key);
@@ -227,7 +227,7 @@ TEST(Channel, DropsCallersThatSayNothing)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key key = owner.allocate(two_chunks);
+        const PackedRkey key = owner.allocate(two_chunks);
         std::vector<Caller> crowd;
         while (crowd.size() < 300) {
             crowd.emplace_back(key);
@@ -248,10 +248,10 @@ TEST(Channel, DoesNotBlameACallerForItsOwnDelay)
         const VmmBuffer buffer({chunk_size});
         constexpr auto timeout = 300ms;
         Instance instance(with_timeout(timeout));
-        memory::Registration registration(instance.sharing.credentials(),
-                                          {buffer.address(), buffer.size()});
-        Key key;
-        instance.sharing.pack(registration, registration.span(), &key);
+        exporter::Memh memh(instance.sharing.exporter.credentials(),
+                            {buffer.address(), buffer.size()});
+        PackedRkey key;
+        instance.sharing.exporter.pack(memh, memh.span(), &key);
         const std::vector<std::byte> request = encode(request_for(key));
 
         // While the thread is held up in the driver, a caller speaks in good time.
@@ -282,8 +282,8 @@ TEST(Channel, WaitsOnceForAStoppedOwner)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key legacy = owner.allocate({});
-        const Key vmm = owner.allocate(two_chunks);
+        const PackedRkey legacy = owner.allocate({});
+        const PackedRkey vmm = owner.allocate(two_chunks);
         const uint64_t stamp = owner.stamp_at(legacy.bounds.start);
         constexpr Duration timeout = 300ms;
         constexpr int tries = 50;
@@ -296,9 +296,9 @@ TEST(Channel, WaitsOnceForAStoppedOwner)
         EXPECT_GE(Clock::now() - start, timeout);
         EXPECT_LT(Clock::now() - start, timeout * tries / 2);
         EXPECT_TRUE(one_mentions(take_messages(), {"UCX_CUDA_IPCX_TIMEOUT"}));
-        const LeaseHandle lease = instance.unpack(legacy);
-        ASSERT_TRUE(lease);
-        EXPECT_EQ(stamp_through(*lease, legacy.bounds.start), stamp);
+        const RkeyHandle rkey = instance.unpack(legacy);
+        ASSERT_TRUE(rkey);
+        EXPECT_EQ(stamp_through(*rkey, legacy.bounds.start), stamp);
 
         owner.resume();
         EXPECT_TRUE(eventually([&] { return instance.unpack(vmm) != nullptr; }));
@@ -310,25 +310,25 @@ TEST(Channel, AsksAnAnswerOnlyToAFreeThatIsWorthWaitingFor)
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
         const auto asks = [&](const Shape& shape, Hooks hooks) {
-            const Key key = owner.allocate(shape);
+            const PackedRkey key = owner.allocate(shape);
             const Caller caller(key);
-            Message watch = request_for(key);
-            watch.header.type = Type::watch;
-            watch.items.front().span = key.grant.span;
-            caller.send(encode(watch));
-            EXPECT_EQ(caller.receive().value().header.answer, peer::Answer::ok);
+            Message subscribe = request_for(key);
+            subscribe.header.type = Type::subscribe;
+            subscribe.chunks.front().span = key.token.span;
+            caller.send(encode(subscribe));
+            EXPECT_EQ(caller.receive().value().header.result, channel::Result::ok);
             owner.free(key, hooks);
-            const peer::Header notice = caller.receive().value().header;
+            const channel::Header notice = caller.receive().value().header;
             EXPECT_EQ(notice.type, Type::freed);
             return notice.sequence != 0;
         };
-        constexpr Shape large{.size = memory::least_large_allocation};
+        constexpr Shape large{.size = least_large_allocation};
         owner.restart("", 100ms);
-        EXPECT_TRUE(asks({Kind::vmm}, Hooks::on));
+        EXPECT_TRUE(asks({HandleType::vmm}, Hooks::on));
         EXPECT_TRUE(asks(large, Hooks::on));
         EXPECT_FALSE(asks(large, Hooks::in_stream));
-        EXPECT_FALSE(asks({Kind::legacy}, Hooks::on));
-        EXPECT_FALSE(asks({Kind::pool}, Hooks::on));
+        EXPECT_FALSE(asks({HandleType::legacy}, Hooks::on));
+        EXPECT_FALSE(asks({HandleType::pool}, Hooks::on));
     });
 }
 
@@ -336,14 +336,14 @@ TEST(Channel, TellsANewImporterOfKeysThatWereWithdrawnBeforeItCame)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key key = owner.allocate({});
+        const PackedRkey key = owner.allocate({});
         owner.run([address = key.bounds.start](Holdings& holdings) {
-            holdings.instance->sharing.invalidate(*holdings.at(address).registration);
+            holdings.instance->sharing.exporter.invalidate(*holdings.at(address).memh);
         });
         Instance instance;
-        const LeaseHandle lease = instance.unpack(key);
-        ASSERT_TRUE(lease);
-        EXPECT_EQ(lease->check(key.bounds), Status::freed);
+        const RkeyHandle rkey = instance.unpack(key);
+        ASSERT_TRUE(rkey);
+        EXPECT_EQ(rkey->check(key.bounds), Status::freed);
     });
 }
 
@@ -354,23 +354,23 @@ TEST(Channel, WithAStoppedOwnerLetsNoOldKeyLastOrDisplaceNewerMemory)
     with_owner([](const Owner& owner) {
         constexpr Shape small{.size = 64 * kib};
         owner.allocate(small);
-        const Key replaced = owner.allocate(small);
-        const Key freed = owner.allocate(small);
+        const PackedRkey replaced = owner.allocate(small);
+        const PackedRkey freed = owner.allocate(small);
         owner.free(replaced);
-        const Key newer = owner.allocate(small);
+        const PackedRkey newer = owner.allocate(small);
         owner.free(freed);
         ASSERT_EQ(newer.bounds, replaced.bounds);
         Instance instance(with_timeout(300ms));
-        const LeaseHandle lease = instance.unpack(newer);
+        const RkeyHandle rkey = instance.unpack(newer);
 
         owner.stop();
-        const LeaseHandle outdated = instance.unpack(replaced);
-        const LeaseHandle unconfirmed = instance.unpack(freed);
+        const RkeyHandle outdated = instance.unpack(replaced);
+        const RkeyHandle unconfirmed = instance.unpack(freed);
         owner.resume();
         ASSERT_TRUE(outdated && unconfirmed);
         EXPECT_EQ(outdated->check(replaced.bounds), Status::freed);
         EXPECT_TRUE(eventually([&] { return unconfirmed->check(freed.bounds) == Status::freed; }));
-        EXPECT_TRUE(shows_owners_bytes(lease, owner));
+        EXPECT_TRUE(shows_owners_bytes(rkey, owner));
     });
 }
 
@@ -378,14 +378,14 @@ TEST(Channel, ShowsTheEndOfAnOwnerThatNeverAnswered)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner(with_mortal_owner(), [](const Owner& owner) {
-        const Key key = owner.allocate({});
+        const PackedRkey key = owner.allocate({});
         Instance instance(with_timeout(20ms));
         owner.stop();
-        const LeaseHandle lease = instance.unpack(key);
-        ASSERT_TRUE(lease);
+        const RkeyHandle rkey = instance.unpack(key);
+        ASSERT_TRUE(rkey);
         owner.kill();
         EXPECT_TRUE(mapped_regions_become(0));
-        EXPECT_EQ(lease->check(key.bounds), Status::peer_gone);
+        EXPECT_EQ(rkey->check(key.bounds), Status::peer_gone);
     });
 }
 
@@ -396,15 +396,15 @@ TEST(Channel, ThatIsRefusedLeavesNoMappingUnwatched)
         for (const Shape& shape : each_kind) {
             SCOPED_TRACE(shape);
             Instance instance;
-            const Key idle = owner.allocate(shape);
-            const Key held = owner.allocate(shape);
+            const PackedRkey idle = owner.allocate(shape);
+            const PackedRkey held = owner.allocate(shape);
             instance.unpack(idle);
-            LeaseHandle lease = instance.unpack(held);
-            instance.sharing.channel().connect(held.owner)->refuse(Refusal::overloaded);
+            RkeyHandle rkey = instance.unpack(held);
+            instance.sharing.channel.connect(held.exporter)->refuse(Refusal::overloaded);
             EXPECT_TRUE(mapped_regions_become(1));
             EXPECT_TRUE(shows_owners_bytes(instance.unpack(held), owner));
-            EXPECT_TRUE(shows_owners_bytes(lease, owner));
-            lease.reset();
+            EXPECT_TRUE(shows_owners_bytes(rkey, owner));
+            rkey.reset();
             EXPECT_TRUE(mapped_regions_become(0));
 
             EXPECT_TRUE(shows_owners_bytes(instance.unpack(idle), owner));
@@ -419,17 +419,17 @@ TEST(Channel, TellsAGoodbyeFromADeath)
     SKIP_UNLESS_SIMCUDA();
     with_owner(with_mortal_owner(), [](const Owner& owner) {
         Instance instance;
-        const Key first = owner.allocate(two_chunks);
+        const PackedRkey first = owner.allocate(two_chunks);
         EXPECT_TRUE(instance.unpack(first));
         owner.restart();
         EXPECT_TRUE(mapped_regions_become(0));
-        EXPECT_FALSE(instance.sharing.deaths().contains(first.owner));
+        EXPECT_FALSE(instance.sharing.failed_peers.contains(first.exporter));
 
-        const Key second = owner.key_for(first.bounds);
+        const PackedRkey second = owner.key_for(first.bounds);
         EXPECT_TRUE(instance.unpack(second));
         owner.kill();
         EXPECT_TRUE(mapped_regions_become(0));
-        EXPECT_TRUE(instance.sharing.deaths().contains(second.owner));
+        EXPECT_TRUE(instance.sharing.failed_peers.contains(second.exporter));
         EXPECT_EQ(instance.unpack(second)->check(second.bounds), Status::peer_gone);
     });
 }
@@ -457,21 +457,21 @@ TEST(Channel, CrossesNetworkNamespacesThroughADirectoryOfAnyLength)
         const Span span = owner.allocate(two_chunks).bounds;
         {
             Instance instance;
-            for (const Shape& shape :
-                 {Shape{}, Shape{Kind::vmm, 1, by_fabric}, Shape{Kind::pool, 1, by_fabric}}) {
+            for (const Shape& shape : {Shape{}, Shape{HandleType::vmm, 1, by_fabric},
+                                       Shape{HandleType::pool, 1, by_fabric}}) {
                 EXPECT_TRUE(shows_owners_bytes(instance.unpack(owner.allocate(shape)), owner));
             }
             const Lines warnings = take_messages();
             EXPECT_EQ(warnings.size(), 1);
             EXPECT_TRUE(one_mentions(warnings, {"UCX_CUDA_IPCX_DIR"}));
             EXPECT_FALSE(instance.unpack(owner.key_for(span)));
-            EXPECT_FALSE(instance.unpack(owner.allocate({Kind::pool})));
+            EXPECT_FALSE(instance.unpack(owner.allocate({HandleType::pool})));
             EXPECT_EQ(take_messages().size(), 0);
         }
         // A socket's path holds 107 bytes, of which its own name takes 38.
         for (const size_t length : {68, 69, 70, 71, 240}) {
             SCOPED_TRACE(length);
-            memory::Settings settings = patient_settings();
+            uct::SharingSettings settings = patient_settings();
             std::string& directory = settings.channel.directory = folder.path() + "/d";
             directory.resize(std::max(length, directory.size()), 'd');
             std::filesystem::create_directory(directory);
@@ -492,7 +492,7 @@ TEST(Channel, WarnsOnceOfAMissingDirectoryAndDoesWithout)
     const TemporaryFolder folder;
     with_owner([&](const Owner& owner) {
         for (const size_t length : {4, 200}) {
-            memory::Settings settings = patient_settings();
+            uct::SharingSettings settings = patient_settings();
             settings.channel.directory = folder.path() + "/" + std::string(length, 'm');
             owner.restart(settings.channel.directory);
             Instance instance(settings);
@@ -567,10 +567,10 @@ TEST(Channel, SurvivesAForkWhoseChildHidesNoDeath)
     const std::pair<Link, Link> to_child = Link::make_pair();
     with_owner(with_mortal_owner(), [&](const Owner& owner) {
         Instance instance;
-        const Key key = owner.allocate(two_chunks);
+        const PackedRkey key = owner.allocate(two_chunks);
         EXPECT_TRUE(instance.unpack(key));
         owner.run([lifeline = to_child.second.fd()](Holdings& holdings) {
-            peer::Channel& channel = holdings.instance->sharing.channel();
+            channel::Channel& channel = holdings.instance->sharing.channel;
             channel.before_fork();
             if (checked(fork(), "fork") == 0) {
                 channel.after_fork_in_child();
@@ -584,7 +584,8 @@ TEST(Channel, SurvivesAForkWhoseChildHidesNoDeath)
         expect_others_are_served(owner);
 
         owner.kill();
-        EXPECT_TRUE(eventually([&] { return instance.sharing.deaths().contains(key.owner); }));
+        EXPECT_TRUE(
+            eventually([&] { return instance.sharing.failed_peers.contains(key.exporter); }));
         EXPECT_THROW(Caller{key}, Error);
         to_child.first.write_value(true);
     });

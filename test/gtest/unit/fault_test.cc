@@ -4,19 +4,13 @@
 namespace ipcx::test {
 namespace {
 
-constexpr std::array every_shape{Shape{Kind::legacy},
-                                 Shape{Kind::vmm},
-                                 Shape{Kind::vmm, 3},
-                                 Shape{Kind::pool},
-                                 Shape{Kind::vmm, 1, by_fabric},
-                                 Shape{Kind::vmm, 3, by_fabric},
-                                 Shape{Kind::pool, 1, by_fabric}};
-
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool can_do_without_descriptors = false;
-#else
-constexpr bool can_do_without_descriptors = true;
-#endif
+constexpr std::array every_shape{Shape{HandleType::legacy},
+                                 Shape{HandleType::vmm},
+                                 Shape{HandleType::vmm, 3},
+                                 Shape{HandleType::pool},
+                                 Shape{HandleType::vmm, 1, by_fabric},
+                                 Shape{HandleType::vmm, 3, by_fabric},
+                                 Shape{HandleType::pool, 1, by_fabric}};
 
 // `step` returns whether its fault fired; the first that did not ends the series.
 void for_each_step(const std::function<bool(unsigned nth)>& step)
@@ -89,7 +83,7 @@ bool undoes_a_step(const std::string& call)
 class Trial {
 public:
     // If `connected`, the channel is open beforehand.
-    Trial(const Owner& owner, const Key& key, const Key* connected = nullptr)
+    Trial(const Owner& owner, const PackedRkey& key, const PackedRkey* connected = nullptr)
         : owner_(owner), key_(key)
     {
         if (connected != nullptr) {
@@ -99,21 +93,21 @@ public:
         before_try_ = held_resources();
     }
 
-    void judge(LeaseHandle lease, int device, const std::string& failed_call = "")
+    void judge(RkeyHandle rkey, int device, const std::string& failed_call = "")
     {
         allow_for_failed_release(failed_call, before_try_);
         allow_for_failed_release(failed_call, at_start_);
-        if (!lease) {
+        if (!rkey) {
             EXPECT_EQ(counted(Counter::fallbacks), fallbacks_ + 1);
             EXPECT_TRUE(resources_return_to(before_try_));
             EXPECT_EQ(counted(Counter::mapped_regions), descriptors_when_connected_ ? 1 : 0);
-            lease = instance->unpack(key_, device);
+            rkey = instance->unpack(key_, device);
         }
-        EXPECT_TRUE(shows_owners_bytes(lease, owner_, device));
+        EXPECT_TRUE(shows_owners_bytes(rkey, owner_, device));
         if (descriptors_when_connected_) {
             EXPECT_EQ(open_descriptors(), descriptors_when_connected_);
         }
-        lease.reset();
+        rkey.reset();
         instance.reset();
         EXPECT_EQ(held_resources(), at_start_);
         EXPECT_EQ(open_descriptors(), descriptors_);
@@ -124,7 +118,7 @@ public:
 
 private:
     const Owner& owner_;
-    const Key key_;
+    const PackedRkey key_;
     const size_t descriptors_ = open_descriptors();
     const uint64_t fallbacks_ = counted(Counter::fallbacks);
     simcuda::Resources at_start_ = held_resources();
@@ -136,24 +130,24 @@ TEST(Import, SurvivesEachDriverCallFailing)
 {
     SKIP_UNLESS_SIMCUDA();
     for_each_shape([](const Owner& owner, const Shape& shape) {
-        const Key other = owner.allocate({});
-        const Key key = owner.allocate(shape);
+        const PackedRkey other = owner.allocate({});
+        const PackedRkey key = owner.allocate(shape);
         for (const int device : {0, 1}) {
             for_each_step([&](unsigned nth) {
                 Trial trial(owner, key, &other);
-                LeaseHandle lease;
+                RkeyHandle rkey;
                 std::string call;
                 on_new_thread([&] {
-                    call = failing_call(nth, [&] { lease = trial.instance->unpack(key, device); });
+                    call = failing_call(nth, [&] { rkey = trial.instance->unpack(key, device); });
                     EXPECT_TRUE(current_context() == nullptr || call == "cuCtxPopCurrent");
                 });
                 SCOPED_TRACE(call);
                 const Lines warnings = take_messages();
-                if (!lease || undoes_a_step(call)) {
+                if (!rkey || undoes_a_step(call)) {
                     EXPECT_TRUE(one_mentions(
-                        warnings, {call, "CUDA_ERROR_UNKNOWN", lease ? "leaked" : "staging"}));
+                        warnings, {call, "CUDA_ERROR_UNKNOWN", rkey ? "leaked" : "staging"}));
                 }
-                trial.judge(std::move(lease), device, call);
+                trial.judge(std::move(rkey), device, call);
                 EXPECT_EQ(take_messages(), Lines());
                 return !call.empty();
             });
@@ -165,24 +159,24 @@ TEST(Import, ForASecondDeviceSurvivesEachDriverCallFailing)
 {
     SKIP_UNLESS_SIMCUDA();
     for_each_shape([](const Owner& owner, const Shape& shape) {
-        const Key key = owner.allocate(shape);
+        const PackedRkey key = owner.allocate(shape);
         const cuda::Context second = primary_of(1);
         for_each_step([&](unsigned nth) {
             Trial trial(owner, key);
-            LeaseHandle lease = trial.instance->unpack(key, 0);
+            RkeyHandle rkey = trial.instance->unpack(key, 0);
             std::string call;
             on_new_thread([&] {
                 call = failing_call(nth, [&] {
                     try {
-                        lease->region().view_for(second);
+                        rkey->region().mapping_for(second);
                     } catch (const Error& error) {
                         EXPECT_TRUE(one_mentions({error.what()}, {"CUDA_ERROR_UNKNOWN"}));
                     }
                 });
             });
             take_messages();
-            EXPECT_TRUE(shows_owners_bytes(lease, owner, 0));
-            trial.judge(std::move(lease), 1, call);
+            EXPECT_TRUE(shows_owners_bytes(rkey, owner, 0));
+            trial.judge(std::move(rkey), 1, call);
             EXPECT_EQ(take_messages(), Lines());
             return !call.empty();
         });
@@ -193,18 +187,18 @@ TEST(Import, SurvivesEachHostAllocationFailing)
 {
     SKIP_UNLESS_SIMCUDA();
     for_each_shape([](const Owner& owner, const Shape& shape) {
-        const Key key = owner.allocate(shape);
+        const PackedRkey key = owner.allocate(shape);
         for_each_step([&](unsigned nth) {
             Trial trial(owner, key);
-            LeaseHandle lease;
+            RkeyHandle rkey;
             {
                 const FailingAllocation failing(nth);
-                lease = trial.instance->unpack(key, 1);
+                rkey = trial.instance->unpack(key, 1);
             }
-            if (!lease) {
+            if (!rkey) {
                 EXPECT_TRUE(one_mentions(take_messages(), {"out of host memory"}));
             }
-            trial.judge(std::move(lease), 1);
+            trial.judge(std::move(rkey), 1);
             return FailingAllocation::has_fired();
         });
     });
@@ -217,12 +211,12 @@ TEST(Import, SurvivesEachHostAllocationOfTheOwnerFailing)
         const Span span = owner.allocate(shape).bounds;
         for_each_step([&](unsigned nth) {
             owner.restart();
-            const Key key = owner.key_for(span);
+            const PackedRkey key = owner.key_for(span);
             Instance instance;
-            LeaseHandle lease;
-            const bool fired = starving_owner(owner, nth, [&] { lease = instance.unpack(key); });
-            lease = lease ? std::move(lease) : instance.unpack(key);
-            EXPECT_TRUE(shows_owners_bytes(lease, owner));
+            RkeyHandle rkey;
+            const bool fired = starving_owner(owner, nth, [&] { rkey = instance.unpack(key); });
+            rkey = rkey ? std::move(rkey) : instance.unpack(key);
+            EXPECT_TRUE(shows_owners_bytes(rkey, owner));
             take_messages();
             return fired;
         });
@@ -238,7 +232,7 @@ TEST(Import, SurvivesEachDriverCallOfTheOwnerFailing)
             owner.restart();
             Instance instance;
             owner.run([nth](Holdings&) { simulator::inject({.nth = nth}); });
-            LeaseHandle lease = instance.unpack(owner.key_for(span));
+            RkeyHandle rkey = instance.unpack(owner.key_for(span));
             const bool fired = owner.run([](Holdings&) {
                 const bool any = simulator::fired_faults().count != 0;
                 simulator::clear_faults();
@@ -247,8 +241,8 @@ TEST(Import, SurvivesEachDriverCallOfTheOwnerFailing)
                 }
                 return any;
             });
-            lease = lease ? std::move(lease) : instance.unpack(owner.key_for(span));
-            EXPECT_TRUE(shows_owners_bytes(lease, owner));
+            rkey = rkey ? std::move(rkey) : instance.unpack(owner.key_for(span));
+            EXPECT_TRUE(shows_owners_bytes(rkey, owner));
             take_messages();
             return fired;
         });
@@ -258,27 +252,24 @@ TEST(Import, SurvivesEachDriverCallOfTheOwnerFailing)
 TEST(Import, SurvivesRunningOutOfDescriptors)
 {
     SKIP_UNLESS_SIMCUDA();
-    if (!can_do_without_descriptors) {
-        GTEST_SKIP() << "UBSan opens a pipe to check a virtual call";
-    }
     for_each_shape([](const Owner& owner, const Shape& shape) {
-        const Key key = owner.allocate(shape);
+        const PackedRkey key = owner.allocate(shape);
         // The channel takes four, and each chunk or pool one more for a moment.
         for (size_t left = 0; left <= 4 + shape.chunks; ++left) {
             SCOPED_TRACE(left);
             Trial trial(owner, key);
-            LeaseHandle lease;
+            RkeyHandle rkey;
             {
                 const DescriptorShortage shortage(left);
-                lease = trial.instance->unpack(key);
+                rkey = trial.instance->unpack(key);
             }
-            if (shape.kind == Kind::legacy || key.has_fabric_handle != 0 ||
+            if (shape.kind == HandleType::legacy || key.has_fabric_handle != 0 ||
                 left == 4 + shape.chunks) {
-                EXPECT_TRUE(lease);
-            } else if (!lease) {
+                EXPECT_TRUE(rkey);
+            } else if (!rkey) {
                 EXPECT_TRUE(one_mentions(take_messages(), {"descriptors", "ulimit"}));
             }
-            trial.judge(std::move(lease), 0);
+            trial.judge(std::move(rkey), 0);
         }
     });
 }
@@ -286,15 +277,12 @@ TEST(Import, SurvivesRunningOutOfDescriptors)
 TEST(Import, WorksOnceTheOwnerHasDescriptorsAgain)
 {
     SKIP_UNLESS_SIMCUDA();
-    if (!can_do_without_descriptors) {
-        GTEST_SKIP() << "UBSan opens a pipe to check a virtual call";
-    }
     with_owner([](const Owner& owner) {
-        const Span span = owner.allocate({Kind::vmm, 3}).bounds;
+        const Span span = owner.allocate({HandleType::vmm, 3}).bounds;
         for (size_t left = 0; left <= 5; ++left) {
             SCOPED_TRACE(left);
             owner.restart();
-            memory::Settings hasty = patient_settings();
+            uct::SharingSettings hasty = patient_settings();
             hasty.channel.timeout = 100ms;
             owner.run([left](Holdings& holdings) { holdings.shortage.emplace(left); });
             Instance(hasty).unpack(owner.key_for(span));
@@ -313,7 +301,7 @@ TEST(Import, WithoutAContextMakesNone)
 {
     SKIP_UNLESS_SIMCUDA();
     for_each_shape([](const Owner& owner, const Shape& shape) {
-        const Key key = owner.allocate(shape);
+        const PackedRkey key = owner.allocate(shape);
         Instance instance;
         EXPECT_CU_OK(cuDevicePrimaryCtxReset(0));
         EXPECT_CU_OK(cuDevicePrimaryCtxReset(1));
@@ -329,11 +317,11 @@ TEST(Import, WithoutAContextMakesNone)
     });
 }
 
-void map_for_both_devices(Instance& instance, const Key& key, const Owner& owner)
+void map_for_both_devices(Instance& instance, const PackedRkey& key, const Owner& owner)
 {
-    const LeaseHandle lease = instance.unpack(key);
-    EXPECT_TRUE(shows_owners_bytes(lease, owner, 0));
-    EXPECT_TRUE(shows_owners_bytes(lease, owner, 1));
+    const RkeyHandle rkey = instance.unpack(key);
+    EXPECT_TRUE(shows_owners_bytes(rkey, owner, 0));
+    EXPECT_TRUE(shows_owners_bytes(rkey, owner, 1));
 }
 
 TEST(Close, WarnsOfEachStepThatFails)
@@ -349,7 +337,7 @@ TEST(Close, WarnsOfEachStepThatFails)
             on_new_thread([&] {
                 const OwnContext own;
                 // A legacy mapping is closed on a thread of ipcx's.
-                const bool is_legacy = shape.kind == Kind::legacy;
+                const bool is_legacy = shape.kind == HandleType::legacy;
                 call = failing_call(
                     nth, [&] { instance.reset(); }, !is_legacy);
                 EXPECT_EQ(current_context() == own.get(), is_legacy || call != "cuCtxPopCurrent");
@@ -401,28 +389,25 @@ TEST(Close, AfterAResetIsSilentAndActivatesNoContext)
     });
 }
 
-memory::Settings keeping(uint64_t regions)
+uct::SharingSettings keeping(uint64_t regions)
 {
-    memory::Settings settings = patient_settings();
-    settings.max_regions = regions;
+    uct::SharingSettings settings = patient_settings();
+    settings.cache.max_regions = regions;
     return settings;
 }
 
-TEST(Close, OfAReleasedKeyOutlastsEachHostAllocationFailing)
+TEST(Close, OfAReleasedKeyNeedsNoHostAllocationOnItsThread)
 {
     SKIP_UNLESS_SIMCUDA();
     for_each_shape([](const Owner& owner, const Shape& shape) {
-        const Key key = owner.allocate(shape);
-        for_each_step([&](unsigned nth) {
-            Instance instance(keeping(0));
-            LeaseHandle lease = instance.unpack(key);
-            {
-                const FailingAllocation failing(nth);
-                lease.reset();
-            }
-            EXPECT_TRUE(mapped_regions_become(0));
-            return FailingAllocation::has_fired();
-        });
+        Instance instance(keeping(0));
+        RkeyHandle rkey = instance.unpack(owner.allocate(shape));
+        {
+            const FailingAllocation failing(1);
+            rkey.reset();
+        }
+        EXPECT_FALSE(FailingAllocation::has_fired());
+        EXPECT_TRUE(mapped_regions_become(0));
     });
 }
 
@@ -432,20 +417,20 @@ TEST(Close, OfAnEvictedRegionOutlastsEachHostAllocationFailing)
     with_owner([](const Owner& owner) {
         for (const Shape& shape : each_kind) {
             SCOPED_TRACE(shape);
-            const Key old = owner.allocate(shape);
-            const Key key = owner.allocate({});
+            const PackedRkey old = owner.allocate(shape);
+            const PackedRkey key = owner.allocate({});
             for_each_step([&](unsigned nth) {
                 Instance instance(keeping(1));
                 instance.unpack(old);
-                LeaseHandle lease;
+                RkeyHandle rkey;
                 {
                     const FailingAllocation failing(nth);
-                    lease = instance.unpack(key);
+                    rkey = instance.unpack(key);
                 }
                 take_messages();
                 EXPECT_TRUE(mapped_regions_become(1));
                 EXPECT_EQ(held_resources().ipc_handles,
-                          lease || shape.kind == Kind::legacy ? 1 : 0);
+                          rkey || shape.kind == HandleType::legacy ? 1 : 0);
                 return FailingAllocation::has_fired();
             });
         }
@@ -457,7 +442,7 @@ TEST(Close, OfFreedMemoryOutlastsEachHostAllocationFailing)
     SKIP_UNLESS_SIMCUDA();
     for_each_shape([](const Owner& owner, const Shape& shape) {
         for_each_step([&](unsigned nth) {
-            const Key key = owner.allocate(shape);
+            const PackedRkey key = owner.allocate(shape);
             Instance instance;
             instance.unpack(key);
             {
@@ -478,7 +463,7 @@ TEST(Close, OfFreedMemoryOutlastsEachHostAllocationOfTheOwnerFailing)
     SKIP_UNLESS_SIMCUDA();
     for_each_shape([](const Owner& owner, const Shape& shape) {
         for_each_step([&](unsigned nth) {
-            const Key key = owner.allocate(shape);
+            const PackedRkey key = owner.allocate(shape);
             Instance instance;
             instance.unpack(key);
             const bool fired = owner.run([nth, span = key.bounds](Holdings& holdings) {
@@ -499,11 +484,11 @@ TEST(Close, OfMemoryFreedUnseenOutlastsEachHostAllocationOfTheOwnerFailing)
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
         for_each_step([&](unsigned nth) {
-            const Key old = owner.allocate({Kind::vmm});
+            const PackedRkey old = owner.allocate({HandleType::vmm});
             Instance first;
             first.unpack(old);
             owner.replace_chunk(old.bounds.start, Hooks::off);
-            const Key key = owner.key_for(old.bounds);
+            const PackedRkey key = owner.key_for(old.bounds);
             // The owner learns of the free from another importer's watch.
             const bool fired = starving_owner(owner, nth, [&] { Instance().unpack(key); });
             Instance().unpack(key);

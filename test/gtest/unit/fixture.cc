@@ -38,10 +38,10 @@ void keep_message(log::Level level, const char* /*file*/, unsigned /*line*/, con
 
 std::unique_ptr<Buffer> make_buffer(Holdings& holdings, const Shape& shape)
 {
-    if (shape.kind == Kind::legacy) {
+    if (shape.kind == HandleType::legacy) {
         return std::make_unique<LegacyBuffer>(shape.size);
     }
-    if (shape.kind == Kind::vmm) {
+    if (shape.kind == HandleType::vmm) {
         return std::make_unique<VmmBuffer>(std::vector(shape.chunks, shape.size),
                                            shape.handle_type);
     }
@@ -56,15 +56,15 @@ std::unique_ptr<Buffer> make_buffer(Holdings& holdings, const Shape& shape)
 
 // `release` frees `span`, which is one allocation or whole chunks.
 template <typename Release>
-void free_and_report(memory::Sharing& sharing, Span span, Hooks hooks, Release release)
+void free_and_report(uct::Sharing& sharing, Span span, Hooks hooks, Release release)
 {
     const cuda::Allocation allocation = cuda::allocation_at(span.start);
     if (hooks == Hooks::in_stream) {
-        sharing.before_free_on(nullptr, allocation);
+        sharing.exporter.before_free_on(nullptr, allocation);
     }
     release();
     if (hooks == Hooks::on && allocation.allocator == cuda::Allocator::vmm) {
-        sharing.after_unmap(span);
+        sharing.exporter.after_unmap(span);
     } else if (hooks == Hooks::on) {
         sharing.after_free(allocation);
     }
@@ -151,16 +151,16 @@ bool FailingAllocation::has_fired()
     return allocation_failed;
 }
 
-memory::Settings patient_settings()
+uct::SharingSettings patient_settings()
 {
-    memory::Settings settings;
+    uct::SharingSettings settings;
     settings.channel.timeout = ample_time;
-    settings.reclaim_threshold = 0;
-    settings.longest_close = ample_time;
+    settings.cache.reclaim_threshold = 0;
+    settings.cache.longest_close = ample_time;
     return settings;
 }
 
-Instance::Instance(const memory::Settings& settings) : sharing(settings)
+Instance::Instance(const uct::SharingSettings& settings) : sharing(settings)
 {
     cuda::devices(); // Loads the driver.
 }
@@ -184,7 +184,7 @@ void Holdings::free(uint64_t address, Hooks hooks)
     free_and_report(instance->sharing, span, hooks, [&] { held.erase(span.start); });
 }
 
-Key Owner::allocate(const Shape& shape) const
+PackedRkey Owner::allocate(const Shape& shape) const
 {
     return key_for(run([shape](Holdings& holdings) {
         std::unique_ptr<Buffer> buffer = make_buffer(holdings, shape);
@@ -197,21 +197,22 @@ Key Owner::allocate(const Shape& shape) const
     }));
 }
 
-Key Owner::key_for(Span span) const
+PackedRkey Owner::key_for(Span span) const
 {
     return run([span](Holdings& holdings) {
-        auto& [buffer, registration] = holdings.at(span.start);
-        if (!registration) {
-            registration = std::make_unique<memory::Registration>(
-                holdings.instance->sharing.credentials(), Span{buffer->address(), buffer->size()});
+        auto& [buffer, memh] = holdings.at(span.start);
+        if (!memh) {
+            memh =
+                std::make_unique<exporter::Memh>(holdings.instance->sharing.exporter.credentials(),
+                                                 Span{buffer->address(), buffer->size()});
         }
-        Key key;
-        holdings.instance->sharing.pack(*registration, span, &key);
+        PackedRkey key;
+        holdings.instance->sharing.exporter.pack(*memh, span, &key);
         return key;
     });
 }
 
-void Owner::free(const Key& key, Hooks hooks) const
+void Owner::free(const PackedRkey& key, Hooks hooks) const
 {
     run([address = key.bounds.start, hooks](Holdings& holdings) { holdings.free(address, hooks); });
 }
@@ -266,9 +267,9 @@ void Owner::restart(const std::string& directory, Duration timeout) const
     directory.copy(path.data(), path.size() - 1);
     run([path, timeout](Holdings& holdings) {
         for (auto& [address, held] : holdings.held) {
-            held.registration.reset();
+            held.memh.reset();
         }
-        memory::Settings settings = patient_settings();
+        uct::SharingSettings settings = patient_settings();
         settings.channel = {path.data(), timeout};
         holdings.instance.emplace(settings);
     });
@@ -320,28 +321,27 @@ cuda::Context primary_of(int device)
     return cuda::Context::active_primary(device).value();
 }
 
-uint64_t stamp_through(const memory::Lease& lease, uint64_t address, int device)
+uint64_t stamp_through(const importer::UnpackedRkey& rkey, uint64_t address, int device)
 {
-    if (const Status status = lease.check({address, 1}); status != Status::ok) {
-        throw lease.explain(status, {address, 1});
+    if (const Status status = rkey.check({address, 1}); status != Status::ok) {
+        throw rkey.explain(status, {address, 1});
     }
     const cuda::Context context = primary_of(device);
     const cuda::ContextScope scope(context);
-    memory::Region& region = lease.region();
-    return read_stamp(region.view_for(context).address + (address - region.span().start));
+    importer::Region& region = rkey.region();
+    return read_stamp(region.mapping_for(context).address + (address - region.span().start));
 }
 
-testing::AssertionResult shows_owners_bytes(const LeaseHandle& lease, const Owner& owner,
-                                            int device)
+testing::AssertionResult shows_owners_bytes(const RkeyHandle& rkey, const Owner& owner, int device)
 {
-    if (!lease) {
+    if (!rkey) {
         return testing::AssertionFailure()
                << "it is left to staging: "
                << testing::PrintToString(take_messages(log::Level::debug));
     }
-    const Span bounds = lease->bounds();
+    const Span bounds = rkey->bounds();
     for (uint64_t address = bounds.start; address < bounds.end(); address += chunk_size) {
-        const uint64_t found = stamp_through(*lease, address, device);
+        const uint64_t found = stamp_through(*rkey, address, device);
         if (const uint64_t wanted = owner.stamp_at(address); found != wanted) {
             return testing::AssertionFailure() << "stamp " << found << ", not " << wanted;
         }
@@ -399,6 +399,8 @@ void operator delete(void* memory, size_t /*size*/) noexcept
 int main(int argc, char** argv)
 {
     testing::InitGoogleTest(&argc, argv);
-    ipcx::log::set_sink(ipcx::test::keep_message);
+    static constexpr ipcx::log::Sink sink{[](ipcx::log::Level) { return true; },
+                                          ipcx::test::keep_message};
+    ipcx::log::set_sink(&sink);
     return RUN_ALL_TESTS();
 }

@@ -4,7 +4,7 @@
 
 #include "copy/op_queue.h"
 #include "cuda/device.h"
-#include "memory/sharing.h"
+#include "uct/sharing.h"
 #include "util/counters.h"
 #include "util/log.h"
 #include "gtest/support/buffers.h"
@@ -21,9 +21,7 @@
 namespace ipcx::test {
 
 using namespace std::chrono_literals;
-using memory::Key;
-using memory::Kind;
-using memory::LeaseHandle;
+using importer::RkeyHandle;
 using Lines = std::vector<std::string>;
 
 inline constexpr size_t chunk_size = 2 * mib;
@@ -85,15 +83,18 @@ private:
     std::mt19937_64 random_;
 };
 
-memory::Settings patient_settings();
+uct::SharingSettings patient_settings();
 
 // ipcx in one process.
 struct Instance {
-    explicit Instance(const memory::Settings& settings = patient_settings());
+    explicit Instance(const uct::SharingSettings& settings = patient_settings());
 
-    LeaseHandle unpack(const Key& key, int device = 0) { return sharing.unpack(&key, device); }
+    RkeyHandle unpack(const PackedRkey& key, int device = 0)
+    {
+        return sharing.importer.unpack(&key, device);
+    }
 
-    memory::Sharing sharing;
+    uct::Sharing sharing;
 };
 
 // A worker's queue and what it needs of its process, with the kernel loaded.
@@ -110,7 +111,7 @@ struct Copier {
 };
 
 struct Shape {
-    Kind kind = Kind::legacy;
+    HandleType kind = HandleType::legacy;
     size_t chunks = 1;
     CUmemAllocationHandleType handle_type = by_descriptor;
     bool in_common_pool = false; // Otherwise a pool's allocation has a pool to itself.
@@ -119,7 +120,8 @@ struct Shape {
 
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
-inline constexpr std::array each_kind{Shape{Kind::legacy}, Shape{Kind::vmm}, Shape{Kind::pool}};
+inline constexpr std::array each_kind{Shape{HandleType::legacy}, Shape{HandleType::vmm},
+                                      Shape{HandleType::pool}};
 
 // Whether the memory hooks report a free, and whether as one that may wait for the importers.
 enum class Hooks { on, off, in_stream };
@@ -128,7 +130,7 @@ enum class Hooks { on, off, in_stream };
 struct Holdings {
     struct Held {
         std::unique_ptr<Buffer> buffer;
-        std::unique_ptr<memory::Registration> registration;
+        std::unique_ptr<exporter::Memh> memh;
     };
 
     // Writes a number that no other memory has had.
@@ -174,9 +176,9 @@ public:
     }
 
     // The key is for all of it. Each chunk begins with a stamp.
-    Key allocate(const Shape& shape) const;
-    Key key_for(Span span) const;
-    void free(const Key& key, Hooks hooks = Hooks::on) const;
+    PackedRkey allocate(const Shape& shape) const;
+    PackedRkey key_for(Span span) const;
+    void free(const PackedRkey& key, Hooks hooks = Hooks::on) const;
     void replace_chunk(uint64_t address, Hooks hooks = Hooks::on) const;
 
     void write(uint64_t address, std::span<const uint8_t> bytes) const;
@@ -214,10 +216,10 @@ RunOptions with_mortal_owner();
 cuda::Context primary_of(int device);
 
 // What the importer finds at one of the owner's addresses.
-uint64_t stamp_through(const memory::Lease& lease, uint64_t address, int device = 0);
+uint64_t stamp_through(const importer::UnpackedRkey& rkey, uint64_t address, int device = 0);
 
 // Whether the lease shows what the owner has now, at the start of each chunk.
-testing::AssertionResult shows_owners_bytes(const LeaseHandle& lease, const Owner& owner,
+testing::AssertionResult shows_owners_bytes(const RkeyHandle& rkey, const Owner& owner,
                                             int device = 0);
 
 // Without the pinned byte that the first import of a pool pointer takes for good.

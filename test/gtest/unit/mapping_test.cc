@@ -12,12 +12,12 @@ namespace {
 using simcuda::Moment;
 using simulator::call_count;
 
-constexpr Shape in_common_pool{.kind = Kind::pool, .in_common_pool = true};
+constexpr Shape in_common_pool{.kind = HandleType::pool, .in_common_pool = true};
 
-memory::Settings keeping_nothing()
+uct::SharingSettings keeping_nothing()
 {
-    memory::Settings settings = patient_settings();
-    settings.max_regions = 0;
+    uct::SharingSettings settings = patient_settings();
+    settings.cache.max_regions = 0;
     return settings;
 }
 
@@ -29,7 +29,7 @@ void on_threads(size_t count, const std::function<void()>& body)
     }
 }
 
-Span chunks_of(const Key& whole, size_t first, size_t count)
+Span chunks_of(const PackedRkey& whole, size_t first, size_t count)
 {
     return {whole.bounds.start + first * chunk_size, count * chunk_size};
 }
@@ -38,14 +38,14 @@ TEST(PoolImport, HappensOnceForThePoolAndOnceForEachPointer)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        std::vector<Key> keys;
+        std::vector<PackedRkey> keys;
         while (keys.size() < 6) {
             keys.push_back(owner.allocate(in_common_pool));
             keys.push_back(owner.key_for({keys.back().bounds.start + kib, kib}));
         }
         Instance instance;
         on_threads(4, [&] {
-            for (const Key& key : keys) {
+            for (const PackedRkey& key : keys) {
                 EXPECT_TRUE(instance.unpack(key));
             }
         });
@@ -60,11 +60,11 @@ TEST(PoolImport, TellsANewPoolFromTheOneThatHadItsHandle)
     with_owner([](const Owner& owner) {
         const simcuda::Resources before = held_resources();
         Instance instance;
-        Key key = owner.allocate({Kind::pool});
+        PackedRkey key = owner.allocate({HandleType::pool});
         for (const Hooks hooks : {Hooks::on, Hooks::off, Hooks::on}) {
             EXPECT_TRUE(shows_owners_bytes(instance.unpack(key), owner));
             owner.free(key, hooks);
-            const Key old = std::exchange(key, owner.allocate({Kind::pool}));
+            const PackedRkey old = std::exchange(key, owner.allocate({HandleType::pool}));
             ASSERT_EQ(key.pool, old.pool);
         }
         EXPECT_TRUE(shows_owners_bytes(instance.unpack(key), owner));
@@ -77,9 +77,9 @@ TEST(PoolImport, WaitsForTheFreeOfTheSamePointer)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key key = owner.allocate({Kind::pool});
+        const PackedRkey key = owner.allocate({HandleType::pool});
         Instance instance(keeping_nothing());
-        LeaseHandle lease = instance.unpack(key);
+        RkeyHandle rkey = instance.unpack(key);
         std::atomic<bool> freeing = false;
         std::atomic<bool> imported = false;
         std::atomic<bool> freed = false;
@@ -93,12 +93,12 @@ TEST(PoolImport, WaitsForTheFreeOfTheSamePointer)
                                              [&](const char*) { freed = true; });
             const simulator::ScopedHook import("cuMemPoolImportPointer", Moment::after,
                                                [&](const char*) { imported = true; });
-            lease.reset();
+            rkey.reset();
             EXPECT_TRUE(eventually([&] { return freeing.load(); }));
-            lease = instance.unpack(key);
+            rkey = instance.unpack(key);
             EXPECT_TRUE(eventually([&] { return freed.load(); }));
         }
-        EXPECT_TRUE(shows_owners_bytes(lease, owner));
+        EXPECT_TRUE(shows_owners_bytes(rkey, owner));
     });
 }
 
@@ -107,7 +107,7 @@ TEST(PoolImportAlone, IsFreedWhileAnotherThreadSynchronises)
 {
     with_owner([](const Owner& owner) {
         mallopt(M_PERTURB, 0xa5); // The driver's use of freed host memory then crashes at once.
-        const Key key = owner.allocate({Kind::pool});
+        const PackedRkey key = owner.allocate({HandleType::pool});
         Instance instance(keeping_nothing());
         const std::jthread synchroniser([](const std::stop_token& stop) {
             const PrimaryContext context;
@@ -129,7 +129,7 @@ TEST(PoolImportAlone, IsFreedWhileAnotherThreadSynchronises)
 TEST(PoolImport, IsFreedWhileAKernelHoldsEverySm)
 {
     with_owner([](const Owner& owner) {
-        const Key key = owner.allocate({Kind::pool});
+        const PackedRkey key = owner.allocate({HandleType::pool});
         Instance instance(keeping_nothing());
         const TestModule module;
         const LegacyBuffer word(kib);
@@ -144,10 +144,10 @@ TEST(PoolImport, IsFreedWhileAKernelHoldsEverySm)
             EXPECT_TRUE(instance.unpack(key));
             EXPECT_TRUE(mapped_regions_become(0));
         }
-        const LeaseHandle lease = instance.unpack(key);
+        const RkeyHandle rkey = instance.unpack(key);
         EXPECT_TRUE(kernel.finish()) << "a free has waited for the kernel";
         EXPECT_CU_OK(cuCtxSynchronize());
-        EXPECT_TRUE(shows_owners_bytes(lease, owner));
+        EXPECT_TRUE(shows_owners_bytes(rkey, owner));
     });
 }
 
@@ -156,14 +156,14 @@ TEST(Imports, RaceWithClosesOfTheSameMemory)
     with_owner([](const Owner& owner) {
         for (const Shape& shape : each_kind) {
             SCOPED_TRACE(shape);
-            const Key key = owner.allocate(shape);
+            const PackedRkey key = owner.allocate(shape);
             const uint64_t stamp = owner.stamp_at(key.bounds.start);
             Instance instance(keeping_nothing());
             on_threads(3, [&] {
                 for (int round = 0; round < 100; ++round) {
-                    const LeaseHandle lease = instance.unpack(key);
-                    ASSERT_TRUE(lease);
-                    ASSERT_EQ(stamp_through(*lease, key.bounds.start), stamp);
+                    const RkeyHandle rkey = instance.unpack(key);
+                    ASSERT_TRUE(rkey);
+                    ASSERT_EQ(stamp_through(*rkey, key.bounds.start), stamp);
                 }
             });
             EXPECT_TRUE(mapped_regions_become(0));
@@ -180,7 +180,7 @@ TEST(Imports, AndClosesOnAnyThreadSpareAGraphCapture)
         const simcuda::Resources before = held_resources();
         for (const Shape& shape : each_kind) {
             SCOPED_TRACE(shape);
-            const Key freed = owner.allocate(shape);
+            const PackedRkey freed = owner.allocate(shape);
             ASSERT_CU_OK(cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL));
             {
                 Instance instance;
@@ -204,12 +204,12 @@ TEST(Imports, ThatAreSlowDelayOnlyThoseWhoNeedTheSameMemory)
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
         for (const auto& [shape, call] :
-             {std::pair(Shape{Kind::legacy}, "cuIpcOpenMemHandle"),
-              std::pair(Shape{Kind::vmm}, "cuMemMap"),
-              std::pair(Shape{Kind::pool}, "cuMemPoolImportFromShareableHandle")}) {
+             {std::pair(Shape{HandleType::legacy}, "cuIpcOpenMemHandle"),
+              std::pair(Shape{HandleType::vmm}, "cuMemMap"),
+              std::pair(Shape{HandleType::pool}, "cuMemPoolImportFromShareableHandle")}) {
             SCOPED_TRACE(shape);
             Instance instance;
-            const Key slow = owner.allocate(shape);
+            const PackedRkey slow = owner.allocate(shape);
             std::atomic<int> calls = 0;
             std::atomic<bool> others_are_done = false;
             const simulator::ScopedHook hook(call, Moment::before, [&](const char*) {
@@ -222,7 +222,7 @@ TEST(Imports, ThatAreSlowDelayOnlyThoseWhoNeedTheSameMemory)
             EXPECT_TRUE(eventually([&] { return calls == 1; }));
             auto second = std::async(std::launch::async, unpack_slow);
 
-            const Key other = owner.allocate(shape);
+            const PackedRkey other = owner.allocate(shape);
             EXPECT_TRUE(shows_owners_bytes(instance.unpack(other), owner));
             owner.free(other);
             EXPECT_TRUE(mapped_regions_become(0));
@@ -241,16 +241,16 @@ TEST(Imports, WhoseOwnerDiesMeanwhileGiveAKeyThatFails)
     SKIP_UNLESS_SIMCUDA();
     with_owner(with_mortal_owner(), [](const Owner& owner) {
         Instance instance;
-        const LeaseHandle witness = instance.unpack(owner.allocate({Kind::vmm}));
-        const Key key = owner.allocate({Kind::vmm});
+        const RkeyHandle witness = instance.unpack(owner.allocate({HandleType::vmm}));
+        const PackedRkey key = owner.allocate({HandleType::vmm});
         const simulator::ScopedHook hook("cuMemSetAccess", Moment::after, [&](const char*) {
             owner.kill();
             EXPECT_TRUE(
                 eventually([&] { return witness->check(witness->bounds()) != Status::ok; }));
         });
-        const LeaseHandle lease = instance.unpack(key);
-        ASSERT_TRUE(lease);
-        EXPECT_EQ(lease->check(key.bounds), Status::peer_gone);
+        const RkeyHandle rkey = instance.unpack(key);
+        ASSERT_TRUE(rkey);
+        EXPECT_EQ(rkey->check(key.bounds), Status::peer_gone);
         EXPECT_TRUE(mapped_regions_become(0));
     });
 }
@@ -260,28 +260,29 @@ TEST(Imports, OfMemoryThatIsFreedMeanwhileGiveAKeyThatFails)
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
         const simcuda::Resources before = held_resources();
-        for (const auto& [shape, call] : {std::pair(Shape{Kind::legacy}, "cuIpcOpenMemHandle"),
-                                          std::pair(Shape{Kind::vmm, 2}, "cuMemSetAccess"),
-                                          std::pair(in_common_pool, "cuMemPoolImportPointer")}) {
+        for (const auto& [shape, call] :
+             {std::pair(Shape{HandleType::legacy}, "cuIpcOpenMemHandle"),
+              std::pair(Shape{HandleType::vmm, 2}, "cuMemSetAccess"),
+              std::pair(in_common_pool, "cuMemPoolImportPointer")}) {
             for (const Moment moment : {Moment::before, Moment::after}) {
                 SCOPED_TRACE(shape);
                 Instance instance;
-                const Key key = owner.allocate(shape);
-                const Key stale = owner.allocate({Kind::vmm});
+                const PackedRkey key = owner.allocate(shape);
+                const PackedRkey stale = owner.allocate({HandleType::vmm});
                 owner.free(stale);
-                // A watch that arrives between a free's report and the free goes unanswered, so
-                // a round trip first lets the owner see it.
-                const simulator::ScopedHook hook(call, moment,
-                                                 [&, once = true](const char*) mutable {
-                                                     if (std::exchange(once, false)) {
-                                                         instance.unpack(stale);
-                                                         owner.free(key);
-                                                     }
-                                                 });
+                // A subscription that arrives between a free's report and the free gets no reply,
+                // so a round trip first lets the owner see it.
+                const auto free_meanwhile = [&, once = true](const char*) mutable {
+                    if (std::exchange(once, false)) {
+                        std::thread([&] { instance.unpack(stale); }).join();
+                        owner.free(key);
+                    }
+                };
+                const simulator::ScopedHook hook(call, moment, free_meanwhile);
                 // Staging is no answer: the owner would copy from memory that is not there.
-                const LeaseHandle lease = instance.unpack(key);
-                ASSERT_TRUE(lease);
-                EXPECT_TRUE(eventually([&] { return lease->check(key.bounds) == Status::freed; }));
+                const RkeyHandle rkey = instance.unpack(key);
+                ASSERT_TRUE(rkey);
+                EXPECT_TRUE(eventually([&] { return rkey->check(key.bounds) == Status::freed; }));
                 EXPECT_TRUE(resources_return_to(before));
             }
         }
@@ -299,8 +300,7 @@ TEST(VmmImport, TakesTheMostChunksWithFewDescriptorsAndNoMore)
         checked(setrlimit(RLIMIT_NOFILE, &usual), "setrlimit");
         const Span most = owner.run([](Holdings& holdings) {
             checked(setrlimit(RLIMIT_NOFILE, &usual), "setrlimit");
-            auto buffer =
-                std::make_unique<VmmBuffer>(std::vector(memory::max_chunks + 1, chunk_size));
+            auto buffer = std::make_unique<VmmBuffer>(std::vector(max_chunks + 1, chunk_size));
             const Span span{buffer->address(), buffer->size() - chunk_size};
             holdings.stamp(span.start);
             holdings.stamp(span.end() - chunk_size);
@@ -310,11 +310,11 @@ TEST(VmmImport, TakesTheMostChunksWithFewDescriptorsAndNoMore)
         const size_t descriptors = open_descriptors();
         {
             Instance instance;
-            const LeaseHandle lease = instance.unpack(owner.key_for(most));
-            ASSERT_TRUE(lease);
-            EXPECT_EQ(lease->region().piece_count(), 65536);
+            const RkeyHandle rkey = instance.unpack(owner.key_for(most));
+            ASSERT_TRUE(rkey);
+            EXPECT_EQ(rkey->region().chunk_count(), 65536);
             for (const uint64_t address : {most.start, most.end() - chunk_size}) {
-                EXPECT_EQ(stamp_through(*lease, address), owner.stamp_at(address));
+                EXPECT_EQ(stamp_through(*rkey, address), owner.stamp_at(address));
             }
             EXPECT_FALSE(instance.unpack(owner.key_for({most.start, most.length + 1})));
             EXPECT_TRUE(one_mentions(take_messages(), {"more than 65536 VMM chunks"}));
@@ -327,13 +327,13 @@ TEST(VmmImport, OfOverlappingKeysSharesChunksAndEvictsNothing)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key whole = owner.allocate({Kind::vmm, 64});
+        const PackedRkey whole = owner.allocate({HandleType::vmm, 64});
         const std::array keys{owner.key_for(chunks_of(whole, 0, 4)),
                               owner.key_for(chunks_of(whole, 2, 4)),
                               owner.key_for(chunks_of(whole, 3, 2))};
         Instance instance;
         for (int round = 0; round < 3; ++round) {
-            for (const Key& key : keys) {
+            for (const PackedRkey& key : keys) {
                 EXPECT_TRUE(shows_owners_bytes(instance.unpack(key), owner));
             }
         }
@@ -357,7 +357,7 @@ TEST(VmmImport, OfACachedRangeCostsOneQueryForEachChunk)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner([](const Owner& owner) {
-        const Key whole = owner.allocate({Kind::vmm, 16});
+        const PackedRkey whole = owner.allocate({HandleType::vmm, 16});
         Instance instance;
         EXPECT_TRUE(instance.unpack(whole));
         const auto owners_queries = [&] {
@@ -365,12 +365,12 @@ TEST(VmmImport, OfACachedRangeCostsOneQueryForEachChunk)
         };
         const uint64_t queries = owners_queries();
         const Span five_chunks{whole.bounds.start + 3 * chunk_size + 1, 4 * chunk_size};
-        const LeaseHandle lease = instance.unpack(owner.key_for(five_chunks));
+        const RkeyHandle rkey = instance.unpack(owner.key_for(five_chunks));
         EXPECT_EQ(owners_queries() - queries, 5);
         EXPECT_EQ(call_count("cuPointerGetAttributes"), 0);
         EXPECT_EQ(counted(Counter::cache_hits), 1);
-        EXPECT_EQ(lease->check(five_chunks), Status::ok);
-        EXPECT_EQ(lease->check({five_chunks.start - 1, 1}), Status::bad_range);
+        EXPECT_EQ(rkey->check(five_chunks), Status::ok);
+        EXPECT_EQ(rkey->check({five_chunks.start - 1, 1}), Status::bad_range);
     });
 }
 

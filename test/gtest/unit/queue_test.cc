@@ -48,7 +48,7 @@ private:
 // The part of a buffer that the players work in.
 struct Area {
     uint64_t address = 0;
-    LeaseHandle lease; // Of the owner's memory.
+    RkeyHandle rkey; // Of the owner's memory.
     Bytes model{};
     Marks unsettled{}; // Written since the last comparison, so unknown after a cancellation.
 };
@@ -62,8 +62,9 @@ public:
     Game(const Owner& owner, std::optional<Engine> forced, uint64_t seed, int devices, Zones zones)
         : owner_(owner), dice_(seed), zones_(zones), copier_({forced, ample_time, Ticket::complete})
     {
-        for (const Shape& shape : {Shape{Kind::legacy}, Shape{Kind::vmm, 2}, Shape{Kind::pool}}) {
-            const Key key = owner.allocate(shape);
+        for (const Shape& shape :
+             {Shape{HandleType::legacy}, Shape{HandleType::vmm, 2}, Shape{HandleType::pool}}) {
+            const PackedRkey key = owner.allocate(shape);
             remote_.push_back({middle_of(key.bounds), instance_.unpack(key)});
         }
         for (int device = 0; device < devices; ++device) {
@@ -96,8 +97,8 @@ public:
         for_each_area([&](Area& area) {
             const uint8_t* start = &noise[dice_.below(used_size)];
             area.model.assign(start, start + used_size);
-            area.lease ? owner_.write(area.address, area.model)
-                       : write_device(area.address, area.model);
+            area.rkey ? owner_.write(area.address, area.model)
+                      : write_device(area.address, area.model);
         });
     }
 
@@ -198,7 +199,7 @@ private:
             const Place there{remote.area, remote.at + i * length};
             parts.push_back({{here.area->address + here.at, length},
                              there.area->address + there.at,
-                             there.area->lease.get()});
+                             there.area->rkey.get()});
             copies.emplace_back(puts ? there : here, puts ? here : there);
         }
         for (const auto& [to, from] : copies) {
@@ -273,7 +274,7 @@ private:
         for_each_area([&](Area& area) {
             const Span zone{area.address + player.zone, zone_size};
             const Bytes actual =
-                area.lease ? owner_.read(zone) : read_device(zone.start, zone.length);
+                area.rkey ? owner_.read(zone) : read_device(zone.start, zone.length);
             uint8_t* const model = &area.model[player.zone];
             if (player.was_canceled && std::memcmp(model, actual.data(), zone_size) != 0) {
                 for (size_t at = 0; at < zone_size; ++at) {
@@ -282,7 +283,7 @@ private:
             }
             area.unsettled.set(player.zone, zone_size, false);
             EXPECT_TRUE(same_bytes(actual, {model, zone_size}))
-                << (area.lease ? "in the owner" : "here");
+                << (area.rkey ? "in the owner" : "here");
         });
     }
 
@@ -389,11 +390,11 @@ TEST(Queue, KeepsTheOrderOfLargeAndSmallTransfers)
 {
     with_owner([](const Owner& owner) {
         constexpr size_t size = copy::least_bulk + 2 * mib;
-        const Key key = owner.allocate({.size = size});
+        const PackedRkey key = owner.allocate({.size = size});
         const LegacyBuffer local(size);
         for (const std::optional<Engine> engine : engines) {
             Instance instance;
-            const LeaseHandle lease = instance.unpack(key);
+            const RkeyHandle rkey = instance.unpack(key);
             Copier copier({engine, ample_time, Ticket::complete});
             copy::OpQueue& queue = copier.queue;
             copy::Endpoint endpoint;
@@ -402,7 +403,7 @@ TEST(Queue, KeepsTheOrderOfLargeAndSmallTransfers)
             Bytes expected = owner.read(key.bounds);
             const auto put = [&](size_t to, size_t from, size_t length) {
                 const copy::Iov part{
-                    {local.address() + from, length}, key.bounds.start + to, lease.get()};
+                    {local.address() + from, length}, key.bounds.start + to, rkey.get()};
                 queue.post(endpoint, Direction::put, {&part, 1}, nullptr);
                 std::memcpy(&expected[to], &bytes[from], length);
             };

@@ -21,7 +21,7 @@ public:
     Rig(const Owner& owner, std::optional<Engine> forced, size_t size = chunk_size,
         Duration timeout = ample_time)
         : key(owner.allocate({.size = size})), theirs(random_bytes(size, 1)),
-          lease(instance.unpack(key)), copier({forced, timeout, record})
+          rkey(instance.unpack(key)), copier({forced, timeout, record})
     {
         owner.write(key.bounds.start, theirs);
     }
@@ -37,7 +37,7 @@ public:
 
     copy::Iov iov(Span local, size_t offset = 0) const
     {
-        return {local, key.bounds.start + offset, lease.get()};
+        return {local, key.bounds.start + offset, rkey.get()};
     }
 
     void post(Direction direction, const copy::Iov& part, Outcome* outcome = nullptr)
@@ -93,9 +93,9 @@ public:
     static constexpr size_t piece = copy::longest_flag + 1;
 
     Instance instance;
-    const Key key;
+    const PackedRkey key;
     const Bytes theirs;
-    LeaseHandle lease;
+    RkeyHandle rkey;
     Copier copier;
     copy::OpQueue& queue = copier.queue;
     copy::Endpoint endpoint;
@@ -144,9 +144,9 @@ TEST(Neighbours, InTwoAllocationsOfEitherSideStayTwoCopies)
         const LegacyBuffer whole(2 * size);
         Rig rig(owner, Engine::driver);
         const std::array keys{owner.allocate({}), owner.allocate({})};
-        const std::array leases{rig.instance.unpack(keys[0]), rig.instance.unpack(keys[1])};
-        ASSERT_EQ(leases[0]->region().view_for(primary_of(0)).address + chunk_size,
-                  leases[1]->region().view_for(primary_of(0)).address);
+        const std::array rkeys{rig.instance.unpack(keys[0]), rig.instance.unpack(keys[1])};
+        ASSERT_EQ(rkeys[0]->region().mapping_for(primary_of(0)).address + chunk_size,
+                  rkeys[1]->region().mapping_for(primary_of(0)).address);
         ASSERT_EQ(all_of(first).end(), second.address());
         const std::array here{rig.iov(all_of(first)), rig.iov(all_of(second), size)};
         rig.queue.post(rig.endpoint, Direction::get, here, nullptr);
@@ -154,8 +154,8 @@ TEST(Neighbours, InTwoAllocationsOfEitherSideStayTwoCopies)
         EXPECT_TRUE(same_bytes(second.read(), std::span(rig.theirs).subspan(size, size)));
 
         const std::array there{
-            copy::Iov{{whole.address(), size}, keys[0].bounds.end() - size, leases[0].get()},
-            copy::Iov{{whole.address() + size, size}, keys[1].bounds.start, leases[1].get()}};
+            copy::Iov{{whole.address(), size}, keys[0].bounds.end() - size, rkeys[0].get()},
+            copy::Iov{{whole.address() + size, size}, keys[1].bounds.start, rkeys[1].get()}};
         rig.queue.post(rig.endpoint, Direction::get, there, nullptr);
         EXPECT_EQ(rig.flush(), Status::ok);
         EXPECT_TRUE(same_bytes(read_device(whole.address() + size, size),
@@ -299,8 +299,8 @@ TEST(Failure, TakesAlongWhatIsOrderedBehindItAndNothingElse)
         local.write(expected);
         const auto slot = [&](size_t index) { return Span{local.address() + index * kib, kib}; };
         Rig rig(owner, Engine::kernel);
-        const Key doomed_key = owner.allocate({});
-        const LeaseHandle doomed = rig.instance.unpack(doomed_key);
+        const PackedRkey doomed_key = owner.allocate({});
+        const RkeyHandle doomed = rig.instance.unpack(doomed_key);
         copy::Endpoint forwarder;
         copy::Endpoint bystander;
         const auto post = [&](copy::Endpoint& endpoint, Direction direction, copy::Iov part) {
@@ -312,7 +312,7 @@ TEST(Failure, TakesAlongWhatIsOrderedBehindItAndNothingElse)
         rig.put({slot(1).start, 4});
         post(forwarder, Direction::put, rig.iov(slot(0), kib));
         post(bystander, Direction::get, rig.iov(slot(2), 2 * kib));
-        doomed->withdraw(Status::freed);
+        doomed->fail_with(Status::freed);
         EXPECT_EQ(rig.flush(), Status::freed);
         EXPECT_EQ(rig.flush(forwarder), Status::behind_failure);
         EXPECT_EQ(rig.flush(bystander), Status::ok);

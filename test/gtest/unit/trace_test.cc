@@ -40,16 +40,16 @@ TEST(Trace, ImportsAndBatchesAreRanges)
     with_owner([](const Owner& owner) {
         Instance instance;
         const LegacyBuffer local(kib);
-        const Key key = owner.allocate({});
+        const PackedRkey key = owner.allocate({});
         Lines ranges;
         heard = &ranges;
-        const LeaseHandle lease = instance.unpack(key);
+        const RkeyHandle rkey = instance.unpack(key);
         EXPECT_EQ(ranges, (Lines{"ipcx import", "end"}));
 
         Copier copier({copy::Engine::kernel, ample_time});
         copy::OpQueue& queue = copier.queue;
         copy::Endpoint endpoint;
-        const copy::Iov part{{local.address(), kib}, key.bounds.start, lease.get()};
+        const copy::Iov part{{local.address(), kib}, key.bounds.start, rkey.get()};
         queue.post(endpoint, copy::Direction::put, {&part, 1}, nullptr);
         EXPECT_TRUE(eventually([&] {
             queue.progress();

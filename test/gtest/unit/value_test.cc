@@ -6,42 +6,41 @@
 namespace ipcx::test {
 namespace {
 
-using memory::Cause;
-using Packed = std::array<uint8_t, sizeof(Key)>;
+using Packed = std::array<uint8_t, sizeof(PackedRkey)>;
 
-Key sample_key()
+PackedRkey sample_key()
 {
     Packed noise{};
     std::ranges::copy(random_bytes(noise.size(), 1), noise.begin());
-    auto key = std::bit_cast<Key>(noise);
-    key.version = memory::key_version;
-    key.kind = Kind::vmm;
-    key.item_count = 2;
-    key.grant.span = {gib, 4 * mib};
+    auto key = std::bit_cast<PackedRkey>(noise);
+    key.version = key_version;
+    key.handle_type = HandleType::vmm;
+    key.chunk_count = 2;
+    key.token.span = {gib, 4 * mib};
     key.bounds = {gib + 1, 3 * mib};
     return key;
 }
 
-Packed packed(const Key& key)
+Packed packed(const PackedRkey& key)
 {
     Packed bytes{};
     write_key(key, bytes.data());
     return bytes;
 }
 
-std::optional<Cause> rejection_of(std::span<const uint8_t> bytes)
+std::optional<FallbackReason> rejection_of(std::span<const uint8_t> bytes)
 {
-    Cause cause{};
-    return read_key(bytes.data(), cause) ? std::nullopt : std::optional(cause);
+    FallbackReason reason{};
+    return read_key(bytes.data(), reason) ? std::nullopt : std::optional(reason);
 }
 
 TEST(Keys, TravelAtAnyAlignment)
 {
     for (size_t offset = 0; offset < 16; ++offset) {
-        Bytes buffer(offset + sizeof(Key));
+        Bytes buffer(offset + sizeof(PackedRkey));
         write_key(sample_key(), &buffer[offset]);
-        Cause cause{};
-        std::optional<Key> key = read_key(&buffer[offset], cause);
+        FallbackReason reason{};
+        std::optional<PackedRkey> key = read_key(&buffer[offset], reason);
         ASSERT_TRUE(key);
         key->checksum = sample_key().checksum;
         EXPECT_EQ(std::bit_cast<Packed>(*key), std::bit_cast<Packed>(sample_key()));
@@ -55,7 +54,8 @@ TEST(Keys, WithAnyByteChangedAreRejected)
         for (unsigned change = 1; change < 256; ++change) {
             Packed bytes = original;
             bytes[index] ^= change;
-            ASSERT_EQ(rejection_of(bytes), index == 0 ? Cause::other_version : Cause::corrupt_key)
+            ASSERT_EQ(rejection_of(bytes),
+                      index == 0 ? FallbackReason::other_version : FallbackReason::corrupt_key)
                 << "byte " << index;
         }
     }
@@ -63,27 +63,28 @@ TEST(Keys, WithAnyByteChangedAreRejected)
 
 TEST(Keys, OfAnotherVersionAreNotReadPastTheirFirstByte)
 {
-    EXPECT_EQ(rejection_of(Bytes{memory::key_version + 1}), Cause::other_version);
+    EXPECT_EQ(rejection_of(Bytes{key_version + 1}), FallbackReason::other_version);
 }
 
 TEST(Keys, ThatContradictThemselvesAreRejected)
 {
-    for (const auto change : std::initializer_list<void (*)(Key&)>{
-             [](Key& key) { key.kind = Kind{4}; }, [](Key& key) { key.kind = Kind::legacy; },
-             [](Key& key) { key.item_count = 0; },
-             [](Key& key) { key.item_count = memory::max_chunks + 1; },
-             [](Key& key) {
-                 key.grant.span = key.bounds = {gib, 0};
+    for (const auto change : std::initializer_list<void (*)(PackedRkey&)>{
+             [](PackedRkey& key) { key.handle_type = HandleType{4}; },
+             [](PackedRkey& key) { key.handle_type = HandleType::legacy; },
+             [](PackedRkey& key) { key.chunk_count = 0; },
+             [](PackedRkey& key) { key.chunk_count = max_chunks + 1; },
+             [](PackedRkey& key) {
+                 key.token.span = key.bounds = {gib, 0};
              },
-             [](Key& key) { key.grant.span.length = ~0UL; },
-             [](Key& key) { key.bounds.start = gib - 1; },
-             [](Key& key) { key.bounds.length = 4 * mib; },
-             [](Key& key) { key.bounds.length = ~0UL; },
-             [](Key& key) { (key = {}).cause = Cause{200}; },
-             [](Key& key) { (key = {}).handle.fill('x'); }}) {
-        Key key = sample_key();
+             [](PackedRkey& key) { key.token.span.length = ~0UL; },
+             [](PackedRkey& key) { key.bounds.start = gib - 1; },
+             [](PackedRkey& key) { key.bounds.length = 4 * mib; },
+             [](PackedRkey& key) { key.bounds.length = ~0UL; },
+             [](PackedRkey& key) { (key = {}).reason = FallbackReason{200}; },
+             [](PackedRkey& key) { (key = {}).handle.fill('x'); }}) {
+        PackedRkey key = sample_key();
         change(key);
-        EXPECT_EQ(rejection_of(packed(key)), Cause::corrupt_key);
+        EXPECT_EQ(rejection_of(packed(key)), FallbackReason::corrupt_key);
     }
 }
 
@@ -226,20 +227,20 @@ TEST(Log, KeepsForeignTextOnOneLineOfLimitedLength)
 TEST(Fallbacks, WarnOnceOfWhatIsLargeAndCurableUnlessStrict)
 {
     run_ranks(1, [](Rank&) {
-        memory::Fallbacks usual(false);
-        usual.report(Cause::pool_not_exportable, mib - 1);
-        usual.report(Cause::managed, gib);
+        Fallbacks usual(false);
+        usual.report(FallbackReason::pool_not_exportable, mib - 1);
+        usual.report(FallbackReason::managed, gib);
         EXPECT_EQ(take_messages(), Lines());
-        usual.report(Cause::pool_not_exportable, mib);
-        usual.report(Cause::pool_not_exportable, mib);
+        usual.report(FallbackReason::pool_not_exportable, mib);
+        usual.report(FallbackReason::pool_not_exportable, mib);
         const Lines warnings = take_messages();
         EXPECT_EQ(warnings.size(), 1);
         EXPECT_TRUE(one_mentions(warnings, {"not IPC-enabled", "handleTypes"}));
         EXPECT_EQ(counted(Counter::fallbacks_pool_not_exportable), 3);
 
-        memory::Fallbacks strict(true);
-        strict.report(Cause::managed, 1);
-        strict.report(Cause::managed, 1);
+        Fallbacks strict(true);
+        strict.report(FallbackReason::managed, 1);
+        strict.report(FallbackReason::managed, 1);
         EXPECT_EQ(take_messages(log::Level::error).size(), 2);
     });
 }

@@ -1,0 +1,96 @@
+#include "channel/message.h"
+
+#include <algorithm>
+#include <type_traits>
+
+namespace ipcx::channel {
+namespace {
+
+static_assert(std::has_unique_object_representations_v<Header>, "padding would leak stack bytes");
+
+template <typename T>
+void append(std::vector<std::byte>& bytes, std::span<const T> values)
+{
+    const std::span<const std::byte> more = std::as_bytes(values);
+    bytes.insert(bytes.end(), more.begin(), more.end());
+}
+
+template <typename T>
+void take(std::span<const std::byte>& bytes, std::span<T> values)
+{
+    std::ranges::copy(bytes.first(values.size_bytes()), std::as_writable_bytes(values).begin());
+    bytes = bytes.subspan(values.size_bytes());
+}
+
+size_t size_of(const Header& header)
+{
+    return sizeof(Header) + header.chunk_count * sizeof(Chunk) +
+           header.fabric_count * sizeof(cuda::Blob);
+}
+
+} // namespace
+
+std::vector<std::byte> encode(const Message& message)
+{
+    Header header = message.header;
+    header.chunk_count = static_cast<uint16_t>(message.chunks.size());
+    header.fabric_count = static_cast<uint16_t>(message.fabric_handles.size());
+
+    std::vector<std::byte> bytes;
+    bytes.reserve(size_of(header));
+    append<Header>(bytes, {&header, 1});
+    append<Chunk>(bytes, message.chunks);
+    append<cuda::Blob>(bytes, message.fabric_handles);
+    return bytes;
+}
+
+std::optional<Message> decode(std::span<const std::byte> bytes, Refusal& refusal)
+{
+    if (!bytes.empty() && bytes.front() != std::byte{protocol_version}) {
+        refusal = Refusal::other_version;
+        return std::nullopt;
+    }
+    refusal = Refusal::garbled;
+    const size_t size = bytes.size();
+    if (size < sizeof(Header)) {
+        return std::nullopt;
+    }
+
+    Message message;
+    const Header& header = message.header;
+    take<Header>(bytes, {&message.header, 1});
+    if (header.type > Type::refused || header.result > Result::failed ||
+        header.chunk_count > max_chunks_in_message || header.fabric_count > max_handles ||
+        size != size_of(header) || header.token.span.wraps()) {
+        return std::nullopt;
+    }
+    message.chunks.resize(header.chunk_count);
+    message.fabric_handles.resize(header.fabric_count);
+    take<Chunk>(bytes, message.chunks);
+    take<cuda::Blob>(bytes, message.fabric_handles);
+    if (std::ranges::any_of(message.chunks, [](const Chunk& chunk) {
+            return chunk.span.length == 0 || chunk.span.wraps();
+        })) {
+        return std::nullopt;
+    }
+    return message;
+}
+
+const char* describe(Refusal refusal)
+{
+    switch (refusal) {
+    case Refusal::other_version:
+        return "the two processes run different versions of ipcx";
+    case Refusal::other_user:
+        return "the two processes run as different users";
+    case Refusal::wrong_mac:
+        return "the key's secret is wrong";
+    case Refusal::overloaded:
+        return "one side ran out of memory or time";
+    case Refusal::garbled:
+        break;
+    }
+    return "a message was garbled";
+}
+
+} // namespace ipcx::channel

@@ -1,0 +1,49 @@
+// This process's part in sharing GPU memory as the one that has allocated it.
+#pragma once
+
+#include "channel/channel.h"
+#include "exporter/memh.h"
+#include "exporter/subscribers.h"
+#include "exporter/turnover.h"
+
+namespace ipcx::exporter {
+
+// Owns the secret behind its keys' MACs, and the record of who maps what. For any thread.
+class Exporter {
+public:
+    explicit Exporter(channel::Channel& channel);
+
+    [[nodiscard]] const Credentials& credentials() const { return credentials_; }
+    Turnover& turnover() { return turnover_; }
+
+    // Writes sizeof(PackedRkey) bytes.
+    void pack(Memh& memh, Span buffer, void* packed) noexcept;
+
+    // Returns once the importers have stopped using the memh's keys, or the time is up.
+    void invalidate(const Memh& memh) noexcept;
+
+    // The program's calls. Peers hear of a free only when it takes effect, because a kernel that it
+    // waits for may be waiting for their puts into that very memory.
+    void after_free(const cuda::Allocation& allocation) noexcept;
+    void after_unmap(Span span) noexcept;
+    void before_free_on(CUstream stream, const cuda::Allocation& allocation) noexcept;
+
+    Subscribers& subscribers() { return *subscribers_; }
+
+    // On the channel's thread. Throws std::bad_alloc.
+    void on_request(const std::shared_ptr<channel::Connection>& importer,
+                    const channel::Message& request);
+
+    // Keeps the channel's thread out of the driver, which is about to shut down.
+    void prepare_exit() noexcept;
+
+private:
+    channel::Channel& channel_;
+    const Credentials credentials_;
+    Turnover turnover_;
+    const std::shared_ptr<Subscribers> subscribers_; // A free in a stream may outlast this object.
+    std::atomic<bool> exiting_{false};
+    std::atomic<bool> serving_{false};
+};
+
+} // namespace ipcx::exporter

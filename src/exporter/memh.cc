@@ -1,0 +1,168 @@
+#include "exporter/memh.h"
+
+#include "cuda/alias.h"
+#include "cuda/device.h"
+#include "cuda/legacy.h"
+#include "cuda/pool.h"
+#include "cuda/vmm.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ipcx::exporter {
+namespace {
+
+using cuda::Allocation;
+using cuda::Allocator;
+using cuda::ShareableType;
+
+std::atomic<uint64_t> last_serial{0};
+
+PackedRkey unshareable(FallbackReason reason, const char* detail = "")
+{
+    PackedRkey key;
+    key.reason = reason;
+    std::memcpy(key.handle.data(), detail, strnlen(detail, key.handle.size() - 1));
+    return key;
+}
+
+cuda::Uuid uuid_of(const Allocation& allocation)
+{
+    // VMM chunks in host memory belong to no GPU.
+    const bool on_gpu = !allocation.is_on_host && allocation.device >= 0 &&
+                        allocation.device < std::ssize(cuda::devices());
+    return on_gpu ? cuda::devices()[allocation.device].uuid : cuda::Uuid{};
+}
+
+void add_chunk(PackedRkey& key, const Allocation& allocation)
+{
+    if (key.chunk_count++ == 0) {
+        key.token.span.start = allocation.span.start;
+        key.gpu = uuid_of(allocation);
+        set_reservation(key, allocation.reservation);
+    } else if (key.gpu != uuid_of(allocation)) {
+        key.gpu = {};
+    }
+    key.is_alias = cuda::is_alias(allocation) || key.is_alias != 0 ? 1 : 0;
+    key.token.span.length += allocation.span.length;
+    key.token.digest += digest_of({allocation.span, allocation.id});
+    key.token.newest = std::max(key.token.newest, allocation.id);
+}
+
+// A fabric handle fits in the key, which then works without the control channel.
+void add_fabric_handle(PackedRkey& key, Allocation& allocation)
+{
+    if (allocation.handle_type != ShareableType::fabric) {
+        return;
+    }
+    try {
+        key.fabric_handle = (allocation.allocator == Allocator::pool
+                                 ? cuda::export_pool(allocation.pool, ShareableType::fabric)
+                                 : cuda::export_chunk(allocation.span.start, ShareableType::fabric))
+                                .fabric;
+        key.has_fabric_handle = 1;
+    } catch (const Error&) {
+        if (!allocation.has_descriptor_type) {
+            throw;
+        }
+        allocation.handle_type = ShareableType::descriptor;
+    }
+}
+
+} // namespace
+
+Memh::Memh(const Credentials& credentials, Span span)
+    : credentials_(credentials), span_(span), serial_(++last_serial)
+{
+}
+
+PackedRkey Memh::make_key(Span buffer) noexcept
+{
+    PackedRkey key;
+    try {
+        key = describe(buffer);
+    } catch (...) {
+        key = unshareable(FallbackReason::export_failed, current_error().what());
+    }
+    key.exporter = credentials_.identity;
+    key.bounds = buffer;
+    key.memh_id = serial_;
+    return key;
+}
+
+PackedRkey Memh::describe(Span buffer)
+{
+    const Allocation first = cuda::allocation_at(buffer.start);
+    if (first.allocator == Allocator::managed) {
+        return unshareable(FallbackReason::managed);
+    }
+    if (first.allocator == Allocator::none || first.allocator == Allocator::pinned_host ||
+        buffer.wraps()) {
+        return unshareable(FallbackReason::not_one_allocation);
+    }
+    if (cuda::is_graph_memory(first)) {
+        return unshareable(FallbackReason::graph_memory);
+    }
+    if (first.allocator != Allocator::legacy && first.handle_type == ShareableType::none) {
+        return unshareable(first.allocator == Allocator::pool ? FallbackReason::pool_not_exportable
+                                                              : FallbackReason::vmm_not_exportable);
+    }
+    if (!first.span.contains(buffer)) {
+        return describe_chunks(first, buffer);
+    }
+
+    Lock lock(mutex_);
+    if (last_.token.newest == first.id && last_.token.span == first.span) {
+        return last_;
+    }
+    lock.unlock();
+    const PackedRkey key = describe_one(first);
+    lock.lock();
+    return last_ = key;
+}
+
+PackedRkey Memh::describe_chunks(const Allocation& first, Span buffer) const
+{
+    PackedRkey key;
+    key.handle_type = HandleType::vmm;
+    for (Allocation chunk = first;; chunk = cuda::allocation_at(chunk.span.end())) {
+        if (chunk.allocator != Allocator::vmm) {
+            return unshareable(FallbackReason::not_one_allocation);
+        }
+        if (chunk.handle_type == ShareableType::none) {
+            return unshareable(FallbackReason::vmm_not_exportable);
+        }
+        add_chunk(key, chunk);
+        if (chunk.span.end() >= buffer.end()) {
+            break;
+        }
+        if (key.chunk_count == max_chunks) {
+            return unshareable(FallbackReason::too_many_chunks);
+        }
+    }
+    key.token.mac = mac_for(key.token, credentials_.secret);
+    return key;
+}
+
+PackedRkey Memh::describe_one(const Allocation& allocation) const
+{
+    const cuda::CaptureGuard capture;
+    PackedRkey key;
+    add_chunk(key, allocation);
+    key.token.mac = mac_for(key.token, credentials_.secret);
+    if (allocation.allocator == Allocator::legacy) {
+        key.handle_type = HandleType::legacy;
+        key.handle = cuda::export_legacy(allocation);
+        return key;
+    }
+    Allocation exportable = allocation;
+    add_fabric_handle(key, exportable);
+    key.handle_type = allocation.allocator == Allocator::pool ? HandleType::pool : HandleType::vmm;
+    if (key.handle_type == HandleType::pool) {
+        key.pool = reinterpret_cast<uintptr_t>(allocation.pool);
+        key.handle = cuda::export_pool_pointer(exportable);
+    }
+    return key;
+}
+
+} // namespace ipcx::exporter

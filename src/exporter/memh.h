@@ -1,0 +1,42 @@
+// The exporter's side of a key: finding out what a buffer is, and describing it.
+#pragma once
+
+#include "cuda/allocation.h"
+#include "rkey/packed_rkey.h"
+#include "util/mutex.h"
+
+namespace ipcx::exporter {
+
+// Drawn each time that UCX opens.
+struct Credentials {
+    channel::Identity identity{};
+    SecretKey secret = channel::draw_random();
+};
+
+// Holds nothing of the driver's, so it cannot keep memory alive, and may outlive the memory.
+class Memh {
+public:
+    Memh(const Credentials& credentials, Span span);
+
+    [[nodiscard]] Span span() const { return span_; }
+    [[nodiscard]] uint64_t serial() const { return serial_; }
+
+    // Asks the driver afresh, so the key is for the memory that is there now. Never fails: the
+    // key of a buffer that cannot be shared says why.
+    PackedRkey make_key(Span buffer) noexcept;
+
+private:
+    PackedRkey describe(Span buffer);
+    PackedRkey describe_chunks(const cuda::Allocation& first, Span buffer) const;
+    PackedRkey describe_one(const cuda::Allocation& allocation) const;
+
+    const Credentials& credentials_;
+    const Span span_;
+    const uint64_t serial_;
+
+    Mutex mutex_{LockRank::memh};
+    PackedRkey last_
+        IPCX_GUARDED_BY(mutex_); // Of one allocation. Rendezvous asks for a key with every message.
+};
+
+} // namespace ipcx::exporter

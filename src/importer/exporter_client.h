@@ -1,0 +1,68 @@
+// An importer's requests to the exporter of one key.
+#pragma once
+
+#include "channel/channel.h"
+#include "rkey/packed_rkey.h"
+
+namespace ipcx::importer {
+
+// While it lives, the exporter reports the free of these chunks.
+class Subscription {
+public:
+    enum class Confirmation : uint8_t { wanted, not_wanted };
+
+    // Without a connection it watches nothing. Does not wait for the exporter.
+    Subscription(std::shared_ptr<channel::Connection> exporter, const PackedRkey& key,
+                 std::vector<Chunk> chunks, Confirmation confirmation = Confirmation::wanted);
+    Subscription(const Subscription&) = delete;
+    Subscription& operator=(const Subscription&) = delete;
+    ~Subscription();
+
+    // Waits for the exporter's word that the chunks are still there, and throws if they are not.
+    // If the exporter cannot say, a notice follows once it can.
+    void confirm(Duration timeout);
+
+private:
+    [[nodiscard]] channel::Message message_for(channel::Type type, size_t first_chunk) const;
+    void cancel() noexcept;
+
+    std::shared_ptr<channel::Connection> exporter_;
+    channel::AccessToken token_;
+    std::vector<Chunk> chunks_;
+    size_t requested_ = 0;
+    std::vector<channel::Reply> replies_;
+};
+
+// Each request waits at most the channel's time limit.
+class ExporterClient {
+public:
+    // An exporter that cannot be reached is no error until a request needs it.
+    ExporterClient(channel::Channel& channel, const PackedRkey& key);
+
+    [[nodiscard]] const std::shared_ptr<channel::Connection>& connection() const
+    {
+        return exporter_;
+    }
+    [[nodiscard]] bool is_out_of_reach() const
+    {
+        return unreachable_ && unreachable_->status() == Status::no_channel;
+    }
+
+    // Checked against the key.
+    std::vector<Chunk> chunks();
+
+    // Handles for the first one or more of `chunks`.
+    std::vector<cuda::Shareable> export_chunks(std::span<const Chunk> chunks);
+    cuda::Shareable export_pool();
+
+private:
+    channel::Message call(channel::Message request);
+    std::vector<cuda::Shareable> request_handles(channel::Type type, std::span<const Chunk> chunks);
+
+    const PackedRkey& key_;
+    Duration timeout_;
+    std::shared_ptr<channel::Connection> exporter_;
+    std::optional<Error> unreachable_;
+};
+
+} // namespace ipcx::importer

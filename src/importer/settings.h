@@ -1,0 +1,23 @@
+#pragma once
+
+#include "util/clock.h"
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+namespace ipcx::importer {
+
+inline constexpr uint64_t unlimited = std::numeric_limits<uint64_t>::max();
+inline constexpr uint64_t default_max_regions = 16384;
+
+// An empty value is "auto".
+struct Settings {
+    bool keeps_unused_mappings = true;
+    std::optional<uint64_t> max_regions;
+    std::optional<uint64_t> max_bytes;
+    std::optional<uint64_t> reclaim_threshold;
+    Duration longest_close = std::chrono::milliseconds(200); // Of one mapping, when UCX closes.
+};
+
+} // namespace ipcx::importer

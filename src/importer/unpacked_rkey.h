@@ -1,0 +1,97 @@
+// What a uct_rkey_t of ipcx's points to: the right to use part of a region, for as long as its
+// exporter allows.
+#pragma once
+
+#include "importer/region_table.h"
+
+namespace ipcx::importer {
+
+class Cache;
+
+// The current context or an active primary one, preferably on one of these devices. Throws
+// Status::no_context if there is none.
+cuda::Context context_for_import(int local_device, int owning_device);
+
+// Keeps its region from being evicted. It counts its own references: one for UCX, and one for each
+// run of queued ops. For any thread.
+class UnpackedRkey {
+public:
+    UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key);
+    UnpackedRkey(const UnpackedRkey&) = delete;
+    UnpackedRkey& operator=(const UnpackedRkey&) = delete;
+
+    // One of these two comes before any other use. See Cache::bind for what the first throws.
+    void bind(const PackedRkey& key, const cuda::Context& context, channel::Channel& channel,
+              Fallbacks& fallbacks);
+    void fail_with(Status reason) { binding_.status = reason; }
+
+    void retain() { references_.fetch_add(1, std::memory_order_relaxed); }
+    void release() noexcept;
+
+    [[nodiscard]] HandleType handle_type() const { return handle_type_; }
+    [[nodiscard]] Span bounds() const { return bounds_; }
+    [[nodiscard]] int owning_device() const { return owning_device_; }
+    [[nodiscard]] unsigned gpu_number() const { return gpu_number_; }
+
+    // Added to the exporter's addresses, it sets them apart from this process's and from other
+    // exporters'.
+    [[nodiscard]] uint64_t address_space() const { return address_space_; }
+
+    // These two only after `check` has passed.
+    [[nodiscard]] Region& region() const { return *binding_.region; }
+    // Whether a transfer can reach the same bytes by an address that is not the key's.
+    [[nodiscard]] bool may_be_alias() const { return is_alias_ || region().has_lent_pointers(); }
+
+    // For transfers whose local buffer has none: the one that the key was unpacked for, while that
+    // lives. Throws if there is none.
+    [[nodiscard]] cuda::Context context() const;
+
+    // Whether a transfer may start now. `remote` is in the exporter's addresses.
+    [[nodiscard]] Status check(Span remote) const
+    {
+        if (!bounds_.contains(remote)) {
+            return Status::bad_range;
+        }
+        const Status status = binding_.status;
+        return status != Status::ok ? status : region().status_of(remote);
+    }
+
+    // Says in words why `check` has failed.
+    [[nodiscard]] Error explain(Status status, Span remote) const;
+
+    // True once. Rendezvous unpacks a key for each message.
+    bool is_first_use()
+    {
+        const bool first = !was_used_.load(std::memory_order_relaxed);
+        if (first) {
+            was_used_.store(true, std::memory_order_relaxed);
+        }
+        return first;
+    }
+
+    // A device pointer to `remote`, which stays mapped for as long as the key lives.
+    uint64_t lend_pointer(uint64_t remote, const cuda::Context& context);
+
+private:
+    ~UnpackedRkey() = default;
+
+    std::atomic<uint32_t> references_{1};
+    std::atomic<bool> has_lent_pointer_{false};
+    std::atomic<bool> was_used_{false};
+    const HandleType handle_type_;
+    const bool is_alias_;
+    const int owning_device_;
+    const uint64_t address_space_;
+    const Span bounds_;
+    Binding binding_;
+    cuda::Context context_;
+    const unsigned gpu_number_;
+    const std::shared_ptr<Cache> cache_;
+};
+
+struct ReleaseRkey {
+    void operator()(UnpackedRkey* rkey) const { rkey->release(); }
+};
+using RkeyHandle = std::unique_ptr<UnpackedRkey, ReleaseRkey>;
+
+} // namespace ipcx::importer

@@ -1,0 +1,76 @@
+// The packed key: what an exporter tells a peer about one buffer.
+#pragma once
+
+#include "channel/message.h"
+#include "rkey/fallback.h"
+#include "util/hash.h"
+
+#include <bit>
+#include <optional>
+
+namespace ipcx {
+
+using channel::Chunk;
+
+inline constexpr uint8_t key_version = 2;
+inline constexpr uint32_t max_chunks = 65536;
+
+// Less freed memory than this is in nobody's way. Notices about smaller cudaMalloc allocations are
+// gathered, and nobody waits for them.
+inline constexpr uint64_t least_large_allocation = uint64_t{64} << 20;
+
+enum class HandleType : uint8_t { legacy, vmm, pool, unshareable };
+
+inline const char* name_of(HandleType type)
+{
+    constexpr std::array names{"legacy", "VMM", "pool", "unshareable"};
+    return names[static_cast<size_t>(type)];
+}
+
+struct PackedRkey {
+    uint8_t version = key_version; // Stays first in every version.
+    HandleType handle_type = HandleType::unshareable;
+    FallbackReason reason = FallbackReason::export_failed; // Of an unshareable buffer.
+    uint8_t has_fabric_handle : 1 = 0;
+    uint8_t is_alias : 7 = 0; // The exporter has some of this memory at another address too.
+    uint32_t chunk_count = 0;
+    channel::Identity exporter{};
+    cuda::Uuid gpu{}; // Zero if the chunks lie on several, or on the host.
+    channel::AccessToken token;
+    Span bounds; // The buffer itself. Transfers must stay within it.
+    uint64_t memh_id = 0;
+    uint64_t pool = 0;
+    // A legacy handle, a pool pointer's export data, or the span of a VMM reservation. For an
+    // unshareable buffer, the exporter's account of the reason, as text.
+    cuda::Blob handle{};
+    cuda::Blob fabric_handle{}; // Of the pool or the only chunk.
+    uint64_t checksum = 0;
+};
+
+static_assert(sizeof(PackedRkey) <= 255, "UCP stores the size in one byte");
+
+inline Span reservation_in(const PackedRkey& key)
+{
+    return std::bit_cast<std::array<Span, 4>>(key.handle)[0];
+}
+
+inline void set_reservation(PackedRkey& key, Span reservation)
+{
+    key.handle = std::bit_cast<cuda::Blob>(std::array<Span, 4>{reservation});
+}
+
+// An access token's digest is the sum of these, so that the digest of any run of chunks is a
+// difference.
+inline uint64_t digest_of(const Chunk& chunk)
+{
+    return mix(mix(mix(chunk.buffer_id) + chunk.span.start) + chunk.span.length);
+}
+
+// Only the holder of `process_secret` can compute it.
+uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_secret);
+
+// The buffers need not be aligned.
+void write_key(PackedRkey key, void* buffer);
+std::optional<PackedRkey> read_key(const void* buffer, FallbackReason& why_not);
+
+} // namespace ipcx

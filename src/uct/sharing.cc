@@ -1,0 +1,91 @@
+#include "uct/sharing.h"
+
+#include "cuda/device.h"
+#include "util/log.h"
+
+#include <future>
+
+namespace ipcx::uct {
+
+Sharing::Sharing(const SharingSettings& settings)
+    : fallbacks(settings.strict), channel(channel::draw_random(), settings.channel, *this),
+      exporter(channel), importer(settings.cache, channel, failed_peers, fallbacks)
+{
+}
+
+void Sharing::after_free(const cuda::Allocation& allocation) noexcept
+{
+    exporter.after_free(allocation);
+    try {
+        // The program has just waited for the context's kernels, so closing costs it nothing more.
+        if (allocation.allocator == cuda::Allocator::legacy && importer.cache().has_deferred()) {
+            const cuda::Context context = cuda::Context::from_handle(allocation.context);
+            importer.cache().close_deferred(&context);
+        }
+    } catch (...) {
+        IPCX_LOG(diag, "memory may come back late: %s", current_error().what());
+    }
+}
+
+bool Sharing::make_room() noexcept
+{
+    try {
+        const std::optional<cuda::Context> context = cuda::Context::current();
+        if (!context) {
+            return false;
+        }
+        const cuda::Uuid& gpu = cuda::devices()[context->device].uuid;
+        const Time deadline = Clock::now() + channel.timeout();
+        std::vector<channel::Reply> replies = exporter.subscribers().announce_out_of_memory(gpu);
+        const auto closed = std::make_shared<std::promise<void>>();
+        const bool is_held_here = importer.cache().on_out_of_memory(
+            gpu, std::make_shared<importer::Acknowledgement>([closed] { closed->set_value(); }));
+        closed->get_future().wait_until(deadline);
+        exporter::Subscribers::wait_for(replies, deadline);
+        return is_held_here || !replies.empty();
+    } catch (...) {
+        IPCX_LOG(diag, "memory may come back late: %s", current_error().what());
+        return false;
+    }
+}
+
+void Sharing::prepare_exit(bool in_good_order) noexcept
+{
+    exiting_ = true;
+    channel.prepare_exit(in_good_order);
+    exporter.prepare_exit();
+    importer.cache().prepare_exit();
+}
+
+void Sharing::on_message(const std::shared_ptr<channel::Connection>& connection,
+                         channel::Message& message)
+{
+    if (connection->is_outgoing()) {
+        importer.cache().on_notice(connection, message);
+    } else {
+        exporter.on_request(connection, message);
+    }
+}
+
+void Sharing::on_end(const channel::Connection& connection, channel::Ending ending)
+{
+    exporter.subscribers().forget(connection);
+    const std::optional<channel::Identity> peer = connection.peer();
+    if (!peer || exiting_) {
+        return;
+    }
+    if (ending == channel::Ending::refused) {
+        if (connection.is_outgoing()) {
+            importer.cache().on_connection_lost(*peer);
+        }
+        return;
+    }
+    if (ending == channel::Ending::died) {
+        failed_peers.record(*peer);
+    }
+    if (ending == channel::Ending::died || connection.is_outgoing()) {
+        importer.cache().on_exporter_ended(*peer);
+    }
+}
+
+} // namespace ipcx::uct

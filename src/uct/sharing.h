@@ -1,0 +1,49 @@
+// Joins the exporter and the importer, which know nothing of each other, to one control channel.
+#pragma once
+
+#include "exporter/exporter.h"
+#include "importer/importer.h"
+
+namespace ipcx::uct {
+
+struct SharingSettings {
+    channel::ChannelSettings channel;
+    importer::Settings cache;
+    bool strict = false;
+};
+
+// The part of the runtime that needs no UCX. It owns the channel, and draws a new identity each
+// time that UCX opens. For any thread.
+class Sharing final : private channel::ChannelHandler {
+public:
+    explicit Sharing(const SharingSettings& settings);
+    Sharing(const Sharing&) = delete;
+    Sharing& operator=(const Sharing&) = delete;
+    ~Sharing() { channel.stop(); }
+
+    // After the program's cuMemFree.
+    void after_free(const cuda::Allocation& allocation) noexcept;
+
+    // The driver has refused the program memory. Has the freed memory of that GPU closed wherever
+    // it is mapped and that is safe, and waits for that up to the time limit. Returns whether there
+    // was any.
+    bool make_room() noexcept;
+
+    // Keeps the background threads out of the driver, which is about to shut down.
+    void prepare_exit(bool in_good_order) noexcept;
+
+    Fallbacks fallbacks;
+    channel::FailedPeers failed_peers;
+    channel::Channel channel;
+    exporter::Exporter exporter;
+    importer::Importer importer;
+
+private:
+    void on_message(const std::shared_ptr<channel::Connection>& connection,
+                    channel::Message& message) override;
+    void on_end(const channel::Connection& connection, channel::Ending ending) override;
+
+    std::atomic<bool> exiting_{false};
+};
+
+} // namespace ipcx::uct

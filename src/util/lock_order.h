@@ -1,0 +1,80 @@
+// The order of ipcx's locks. The sanitizer builds abort when a thread breaks it.
+#pragma once
+
+#include "util/assert.h"
+
+#include <bit>
+#include <cstdint>
+
+namespace ipcx {
+
+// A thread that holds a lock may wait only for locks that are further down.
+enum class LockRank : uint8_t {
+    // uct
+    module,
+    process,
+    resource_names,
+    builtin_estimate,
+    endpoints,
+    detector,
+    // copy
+    progress_queues,
+    op_queue,
+    progress_thread,
+    contexts,
+    context_state,
+    // importer
+    region,
+    pools,
+    pool_slot,
+    reservations,
+    mirror,
+    deferred_close,
+    reclaimer,
+    region_table,
+    import_failures,
+    // exporter
+    memh,
+    turnover,
+    subscribers,
+    // channel
+    failed_peers,
+    channel,
+    connection,
+    held_back,
+    // cuda
+    pool_pointers,
+    aliases,
+    gpu_numbers,
+    // util
+    detached,
+};
+
+// One lock's place in that order. In other builds its members do nothing.
+class LockOrder {
+public:
+    constexpr explicit LockOrder(LockRank rank) : rank_(static_cast<uint8_t>(rank)) {}
+
+    void before_waiting() const
+    {
+        if (is_checked_build && held >> rank_ != 0) {
+            (void)std::fprintf(stderr, "lock order broken: taking LockRank %u under %u\n", rank_,
+                               static_cast<unsigned>(std::bit_width(held) - 1));
+            std::abort();
+        }
+    }
+
+    void note_held(bool is_held) const
+    {
+        if (is_checked_build) {
+            held = (held & ~(uint64_t{1} << rank_)) | uint64_t{is_held} << rank_;
+        }
+    }
+
+private:
+    static inline thread_local uint64_t held = 0; // A bit for each rank.
+
+    uint8_t rank_;
+};
+
+} // namespace ipcx
