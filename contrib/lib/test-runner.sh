@@ -52,6 +52,15 @@ needs_to_run_alone() { [[ $1 =~ \ [^.]*Alone(/[^.]*)?\. ]]; }
 
 now_ms() { date +%s%3N; }
 
+# is_expected_skip REASON
+is_expected_skip() {
+    local where why here=$IPCX_DRIVER${IPCX_TEST_SANITIZER:++$IPCX_TEST_SANITIZER}
+    while read -r where why; do
+        if [[ $where == [^#]* && $here =~ ^($where)$ && $1 =~ ^($why)$ ]]; then return 0; fi
+    done <"$IPCX_SOURCE_DIR/test/expected-skips"
+    return 1
+}
+
 # run_test TEST LOG: prints "OUTCOME MILLISECONDS TEST[: REASON]".
 run_test() {
     local path=${1%% *} name=${1#* } log=$2 command status=0 start outcome=passed reason=''
@@ -80,6 +89,9 @@ run_test() {
         outcome=skipped reason=$(sed -n '/: Skipped$/{n;p;q}' "$log")
     elif ! grep -q '^\[  PASSED  \] [1-9]' "$log"; then
         outcome=failed reason='it exited before its end'
+    fi
+    if [[ $outcome == skipped ]] && ! is_expected_skip "$reason"; then
+        outcome=failed reason="an unexpected skip: $reason"
     fi
     echo "$outcome $(($(now_ms) - start)) $1${reason:+: $reason}"
 }

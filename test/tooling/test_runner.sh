@@ -8,6 +8,7 @@ mkdir -p "$folder"/{scripts,test}
 cp "$IPCX_SOURCE_DIR"/contrib/lib/{common,environment,test-runner}.sh "$folder/scripts/"
 cp "$IPCX_SOURCE_DIR"/contrib/lib/bundle/{check,paths.sh} "$folder/"
 printf '%s\n' test/{program,missing,pass.sh,skip.sh,hang.sh} >"$folder/test/list"
+printf '%s\n' '.* no widget' 'gpu|simcuda needs a .*' >"$folder/test/expected-skips"
 echo 'exit 0' >"$folder/test/pass.sh"
 echo 'echo no widget; exit 77' >"$folder/test/skip.sh"
 echo 'sleep 60' >"$folder/test/hang.sh"
@@ -34,6 +35,11 @@ expect_status 0 "$folder/check" --jobs 8 program.*Pass Alone pass.sh '[Ss]kip'
 expect_text '3 passed, 0 failed, 2 skipped'
 expect_text 'test/skip.sh: no widget'
 expect_text 'Some.Skips: needs a gadget'
+
+printf '%s\n' '# .*' '' 'elsewhere no widget' '.* needs a' >"$folder/test/expected-skips"
+expect_status 1 "$folder/check" '[Ss]kip'
+expect_text '0 passed, 2 failed, 0 skipped'
+expect_text 'test/skip.sh: an unexpected skip: no widget'
 
 expect_status 1 "$folder/check" --time-limit 1 Fails Exits missing hang
 expect_text '0 passed, 4 failed, 0 skipped'
