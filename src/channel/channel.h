@@ -29,7 +29,8 @@ struct ChannelSettings {
     Duration timeout = std::chrono::seconds(2);
 };
 
-// Opens nothing and starts no thread until it is first used.
+// Owns the sockets and the thread ipcx-channel, and has neither until it is first used. For any
+// thread; only `connect` throws.
 class Channel {
 public:
     Channel(const Identity& self, ChannelSettings settings, ChannelHandler& handler);

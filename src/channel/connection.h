@@ -26,7 +26,8 @@ enum class IfStopped : uint8_t { wait, give_up };
 
 class Connection;
 
-// The answer to a question, once it arrives. If dropped, the answer is dropped too.
+// The reply to a request, once it arrives. If this is destroyed first, the reply is dropped. For
+// one thread at a time.
 class Reply {
 public:
     Reply(std::shared_ptr<Connection> connection, uint64_t sequence) noexcept;
@@ -43,6 +44,8 @@ private:
     uint64_t sequence_;
 };
 
+// Owns the socket and the messages that wait for room in it. For any thread. Of the public members
+// only `request` throws, when memory or the queue runs out.
 class Connection : public std::enable_shared_from_this<Connection> {
 public:
     // `exporter` is the process connected to, or nothing if we accepted the connection.

@@ -11,6 +11,7 @@
 
 namespace ipcx::channel {
 
+// Remembers the last 4,096. For any thread; `record` and `subscribe` throw std::bad_alloc.
 class FailedPeers {
 public:
     void record(const Identity& peer)

@@ -23,10 +23,10 @@ enum class Type : uint8_t {
     list_chunks,   // The token's chunks from address `value` on.
     export_chunks, // A handle for each of these chunks.
     export_pool,   // A handle for the pool that the token lies in.
-    unsubscribe,   // Takes back one `watch` of each chunk. Not answered.
+    unsubscribe,   // Takes back one `subscribe` of each chunk. It gets no reply.
     // From the exporter to an importer.
     freed,         // These chunks have been freed. Importers now hold `value` freed bytes of `gpu`.
-    invalidated,   // The keys of memh `value` are void.
+    invalidated,   // The keys of memh `value` are invalid.
     out_of_memory, // Close the freed memory of `gpu` if that is safe, and then answer.
     // Either way.
     reply,

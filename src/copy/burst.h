@@ -38,6 +38,7 @@ private:
     Time last_seen_;  // and when the latest was.
 };
 
+// Used under its queue's lock. Never throws.
 class Burst {
 public:
     // Comes before `add` if no op is waiting to leave.

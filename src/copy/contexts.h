@@ -10,7 +10,8 @@
 
 namespace ipcx::copy {
 
-// For any thread.
+// Owns the kernel and the spare streams of one context. For any thread; `take_stream` throws if the
+// driver refuses.
 class ContextState {
 public:
     explicit ContextState(const cuda::Context& context) : context_(context) {}
@@ -38,7 +39,8 @@ private:
     size_t streams_ IPCX_GUARDED_BY(mutex_) = 0; // `spares_` has room for all that were made.
 };
 
-// For any thread.
+// Owns a ContextState for each context, and outlives UCX's closing. For any thread; `state_of`
+// throws std::bad_alloc.
 class Contexts {
 public:
     std::shared_ptr<ContextState> state_of(const cuda::Context& context);

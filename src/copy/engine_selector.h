@@ -33,6 +33,7 @@ struct Timing {
     double at_most = 0;
 };
 
+// Holds estimates only. Used under its queue's lock. Never throws.
 class EngineSelector {
 public:
     static constexpr Duration least_timeout = std::chrono::microseconds(400);

@@ -27,7 +27,7 @@ struct LocalRange {
 LocalRange inspect_local(Span span);
 
 // Spares a batch the driver call for each transfer. An answer holds only while a transfer keeps its
-// buffer in use, so the exporter clears this whenever one ends. What is known of VMM chunks stays
+// buffer in use, so the queue clears this whenever one ends. What is known of VMM chunks stays
 // until the program remaps any, because a cache of thousands of them is read a block here and a
 // block there.
 class LocalRanges {

@@ -32,8 +32,8 @@ public:
     void fence() { fenced_ = true; }
     void add_flush(Endpoint& endpoint, void* completion, bool reports_failure);
 
-    // Keeps the batch's memory mapped. Comes before `for_each_copy`, so that whoever revokes a key
-    // either is seen there or sees the pin.
+    // Keeps the batch's memory mapped. Comes before `for_each_copy`, so that whoever invalidates a
+    // key either is seen there or sees the batch in flight.
     void count_in_flight(const Batch& batch) noexcept;
 
     // Calls `visit` with each copy and the indexes of its ops, in order. Ops that must not run are

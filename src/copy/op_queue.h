@@ -29,7 +29,8 @@ struct QueueSettings {
     std::function<void(Status)> on_failure = [](Status) {};
 };
 
-// For the worker's thread, whichever that is at the time, unless a member says otherwise.
+// Owns a worker's ops, batches and streams. For the worker's thread, whichever that is at the time,
+// unless a member says otherwise. `post` and `flush` throw if they have queued nothing.
 class OpQueue {
 public:
     OpQueue(Contexts& contexts, ProgressThread& thread, QueueSettings settings);

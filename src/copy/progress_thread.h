@@ -13,7 +13,7 @@ namespace ipcx::copy {
 
 class OpQueue;
 
-// For any thread. Locks are taken in this order: `queues_mutex_`, a queue's, `mutex_`.
+// Owns the thread ipcx-progress. For any thread; only `add` throws.
 class ProgressThread {
 public:
     explicit ProgressThread(Duration timeout) : timeout_(timeout) {}

@@ -46,6 +46,8 @@ struct BusyStream {
     Time blocked_since;         // and since when the stream has been held up.
 };
 
+// Borrows streams from the ContextState, and gives them back when it is destroyed. Used under its
+// queue's lock.
 class WorkerContext {
 public:
     explicit WorkerContext(std::shared_ptr<ContextState> state);

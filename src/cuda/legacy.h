@@ -8,6 +8,8 @@ namespace ipcx::cuda {
 
 Blob export_legacy(const Allocation& allocation);
 
+// Owns an opened handle. The constructor throws if the driver refuses. The destructor runs on any
+// thread, and waits for the context's kernels.
 class LegacyMapping {
 public:
     LegacyMapping(const Context& context, const Blob& handle);

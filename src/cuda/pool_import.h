@@ -9,6 +9,7 @@
 
 namespace ipcx::cuda {
 
+// Owns one import of a pool. The constructor and `grant_access` throw if the driver refuses.
 class ImportedPool {
 public:
     explicit ImportedPool(const Shareable& shareable);

@@ -9,6 +9,7 @@ namespace ipcx::cuda {
 
 Shareable export_chunk(uint64_t address, ShareableType type);
 
+// Owns an imported CUmemGenericAllocationHandle. The constructor throws if the driver refuses.
 class ChunkHandle {
 public:
     explicit ChunkHandle(const Shareable& shareable);
@@ -23,6 +24,7 @@ private:
     CUmemGenericAllocationHandle handle_ = 0;
 };
 
+// Owns a reserved address range. The constructor throws if the driver refuses.
 class Reservation {
 public:
     explicit Reservation(uint64_t length);

@@ -13,7 +13,8 @@ struct Credentials {
     SecretKey secret = channel::draw_random();
 };
 
-// Holds nothing of the driver's, so it cannot keep memory alive, and may outlive the memory.
+// What a uct_mem_h of ipcx's points to. It holds nothing of the driver's, so it cannot keep memory
+// alive, and may outlive the memory. For any thread; never throws.
 class Memh {
 public:
     Memh(const Credentials& credentials, Span span);

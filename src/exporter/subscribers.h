@@ -12,7 +12,8 @@
 
 namespace ipcx::exporter {
 
-// For any thread. A notice that cannot be made ends every importer's connection, and throws.
+// Holds each importer's connection. For any thread. If a notice cannot be made, it ends every such
+// connection and throws; the importers then know that they will hear of no more frees.
 class Subscribers {
 public:
     using Importer = std::shared_ptr<channel::Connection>;
@@ -24,8 +25,8 @@ public:
     void add_importer(const Importer& importer);
     void forget(const channel::Connection& importer);
 
-    // Comes before the chunk can be watched. Whatever else was recorded there has been freed
-    // unseen.
+    // Comes before anyone can subscribe to the chunk. Whatever else was recorded there has been
+    // freed unseen.
     void record(const Chunk& chunk, HandleType handle_type, const cuda::Uuid& gpu);
     [[nodiscard]] bool has(const Chunk& chunk);
 
@@ -34,7 +35,7 @@ public:
     void remove(const Importer& importer, const Chunk& chunk);
 
     // The chunk's free waits in a stream, but the driver may know it no longer. Until that free is
-    // announced, importers can still watch the chunk and get its pool.
+    // announced, importers can still subscribe to the chunk and get its pool.
     void keep_until_announced(const cuda::Allocation& allocation);
     PoolHandle kept_pool_of(const Chunk& chunk);
 
@@ -55,7 +56,7 @@ private:
         Chunk chunk;
         HandleType handle_type;
         cuda::Uuid gpu;
-        std::map<Importer, unsigned> importers{}; // With the number of their watches.
+        std::map<Importer, unsigned> importers{}; // With the number of their subscriptions.
         bool is_kept = false;
         PoolHandle pool{};
     };

@@ -10,6 +10,7 @@
 
 namespace ipcx::exporter {
 
+// For any thread. `is_better_put` throws if the driver does not answer.
 class Turnover {
 public:
     // For each of UCP's tries to register a send buffer. Returns whether this is the allocation's

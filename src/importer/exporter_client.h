@@ -6,12 +6,12 @@
 
 namespace ipcx::importer {
 
-// While it lives, the exporter reports the free of these chunks.
+// While it lives, the exporter reports the free of these chunks. For one thread at a time.
 class Subscription {
 public:
     enum class Confirmation : uint8_t { wanted, not_wanted };
 
-    // Without a connection it watches nothing. Does not wait for the exporter.
+    // Without a connection it does nothing. Does not wait for the exporter.
     Subscription(std::shared_ptr<channel::Connection> exporter, const PackedRkey& key,
                  std::vector<Chunk> chunks, Confirmation confirmation = Confirmation::wanted);
     Subscription(const Subscription&) = delete;
@@ -33,7 +33,8 @@ private:
     std::vector<channel::Reply> replies_;
 };
 
-// Each request waits at most the channel's time limit.
+// Lives for one import, on its thread. Each request waits at most the channel's time limit, and
+// throws if it fails.
 class ExporterClient {
 public:
     // An exporter that cannot be reached is no error until a request needs it.

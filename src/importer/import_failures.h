@@ -10,7 +10,7 @@
 
 namespace ipcx::importer {
 
-// For any thread.
+// For any thread. The `note` members throw std::bad_alloc.
 class ImportFailures {
 public:
     // Throws the error of the last such import, unless it is time for another try.

@@ -30,6 +30,7 @@ enum class FallbackReason : uint8_t {
 
 FallbackReason fallback_reason_of(Status failed_import, bool is_gpu_unseen);
 
+// For any thread; never throws.
 class Fallbacks {
 public:
     static constexpr uint64_t unknown_size = UINT64_MAX;

@@ -12,6 +12,7 @@
 
 namespace ipcx::uct {
 
+// For any thread.
 class Detector {
 public:
     explicit Detector(Fallbacks& fallbacks) : fallbacks_(fallbacks) {}

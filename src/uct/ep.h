@@ -5,6 +5,8 @@
 
 namespace ipcx::uct {
 
+// What a uct_ep_h of ipcx's points to. UCX's own thread may create one; everything else is for the
+// worker's thread.
 class Ep : public uct_ep_t {
 public:
     Ep(Iface& owner, const channel::Identity& peer);

@@ -11,6 +11,8 @@ namespace ipcx::uct {
 
 class Ep;
 
+// Owns the worker's queue, its event descriptor and the endpoints that UCX has not destroyed. For
+// the worker's thread, unless a member says otherwise.
 class Iface {
 public:
     Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params);

@@ -8,6 +8,8 @@
 
 namespace ipcx::uct {
 
+// Owns the channel, the cache, the progress thread and the memory hooks. For any thread; `acquire`
+// throws std::bad_alloc.
 class Runtime {
 public:
     struct Release {

@@ -16,7 +16,7 @@ enum class Status : uint8_t {
     no_peer_access, // The two GPUs cannot reach each other's memory.
     no_channel,     // The peer's control channel cannot be reached, or refused us.
     timed_out,
-    freed, // The owner has freed the memory or withdrawn the key.
+    freed, // The exporter has freed the memory or invalidated the key.
     peer_gone,
     canceled,
     behind_failure, // It had to follow a transfer that has failed.

@@ -8,6 +8,8 @@
 
 namespace ipcx::importer {
 
+// Owns the imported pools, together with the mappings that lie in them. For any thread; `map`
+// throws if the exporter or the driver refuses.
 class Pools {
 public:
     // An unused import keeps the memory of a pool that its exporter destroys, and nothing reports

@@ -1,5 +1,5 @@
-// Each reservation of an exporter's has its like here, in which a chunk is mapped once, at the same
-// offset, however many keys cover it.
+// For each reservation of an exporter's there is one here, in which a chunk is mapped once, at the
+// same offset, however many keys cover it.
 #pragma once
 
 #include "importer/exporter_client.h"
@@ -10,7 +10,8 @@ namespace ipcx::importer {
 
 class Mirror;
 
-// For any thread.
+// Only finds them: the chunks that are mapped in a reservation own it. For any thread; `map` throws
+// if the exporter or the driver refuses.
 class Reservations {
 public:
     // The caller makes sure that nobody else is importing these chunks.
