@@ -16,13 +16,15 @@ expect_plugin_path "$module_dir:/a" "UCX_PLUGIN_PATH=$module_dir:/a"
 expect_plugin_path "$module_dir-old:$module_dir" "UCX_PLUGIN_PATH=$module_dir-old"
 expect_plugin_path None "LD_PRELOAD=$module_dir/libuct_ipcx.so.0"
 
-# Starting costs no import and no library.
+# Starting costs no library, and no import beyond those that Python needs for any .pth file.
+echo '# empty' >"$scratch/empty.pth"
 expect_status 0 python -S -c '
 import os, site, sys
+site.addpackage(sys.argv[2], "empty.pth", set())
 before = set(sys.modules)
 site.addpackage(sys.argv[1], "ucx_ipcx.pth", set())
 assert set(sys.modules) == before
-assert "libuct" not in open("/proc/self/maps").read()' "$site"
+assert "libuct" not in open("/proc/self/maps").read()' "$site" "$scratch"
 expect_status 0 python -c 'import ucx_ipcx; print(ucx_ipcx.MODULE_DIR)'
 expect_text "$module_dir"
 

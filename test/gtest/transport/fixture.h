@@ -7,6 +7,19 @@
 #include <array>
 #include <thread>
 
+#ifdef __SANITIZE_THREAD__
+#define SKIP_WITHOUT_REGISTRATION_CACHE()                                                          \
+    GTEST_SKIP() << "UCP's registration cache needs the mmap patches, which are off"
+#else
+#define SKIP_WITHOUT_REGISTRATION_CACHE() void()
+#endif
+
+#ifdef IPCX_CHECKED
+#define SKIP_IF_POSTS_ARE_SLOW() GTEST_SKIP() << "each put takes as long as a pause here"
+#else
+#define SKIP_IF_POSTS_ARE_SLOW() void()
+#endif
+
 namespace ipcx::test {
 
 // The ranks of a test in which one process maps the memory of another.

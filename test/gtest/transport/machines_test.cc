@@ -170,6 +170,9 @@ TEST_P(SimulatedMachines, NeedNoMoreWithIpcx)
 {
     SKIP_UNLESS_SIMCUDA();
     const auto& [machine, has_gdrcopy] = GetParam();
+    if (has_gdrcopy) {
+        SKIP_WITHOUT_REGISTRATION_CACHE(); // UCP would crash, with any transport.
+    }
     const Costs without_ipcx = costs_on(machine, has_gdrcopy, false);
     const Costs with_ipcx = costs_on(machine, has_gdrcopy, true);
     ASSERT_TRUE(without_ipcx.contains("gpu_bytes"));
@@ -208,6 +211,7 @@ TEST(SimulatedLinks, MessagesArePutOverPcieAndWithGetTurnedOffAndGetsStayDirect)
 TEST(SimulatedLinks, AWindowOfMediumPutsOverNvlinkTakesFewCalls)
 {
     SKIP_UNLESS_SIMCUDA();
+    SKIP_IF_POSTS_ARE_SLOW();
     constexpr size_t window = 32;
     constexpr size_t size = 256 * kib;
     run_on(nvlink, false, {}, [](Node& node) {

@@ -135,6 +135,7 @@ TEST(Memory, AVmmRangeMayGrowShrinkAndChangeUnderKeysThatAreHeld)
 TEST(Memory, AMessageOverKnownChunksCostsItsSenderOneQueryForEach)
 {
     SKIP_UNLESS_SIMCUDA();
+    SKIP_WITHOUT_REGISTRATION_CACHE();
     run_nodes({}, [](Node& node) {
         constexpr size_t chunks = 5;
         const VmmBuffer range(std::vector(chunks, 2 * mib));

@@ -97,12 +97,34 @@ TEST(Progress, APutWakesAWorkerThatWasArmedBeforeIt)
     });
 }
 
+// Calls `first` and then, on another thread, `second`, so many times.
+void take_turns(size_t turns, const std::function<void(size_t)>& first,
+                const std::function<void()>& second)
+{
+    std::atomic<bool> is_firsts_turn{true};
+    const auto await = [&](bool value) {
+        while (is_firsts_turn != value) {
+            std::this_thread::yield(); // Waking from a sleep takes as long as a pause.
+        }
+    };
+    const std::jthread other([&] {
+        for (size_t turn = 0; turn < turns; ++turn) {
+            await(false);
+            second();
+            is_firsts_turn = true;
+        }
+    });
+    for (size_t turn = 0; turn < turns; ++turn) {
+        first(turn);
+        is_firsts_turn = false;
+        await(true);
+    }
+}
+
 // As NIXL's progress thread does, another thread calls progress between any two puts.
 TEST(ProgressAlone, BatchesSurviveASecondThread)
 {
-#ifdef __SANITIZE_THREAD__
-    GTEST_SKIP() << "each put takes as long as a pause here";
-#endif
+    SKIP_IF_POSTS_ARE_SLOW();
     constexpr size_t blocks = 400;
     run_nodes({}, {.thread_mode = UCS_THREAD_MODE_MULTI}, [](Node& node) {
         const LegacyBuffer buffer(blocks * kib);
@@ -116,28 +138,22 @@ TEST(ProgressAlone, BatchesSurviveASecondThread)
                 EXPECT_TRUE(i % 16 != 15 || node.worker.flush() == UCS_OK);
             }
             const uint64_t before = counter("batches");
-            std::atomic<bool> may_post{true};
-            const auto await = [&](bool value) {
-                while (may_post != value) {
-                    std::this_thread::yield(); // Waking from a sleep takes as long as a pause.
-                }
-            };
-            std::jthread other([&] {
-                for (size_t i = 0; i < blocks; ++i) {
-                    await(false);
-                    ucp_worker_progress(node.worker.get());
-                    may_post = true;
-                }
-            });
-            for (size_t at = 0; at < buffer.size(); at += kib) {
-                remote.put_and_forget(buffer.address() + at, 100, at);
-                may_post = false;
-                await(true);
-            }
+            take_turns(
+                blocks,
+                [&](size_t i) { remote.put_and_forget(buffer.address() + i * kib, 100, i * kib); },
+                [&] { ucp_worker_progress(node.worker.get()); });
             EXPECT_EQ(node.worker.flush(), UCS_OK);
             return counter("batches") - before <= blocks / 50;
         };
-        EXPECT_TRUE(node.rank.index() != 0 || eventually(is_batched, 30s));
+        if (node.rank.index() == 0 && !eventually(is_batched, 20s)) {
+            const auto start = std::chrono::steady_clock::now();
+            take_turns(
+                10 * blocks, [](size_t) {}, [] {});
+            if (std::chrono::steady_clock::now() - start > 10 * blocks * 5us) {
+                skip_test("this machine is too busy for two threads to take turns without a pause");
+            }
+            ADD_FAILURE() << "the puts leave in many batches";
+        }
         node.rank.barrier();
     });
 }

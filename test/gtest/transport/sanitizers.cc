@@ -25,10 +25,11 @@ extern "C" const char* __tsan_default_options()
     return "report_thread_leaks=0";
 }
 
-// UCM's hooks share a read lock, which no reader waits for. Its writers take no lock of ipcx's.
+// UCM's hooks share a read lock, which no reader waits for. Its writers take no lock of ipcx's. And
+// glibc frees a detached thread's TLS on another thread, under a lock that TSan cannot see.
 extern "C" const char* __tsan_default_suppressions()
 {
-    return "deadlock:ucm_event_enter\n";
+    return "deadlock:ucm_event_enter\nrace:dl_deallocate_tls\n";
 }
 
 // What UCX allocates for itself, which a program that exits with everything open leaves behind.

@@ -108,9 +108,7 @@ void expect_puts_until_a_buffer_is_kept(const char* registration_cache, int mess
 
 TEST(ShortLivedBuffers, ArePutUntilOneIsUsedAgain)
 {
-#ifdef __SANITIZE_THREAD__
-    GTEST_SKIP() << "UCP's registration cache needs the mmap patches, which are off";
-#endif
+    SKIP_WITHOUT_REGISTRATION_CACHE();
     expect_puts_until_a_buffer_is_kept("try", 2);
 }
 

@@ -44,7 +44,7 @@ struct Peak {
     }
 };
 
-void expect_flat(const std::array<Peak, 4>& quarters, int process, Clock::duration length)
+void expect_flat(const std::array<Peak, 4>& quarters, int process)
 {
     for (const Peak& peak : quarters) {
         std::cout << "stress: process " << process << " peaked at " << peak.descriptors
@@ -54,11 +54,8 @@ void expect_flat(const std::array<Peak, 4>& quarters, int process, Clock::durati
     // The first quarter is for warming up; the margins are for what is alive by chance.
     EXPECT_LE(quarters[3].descriptors, quarters[1].descriptors + 32);
     EXPECT_LE(quarters[3].device_bytes, quarters[1].device_bytes + 256 * mib);
-    // UCX's pools and malloc's arenas grow for longer.
-    if (length >= 1min) {
-        EXPECT_LE(quarters[3].host_bytes,
-                  quarters[1].host_bytes + quarters[1].host_bytes / 8 + 16 * mib);
-    }
+    EXPECT_LE(quarters[3].host_bytes,
+              quarters[1].host_bytes + quarters[1].host_bytes / 8 + 16 * mib);
 }
 
 void run_process(Board& board, int process, uint64_t seed, Clock::duration length)
@@ -90,7 +87,10 @@ void run_process(Board& board, int process, uint64_t seed, Clock::duration lengt
     for (const char* used : {"legacy_bytes", "vmm_bytes", "pool_bytes", "reclaimed_bytes"}) {
         EXPECT_NE(counter(used), 0) << used;
     }
-    expect_flat(quarters, process, length);
+    // A short run is still warming up, and is checked only for what is left at its end.
+    if (length >= 1min) {
+        expect_flat(quarters, process);
+    }
     std::cout.flush();
 }
 
