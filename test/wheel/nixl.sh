@@ -8,8 +8,7 @@ client=("$IPCX_SOURCE_DIR/test/apps/nixl_kv.py" --check)
 # expect_kv_through_ipcx DESCRIPTION COMMAND...
 expect_kv_through_ipcx() {
     UCX_CUDA_IPCX_STATS=y expect_status 0 timeout 120 "${@:2}"
-    # The built-in's destructor calls the driver too late, also without ipcx.
-    sed -i '/cuDevicePrimaryCtxGetState.*error code 4$/d' "$output"
+    drop_builtins_complaint
     local kind sent
     for kind in legacy vmm; do
         sent=$(awk -v kind="$kind" '$1 == "payload" && $3 == kind { sum += $2 }

@@ -23,6 +23,9 @@ fi
 # tool NAME ARGUMENT...
 tool() { PATH=/nonexistent "$venv/bin/$1" "${@:2}"; }
 
+# In NIXL 1.4 the built-in's destructor calls the driver too late, also without ipcx.
+drop_builtins_complaint() { sed -i '/cuDevicePrimaryCtxGetState.*error code 4$/d' "$output"; }
+
 # expect_tools_to_use FOLDER: the UCX there, with the wheel's module.
 expect_tools_to_use() {
     expect_status 0 tool ipcx_info --json
@@ -32,6 +35,7 @@ expect_tools_to_use() {
     expect_status 0 tool ipcx_bench --op put,get --size 300001 --repeats 1 --sample-ms 1 \
         --env UCX_CUDA_IPCX_STATS=y
     expect_text 'built-in'
+    drop_builtins_complaint
     expect_direct_path $((2 * 300001)) legacy
     echo "ipcx_info and ipcx_bench work"
 }

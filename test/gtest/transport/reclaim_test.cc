@@ -154,7 +154,8 @@ TEST(ReclaimAlone, AKilledPeerIsNoticedAndItsMemoryComesBack)
         node.rank.kill(owner);
 
         EXPECT_TRUE(memory_is_back(free - size)) << "with no progress call";
-        LegacyBuffer{mib}; // Its cudaMalloc memory is in nobody's way, and waits for a free here.
+        // Its cudaMalloc memory is in nobody's way, and waits for a free here.
+        allocate(Memory::legacy, mib).reset();
         EXPECT_TRUE(memory_is_back(free));
         EXPECT_EQ(keys.front().put(own.address(), kib), UCS_ERR_CONNECTION_RESET);
         for (ucs_status_ptr_t request : in_flight) {
