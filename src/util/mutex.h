@@ -70,7 +70,13 @@ public:
     bool wait_until(Lock<Mutex>& lock, Time deadline, Predicate is_ready)
     {
         std::unique_lock native(lock.lock_.mutex()->native_, std::adopt_lock);
-        const bool was_ready = native_.wait_until(native, deadline, is_ready);
+        bool was_ready = true;
+        // Built for glibc 2.28, libstdc++ converts to the system clock, where that would overflow.
+        if (deadline == Time::max()) {
+            native_.wait(native, is_ready);
+        } else {
+            was_ready = native_.wait_until(native, deadline, is_ready);
+        }
         native.release();
         return was_ready;
     }
