@@ -73,7 +73,7 @@ src_tools_ipcx_bench_SOURCES = $(tools_common_sources) \
     src/tools/bench/worker/worker.h \
     src/tools/bench/workload.cc \
     src/tools/bench/workload.h
-src_tools_ipcx_bench_LDADD = $(UCX_LDFLAGS) -lucp -lucs -ldl
+src_tools_ipcx_bench_LDADD = src/libipcx.la $(UCX_LDFLAGS) -lucp -lucs -ldl
 
 bench_cppflags = $(CLI11_CFLAGS) -DIPCX_BENCH_FATBIN='"$(bench_fatbin)"'
 src/tools/bench/%.o: AM_CPPFLAGS += $(bench_cppflags)

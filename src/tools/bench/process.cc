@@ -8,7 +8,6 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -69,9 +68,7 @@ void deny_pidfd_getfd()
                  "install a seccomp filter");
 }
 
-// The coordinator has one thread, so its child may do anything before exec.
-[[noreturn]] void become_worker(const Contender& contender, const Channel& channel, uid_t user,
-                                gid_t group)
+void become_worker(const Contender& contender, const Channel& channel, uid_t user, gid_t group)
 {
     run_or_give_up(channel, [&] {
         if (contender.isolation.pid_namespace) {
@@ -80,8 +77,6 @@ void deny_pidfd_getfd()
         if (contender.isolation.deny_pidfd_getfd) {
             deny_pidfd_getfd();
         }
-        need(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0, "prctl");
-        need(dup2(channel.descriptor(), STDIN_FILENO) >= 0, "dup2");
         // UCX logs to standard output, which is for the report alone.
         need(dup2(STDERR_FILENO, STDOUT_FILENO) >= 0, "dup2");
 
@@ -95,26 +90,15 @@ void deny_pidfd_getfd()
         execle("/proc/self/exe", "ipcx_bench", worker_argument.data(), nullptr, environment.data());
         need(false, "exec");
     });
-    _exit(1);
 }
 
 } // namespace
 
 Process::Process(const Contender& contender)
+    : Child([&, user = geteuid(), group = getegid()](
+                const Channel& channel) { become_worker(contender, channel, user, group); },
+            contender.isolation.pid_namespace ? fork_into_pid_namespace : ::fork)
 {
-    std::array<int, 2> ends{};
-    need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0, "socketpair");
-    channel_.emplace(ends[0]);
-    const Channel worker_end(ends[1]);
-
-    const uid_t user = geteuid();
-    const gid_t group = getegid();
-    const pid_t pid = contender.isolation.pid_namespace ? fork_into_pid_namespace() : fork();
-    need(pid >= 0, "fork");
-    if (pid == 0) {
-        become_worker(contender, worker_end, user, group);
-    }
-    child_.emplace(pid);
 }
 
 } // namespace ipcx::bench

@@ -1,47 +1,22 @@
 #include "tools/bench/units.h"
 
+#include "util/parse.h"
+
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
-#include <limits>
 #include <stdexcept>
 
 namespace ipcx::bench {
-namespace {
-
-// 0 if the unit is unknown.
-uint64_t bytes_in(std::string_view unit)
-{
-    std::string lower;
-    for (const char letter : unit) {
-        if (letter != ' ') {
-            lower += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-        }
-    }
-    if (lower.empty() || lower == "b") {
-        return 1;
-    }
-    const size_t power = std::string_view("kmg").find(lower.front());
-    const std::string ending = lower.substr(1);
-    if (power == std::string_view::npos || !(ending.empty() || ending == "b" || ending == "ib")) {
-        return 0;
-    }
-    return kib << (10 * power);
-}
-
-} // namespace
 
 uint64_t parse_size(std::string_view text)
 {
-    uint64_t count = 0;
-    const auto [rest, error] = std::from_chars(text.begin(), text.end(), count);
-    const uint64_t unit = bytes_in({rest, text.end()});
-    if (error != std::errc() || unit == 0 || count > std::numeric_limits<uint64_t>::max() / unit) {
+    const std::optional<uint64_t> bytes = ipcx::parse_size(text);
+    if (!bytes) {
         throw std::invalid_argument("'" + std::string(text) +
                                     "' is not a size, such as 100, 4k, 64KiB, 2M or 1GB");
     }
-    return count * unit;
+    return *bytes;
 }
 
 std::string format_size(uint64_t bytes)

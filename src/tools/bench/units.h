@@ -16,8 +16,7 @@ constexpr uint64_t round_up(uint64_t value, uint64_t step)
     return (value + step - 1) / step * step;
 }
 
-// Takes "4096", "4k", "4 KB" or "4KiB" in any letter case; every unit is a power of 1024.
-// Throws std::invalid_argument.
+// As in ipcx's settings. Throws std::invalid_argument.
 uint64_t parse_size(std::string_view text);
 
 std::string format_size(uint64_t bytes);

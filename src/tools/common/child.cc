@@ -1,7 +1,10 @@
 #include "tools/common/child.h"
 
+#include <array>
 #include <csignal>
 #include <cstring>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <system_error>
 #include <thread>
@@ -14,6 +17,23 @@ void need(bool worked, const char* call)
 {
     if (!worked) {
         throw std::system_error(errno, std::generic_category(), call);
+    }
+}
+
+Child::Child(const std::function<void(const Channel&)>& exec, pid_t (*fork)())
+{
+    std::array<int, 2> ends{};
+    need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0, "socketpair");
+    channel_.emplace(ends[0]);
+    const Channel childs_end(ends[1]);
+
+    pid_ = fork();
+    need(pid_ >= 0, "fork");
+    if (pid_ == 0) {
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && dup2(ends[1], STDIN_FILENO) >= 0) {
+            exec(childs_end);
+        }
+        _exit(127);
     }
 }
 

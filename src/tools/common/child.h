@@ -1,9 +1,11 @@
-// Owns a child process.
+// Owns a child process, and the channel to it.
 #pragma once
 
 #include "tools/common/channel.h"
 
-#include <sys/types.h>
+#include <unistd.h>
+
+#include <functional>
 
 namespace ipcx::tools {
 
@@ -12,16 +14,21 @@ void need(bool worked, const char* call);
 
 class Child {
 public:
-    explicit Child(pid_t pid) : pid_(pid) {}
+    // `exec` runs in the child, which has its end of the channel as standard input and dies with
+    // this process. The tools' first process has one thread, so `exec` may do anything.
+    explicit Child(const std::function<void(const Channel&)>& exec, pid_t (*fork)() = ::fork);
     Child(const Child&) = delete;
     Child& operator=(const Child&) = delete;
     ~Child(); // Kills the process if it still runs.
+
+    const Channel& channel() const { return *channel_; }
 
     // Says how the process ended, or nothing if it still runs at the deadline.
     std::optional<std::string> wait_until(Clock::time_point deadline);
 
 private:
-    pid_t pid_;
+    std::optional<Channel> channel_;
+    pid_t pid_ = -1;
     std::optional<std::string> ending_;
 };
 

@@ -1,10 +1,7 @@
 #include "tools/info/process.h"
 
-#include <csignal>
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
 
 namespace ipcx::info {
 
@@ -13,49 +10,38 @@ Process::Process(const Words& command, std::chrono::seconds timeout)
       timeout_(timeout), output_(memfd_create("output", MFD_CLOEXEC))
 {
     need(output_.get() >= 0, "memfd_create");
-    std::array<int, 2> ends{};
-    need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0, "socketpair");
-    channel_.emplace(ends[0]);
-    const Channel other_end(ends[1]);
-
     std::vector<char*> arguments;
     for (const std::string& word : command) {
         arguments.push_back(const_cast<char*>(word.c_str()));
     }
     arguments.push_back(nullptr);
 
-    const pid_t pid = fork();
-    need(pid >= 0, "fork");
-    if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        dup2(other_end.descriptor(), STDIN_FILENO);
+    child_.emplace([&](const Channel&) {
         dup2(output_.get(), STDOUT_FILENO);
         dup2(output_.get(), STDERR_FILENO);
         execv(arguments.front(), arguments.data());
-        _exit(127);
-    }
-    child_.emplace(pid);
+    });
 }
 
 // A worker that ends by itself leaves no socket or shared memory behind.
 Process::~Process()
 {
-    channel_->hang_up();
+    child_->channel().hang_up();
     child_->wait_until(Clock::now() + std::min(timeout_, std::chrono::seconds(2)));
 }
 
 void Process::post(const Request& request, const std::string& text) const
 {
-    channel_->send<Request>({request, text});
+    child_->channel().send<Request>({request, text});
 }
 
 std::string Process::answer()
 {
-    pollfd waiting{channel_->descriptor(), POLLIN, 0};
+    pollfd waiting{child_->channel().descriptor(), POLLIN, 0};
     if (poll(&waiting, 1, static_cast<int>(timeout_.count() * 1000)) <= 0) {
         throw Lost(name_ + " gave no answer within " + std::to_string(timeout_.count()) + " s");
     }
-    const auto reply = channel_->receive<Reply>();
+    const auto reply = child_->channel().receive<Reply>();
     if (!reply) {
         const std::string ending = child_->wait_until(Clock::now() + timeout_).value_or("hung up");
         const Words last_words = new_lines();

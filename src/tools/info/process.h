@@ -36,7 +36,6 @@ private:
     std::chrono::seconds timeout_;
     Descriptor output_;
     off_t read_so_far_ = 0;
-    std::optional<Channel> channel_;
     std::optional<Child> child_;
 };
 
