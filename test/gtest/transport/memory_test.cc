@@ -305,6 +305,27 @@ TEST(Memory, SmallBuffersAreNotWorthAWarningUnlessStrict)
     }
 }
 
+TEST(Memory, TheDebugLevelShowsEachImportAndCloseAndTheEngine)
+{
+    const auto body = [](Node& node) {
+        for (int round = 0; round < 3; ++round) {
+            EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::vmm, mib));
+            EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 0; }));
+            node.barrier();
+        }
+    };
+    for (const std::string level : {"debug", "diag"}) {
+        const RunResult result = run_nodes(
+            {.options = with({{"UCX_LOG_LEVEL", level}, {"UCX_CUDA_IPCX_ENGINE", "driver"}})},
+            body);
+        const auto lines = [&](const char* text) { return count_of(result.output.at(0), text); };
+        const size_t shown = level == "debug" ? 1 : 0;
+        EXPECT_EQ(lines("cuda_ipcx: imported "), 3 * shown);
+        EXPECT_EQ(lines("cuda_ipcx: closed "), 3 * shown);
+        EXPECT_EQ(lines("copies by the driver engine"), shown);
+    }
+}
+
 TEST(Memory, ManagedMessagesCostNoDeviceMemory)
 {
     SKIP_UNLESS_SIMCUDA();

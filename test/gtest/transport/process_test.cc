@@ -213,7 +213,12 @@ TEST(Contexts, ProgressAndReclaimDoNotSpoilAGraphCapture)
         node.barrier();
         EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 1; }));
         EXPECT_TRUE(is_capturing()) << "after the closes";
-        std::this_thread::sleep_for(400ms); // The unused pool goes too.
+        // The unused pool goes too, which only simcuda can show.
+        if (on_simcuda()) {
+            EXPECT_TRUE(eventually([] { return simulator::call_count("cuMemPoolDestroy") != 0; }));
+        } else {
+            std::this_thread::sleep_for(1s);
+        }
         CUgraph graph = nullptr;
         EXPECT_CU_OK(cuStreamEndCapture(stream.get(), &graph));
         cuGraphDestroy(graph);

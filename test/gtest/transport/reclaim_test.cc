@@ -228,6 +228,8 @@ TEST(Reclaim, APeerWithTheSamePidAndAddressesIsANewPeer)
     });
 }
 
+// After the buffer the owner frees two VMM buffers, one at a time. Once the second is closed, the
+// reclaimer has ended a round that knew of the buffer, and has begun whatever it would do.
 TEST(Reclaim, AKernelThatWaitsOnATransferIsNotDeadlockedByAPeersFree)
 {
     run_nodes({}, [](Node& node) {
@@ -235,24 +237,40 @@ TEST(Reclaim, AKernelThatWaitsOnATransferIsNotDeadlockedByAPeersFree)
         const LegacyBuffer word(mib);
         if (node.rank.index() == owner) {
             word.write(std::bit_cast<std::array<uint8_t, 4>>(signal));
+            EXPECT_EQ(node.send(word.address(), mib), UCS_OK);
             for (const Memory kind : shareable_kinds) {
-                std::unique_ptr<Buffer> doomed = allocate(kind, 4 * mib);
-                EXPECT_EQ(node.send(doomed->address(), mib), UCS_OK);
-                node.barrier();
-                doomed.reset();
-                std::this_thread::sleep_for(20ms); // Time for a close that must not come.
+                std::array doomed{allocate(kind, 4 * mib), allocate(Memory::vmm, 4 * mib),
+                                  allocate(Memory::vmm, 4 * mib)};
+                for (const auto& buffer : doomed) {
+                    offer(node, buffer->address(), mib);
+                }
+                for (auto& buffer : doomed) {
+                    node.barrier();
+                    buffer.reset();
+                }
                 EXPECT_EQ(node.send(word.address(), mib), UCS_OK);
             }
             return;
         }
         WaitingKernel kernel;
+        EXPECT_EQ(node.receive(word.address(), mib), UCS_OK);
         for (const Memory kind : shareable_kinds) {
-            EXPECT_EQ(node.receive(word.address(), mib), UCS_OK);
+            SCOPED_TRACE(name_of(kind));
+            for (int buffer = 0; buffer < 3; ++buffer) {
+                EXPECT_EQ(Remote(node).get(word.address(), mib), UCS_OK);
+            }
             word.write(Bytes(4));
             kernel.start({.word = word.address(), .value = signal});
+            uint64_t regions = counter("mapped_regions");
             node.barrier();
+            regions -= kind == Memory::legacy ? 0 : 1;
+            for (int witness = 0; witness < 2; ++witness) {
+                node.barrier();
+                EXPECT_TRUE(mapped_regions_become(--regions));
+            }
+            EXPECT_EQ(count_threads("ipcx-close"), 0);
             EXPECT_EQ(node.receive(word.address(), mib), UCS_OK);
-            EXPECT_TRUE(kernel.finish()) << name_of(kind);
+            EXPECT_TRUE(kernel.finish());
         }
     });
 }
