@@ -52,8 +52,8 @@ constexpr std::array releases{
     Release{"1.19", 19, has_1_19, lacks_1_19, iface_ops_1_19, md_ops},
     Release{"1.20", 20, has_1_20, lacks_1_20, iface_ops_1_20, md_ops},
     Release{"1.21", 21, has_1_21, lacks_1_21, iface_ops_1_21, md_ops},
-    Release{"1.22", 22, has_1_22, lacks_1_22, iface_ops_1_22, md_ops, iface_attributes_1_22, true},
-    Release{"1.23", 23, has_1_23, {}, iface_ops_1_23, md_ops, iface_attributes_1_23}};
+    Release{"1.22", 22, has_1_22, lacks_1_22, iface_ops_1_22, md_ops, iface_attributes_1_22, 4},
+    Release{"1.23", 23, has_1_23, {}, iface_ops_1_23, md_ops, iface_attributes_1_23, 3}};
 
 thread_local size_t slot_called;
 
@@ -116,13 +116,14 @@ bool has_attribute_order(void* library, const Release& release)
         return query != nullptr && query(&iface.super, &attributes) == UCS_OK &&
                attributes.values[index] == 0 && std::ranges::count(attributes.values, 0) == 1;
     };
-    const size_t count = release.iface_attributes.size();
-    for (size_t index = 0; index < count; ++index) {
-        if (!clears_only(index)) {
+    // 1.22 and 1.23 first differ at the fourth member, and 1.22 logs an error if asked for a fifth.
+    constexpr size_t probed = 4;
+    for (size_t index = 0; index < probed && !release.iface_attributes.empty(); ++index) {
+        if (clears_only(index) != (index < release.zeroed_attributes)) {
             return false;
         }
     }
-    return count == 0 || clears_only(count) == release.offers_tokens;
+    return true;
 }
 
 bool Release::has_iface_op(std::string_view op) const

@@ -17,11 +17,10 @@ struct Release {
     int minor;
     Names has_symbols;
     Names lacks_symbols;
-    Names iface_ops;          // The members of uct_iface_internal_ops, in order.
-    Names md_ops;             // Those of uct_md_ops.
-    Names iface_attributes{}; // The first members of uct_iface_attr_v2_t, after its mask.
-    bool offers_tokens =
-        false; // Whether uct_iface_base_query_v2 answers for the member after those.
+    Names iface_ops;              // The members of uct_iface_internal_ops, in order.
+    Names md_ops;                 // Those of uct_md_ops.
+    Names iface_attributes{};     // The first members of uct_iface_attr_v2_t, after its mask.
+    size_t zeroed_attributes = 0; // How many of its members uct_iface_base_query_v2 answers for.
 
     [[nodiscard]] bool has_iface_op(std::string_view op) const;
 };
