@@ -2,6 +2,7 @@
 // pattern that is named, and check every byte that they receive, and those around them.
 //
 // With --time it passes them point to point, and measures small messages from rank 0 to rank 1.
+// With --send-first every rank begins with a small blocking send, and only then receives.
 #include <cuda.h>
 #include <mpi.h>
 #include <stdint.h>
@@ -204,7 +205,8 @@ static double microseconds_per_small_message(struct ring ring)
     return seconds * 1e6 / (TIMED_WINDOWS * WINDOW);
 }
 
-// MPI does not promise that this ends, but it does over UCX's own transport, so programs do it.
+// MPI does not promise that this ends. Over UCX's own transport it does with Open MPI, so programs
+// do it; with MPICH it hangs there too.
 static void send_before_receiving(struct ring ring)
 {
     const struct buffer source = make_buffer(EAGER_SIZE, 0);
@@ -244,16 +246,20 @@ int main(int argc, char** argv)
     ring.next = (ring.rank + 1) % ring.size;
     ring.previous = (ring.rank + ring.size - 1) % ring.size;
     const int timed = argc == 2 && strcmp(argv[1], "--time") == 0;
+    const int send_first = argc == 2 && strcmp(argv[1], "--send-first") == 0;
     enum pattern pattern = POINT_TO_POINT;
-    while (argc == 2 && !timed && pattern < PATTERNS &&
+    while (argc == 2 && !timed && !send_first && pattern < PATTERNS &&
            strcmp(argv[1], pattern_names[pattern]) != 0) {
         ++pattern;
     }
     if (ring.size < 2 || argc > 2 || pattern == PATTERNS) {
-        give_up("usage", "mpirun -n 2 mpi_exchange [sendrecv|alltoall|alltoallv|put|get|--time]");
+        give_up("usage", "mpirun -n 2 mpi_exchange [sendrecv|alltoall|alltoallv|put|get|--time|"
+                         "--send-first]");
     }
     use_device_of(ring.rank);
-    send_before_receiving(ring);
+    if (send_first) {
+        send_before_receiving(ring);
+    }
 
     size_t payload = 0;
     for (size_t index = 0; index < sizeof(sizes) / sizeof(sizes[0]); ++index) {
