@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: ucx.sh FOLDER plugin|preload|untouched
 #
-# The module works in that UCX, or changes nothing there.
+# The module works in that UCX, or says that it stays out and changes nothing there.
 # shellcheck source=test/compatibility/support.sh
 source "$(dirname "$0")/support.sh"
 # shellcheck source=test/apps/support/perftest.sh
@@ -14,7 +14,10 @@ expect_verdict
 if [[ $way == untouched ]]; then
     expect_status 0 with_module ucx_info -d
     expect_text 'Transport: self'
-    diff <(ucx_info -d 2>&1 | grep -E 'UCX|Transport:') <(grep -E 'UCX|Transport:' "$output") ||
+    notice='cuda_ipcx: staying out of this UCX'
+    (($(grep -c "$notice" "$output") == 1)) || fail "it does not say once that it stays out"
+    diff <(ucx_info -d 2>&1 | grep -E 'UCX|Transport:') \
+        <(grep -v "$notice" "$output" | grep -E 'UCX|Transport:') ||
         fail "the module changed something"
     exit
 fi
@@ -31,8 +34,8 @@ size=262144 count=20
 for test in ucp_put_bw ucp_get tag_bw; do
     with_module run_perftest "$output" -t "$test" -m cuda -s "$size" -n "$count" -w 2 ||
         fail "$test failed"
-    # The built-in cuda_ipc of UCX 1.19 reports that simcuda's NVML knows no device.
-    [[ $IPCX_DRIVER == gpu ]] || sed -i '/cuda_ipc_.*nvmlDeviceGetHandleByIndex/d' "$output"
+    # The built-in cuda_ipc of UCX 1.19 reports that simcuda's NVML knows no fabric.
+    [[ $IPCX_DRIVER == gpu ]] || sed -i '/cuda_ipc_.*nvmlDeviceGetGpuFabricInfo/d' "$output"
     expect_direct_path $((size * count)) legacy
 done
 echo "ucx_perftest: put, get and tag messages went directly"
