@@ -198,10 +198,12 @@ TEST(Reclaim, APeerWithTheSamePidAndAddressesIsANewPeer)
                       .options = {.environment = {{"UCX_TLS", "self,tcp,cuda_copy,cuda_ipcx"}},
                                   .pid_namespaces = true}};
     scenario.options.ranks[1].ending = Ending::killed;
-    run_nodes(scenario, {.error_handling = true}, [](Node& node) {
+    run_scenario(scenario, [](Rank& rank) {
+        // Before UCX starts a thread, whose own mappings would race with these for addresses.
+        const Checked in_vmm(mib, rank.index(), Memory::vmm);
+        const Checked in_pool(mib, rank.index(), Memory::pool);
+        Node node(rank, {.error_handling = true});
         if (node.rank.index() != importer) {
-            const Checked in_vmm(mib, node.rank.index(), Memory::vmm);
-            const Checked in_pool(mib, node.rank.index(), Memory::pool);
             offer(node, in_vmm.address(), mib, importer);
             offer(node, in_pool.address(), mib, importer);
             if (node.rank.index() == 1) {
