@@ -14,7 +14,7 @@ if ompi_info --parsable --all | grep 'mpi_built_with_cuda_support:value:true' >/
     all_to_all=alltoall
 fi
 
-for run in '2 --send-first' '3 sendrecv' "3 $all_to_all" '2 put' '2 get'; do
+for run in {2,3}' --send-first' '3 sendrecv' "3 $all_to_all" '2 put' '2 get'; do
     read -r ranks pattern <<<"$run"
     echo "$pattern on $ranks ranks"
     expect_status 0 run_mpi "$ranks" "$program" "$pattern"
