@@ -117,8 +117,8 @@ private:
     Ending ending_ IPCX_GUARDED_BY(mutex_) = Ending::none;
     Refusal refusal_ IPCX_GUARDED_BY(mutex_) = Refusal::garbled;
 
-    Mutex held_back_mutex_{
-        LockRank::held_back}; // Taken after `mutex_`, which is held while sending.
+    // Taken after `mutex_`, which is held while sending.
+    Mutex held_back_mutex_{LockRank::held_back};
     std::vector<Message> held_back_ IPCX_GUARDED_BY(held_back_mutex_);
     bool is_closed_ IPCX_GUARDED_BY(held_back_mutex_) = false; // The timer may be gone.
 };

@@ -34,8 +34,8 @@ struct Table {
     Mutex mutex{LockRank::pool_pointers};
     std::map<CUmemoryPool, Pool> pools IPCX_GUARDED_BY(mutex);
     std::map<uint64_t, Pointer> pointers IPCX_GUARDED_BY(mutex);
-    uint64_t first_seen_id IPCX_GUARDED_BY(mutex) =
-        0; // A pointer with an older buffer id was imported unseen.
+    // A pointer with an older buffer id was imported unseen.
+    uint64_t first_seen_id IPCX_GUARDED_BY(mutex) = 0;
 };
 
 // Never destroyed: other threads may still be running at exit.

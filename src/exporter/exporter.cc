@@ -11,16 +11,6 @@ using namespace std::chrono_literals;
 
 constexpr Duration longest_free = 500ms;
 
-template <typename Step>
-void or_memory_stays(Step step) noexcept
-{
-    try {
-        step();
-    } catch (...) {
-        IPCX_LOG(diag, "memory may come back late: %s", current_error().what());
-    }
-}
-
 class Raised {
 public:
     explicit Raised(std::atomic<bool>& flag) : flag_(flag) { flag_ = true; }

@@ -5,8 +5,20 @@
 #include "exporter/memh.h"
 #include "exporter/subscribers.h"
 #include "exporter/turnover.h"
+#include "util/log.h"
 
 namespace ipcx::exporter {
+
+// For work within the program's own free or allocation, which must not fail because of it.
+template <typename Step>
+void or_memory_stays(Step step) noexcept
+{
+    try {
+        step();
+    } catch (...) {
+        IPCX_LOG(diag, "memory may come back late: %s", current_error().what());
+    }
+}
 
 // Owns the secret behind its keys' MACs, and the record of who maps what. For any thread.
 class Exporter {

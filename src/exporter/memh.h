@@ -36,8 +36,8 @@ private:
     const uint64_t serial_;
 
     Mutex mutex_{LockRank::memh};
-    PackedRkey last_
-        IPCX_GUARDED_BY(mutex_); // Of one allocation. Rendezvous asks for a key with every message.
+    // Of one allocation. Rendezvous asks for a key with every message.
+    PackedRkey last_ IPCX_GUARDED_BY(mutex_);
 };
 
 } // namespace ipcx::exporter

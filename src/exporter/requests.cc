@@ -63,7 +63,7 @@ bool add_subscription(Subscribers& subscribers, const Subscribers::Importer& imp
     if (!is_allocated || there.allocator != Allocator::vmm) {
         return subscribers.add(importer, chunk, is_allocated);
     }
-    // Another importer's unwatch runs on this thread too, so only an unmap can come between.
+    // Other importers unsubscribe on this thread too, so only an unmap can come between.
     subscribers.record(chunk, HandleType::vmm, {});
     return subscribers.add(importer, chunk, true) &&
            cuda::allocation_at(chunk.span.start).id == chunk.buffer_id;

@@ -24,6 +24,19 @@ Subscription::Confirmation confirmation_for(const PackedRkey& key, const Exporte
                : Subscription::Confirmation::wanted;
 }
 
+// What is not closed stays queued in the table, also if there is no memory to list it.
+template <typename List>
+void try_close_each(RegionTable& table, List list_regions) noexcept
+{
+    try {
+        for (const RegionPtr& region : list_regions()) {
+            table.try_close(region);
+        }
+    } catch (...) {
+        IPCX_LOG(debug, "closing mappings later: %s", current_error().what());
+    }
+}
+
 } // namespace
 
 Cache::Cache(const Settings& settings, Duration timeout)
@@ -128,13 +141,7 @@ void Cache::close_deferred(const cuda::Context* context) noexcept
     if (!has_deferred()) {
         return;
     }
-    try {
-        for (const RegionPtr& region : table_.deferred_in(context)) {
-            table_.try_close(region);
-        }
-    } catch (...) {
-        IPCX_LOG(debug, "closing mappings later: %s", current_error().what());
-    }
+    try_close_each(table_, [&] { return table_.deferred_in(context); });
     deferred_close_.forget_closed();
     pass_on_news();
 }
@@ -279,13 +286,7 @@ void Cache::displace_stale(const PackedRkey& key, const std::vector<Chunk>& chun
 void Cache::close_evicted(const cuda::Context& context) noexcept
 {
     if (table_.take_news()) {
-        try {
-            for (const RegionPtr& region : table_.due(cuda::no_device)) {
-                table_.try_close(region);
-            }
-        } catch (...) {
-            IPCX_LOG(debug, "closing mappings later: %s", current_error().what());
-        }
+        try_close_each(table_, [&] { return table_.due(cuda::no_device); });
         reclaimer_.wake();
     }
     // With limits of the user's own, UCX's cuda_ipc would close here as well.

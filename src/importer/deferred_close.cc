@@ -74,14 +74,16 @@ void DeferredClose::forget_closed() noexcept
 
 Time DeferredClose::poll()
 {
+    if (!is_enabled_) {
+        return Time::max();
+    }
     forget_closed();
     const Lock lock(mutex_);
     if (Clock::now() < next_poll_) {
         return next_poll_;
     }
     std::optional<Duration> soonest;
-    for (const cuda::Uuid& gpu :
-         is_enabled_ ? table_.gpus_with_deferred() : std::vector<cuda::Uuid>()) {
+    for (const cuda::Uuid& gpu : table_.gpus_with_deferred()) {
         if (const std::optional<Duration> wait = look_at(gpu)) {
             soonest = std::min(soonest.value_or(*wait), *wait);
         }

@@ -308,6 +308,12 @@ void RegionTable::invalidate_if_useless(CachedRegion& region)
     }
 }
 
+void RegionTable::evict(CachedRegion& region)
+{
+    invalidate_region(region, Status::canceled);
+    count(Counter::evicted_regions);
+}
+
 void RegionTable::enforce_limits(const Ack& ack)
 {
     List& lru = list_of(State::lru);
@@ -316,14 +322,12 @@ void RegionTable::enforce_limits(const Ack& ack)
         if (lru.front()->handle_type() == HandleType::legacy) {
             set_state(*lru.front(), State::surplus);
         } else {
-            invalidate_region(*lru.front(), Status::canceled);
-            count(Counter::evicted_regions);
+            evict(*lru.front());
         }
     }
     if (held_back_bytes_ > reclaim_threshold_) {
         for (List& surplus = list_of(State::surplus); !surplus.empty();) {
-            invalidate_region(*surplus.front(), Status::canceled);
-            count(Counter::evicted_regions);
+            evict(*surplus.front());
         }
         for (auto& [gpu, queue] : deferred_) {
             release(queue, ack);

@@ -164,6 +164,7 @@ private:
     void set_state(CachedRegion& region, State state) IPCX_REQUIRES(mutex_);
     void invalidate_region(CachedRegion& region, Status reason) IPCX_REQUIRES(mutex_);
     void invalidate_if_useless(CachedRegion& region) IPCX_REQUIRES(mutex_);
+    void evict(CachedRegion& region) IPCX_REQUIRES(mutex_);
     void enforce_limits(const Ack& ack = nullptr) IPCX_REQUIRES(mutex_);
 
     // region_table_close.cc

@@ -79,8 +79,7 @@ std::vector<RegionPtr> RegionTable::deferred_in(const cuda::Context* context)
     lock.lock();
     for (const RegionPtr& region : regions) {
         if (region->state_ == State::surplus) {
-            invalidate_region(*region, Status::canceled);
-            count(Counter::evicted_regions);
+            evict(*region);
         }
     }
     lock.unlock();

@@ -67,8 +67,8 @@ private:
 
     copy::OpQueue queue_;
     std::vector<copy::Iov> parts_;
-    Mutex eps_mutex_{
-        LockRank::endpoints}; // Not held around the error handler, which takes UCP's locks.
+    // Not held around the error handler, which takes UCP's locks.
+    Mutex eps_mutex_{LockRank::endpoints};
     std::unordered_set<Ep*> eps_ IPCX_GUARDED_BY(eps_mutex_);
     std::atomic<bool> has_peer_by_network_{false};
     std::atomic<bool> has_failures_{false};

@@ -1,7 +1,6 @@
 #include "uct/sharing.h"
 
 #include "cuda/device.h"
-#include "util/log.h"
 
 #include <future>
 
@@ -16,23 +15,22 @@ Sharing::Sharing(const SharingSettings& settings)
 void Sharing::after_free(const cuda::Allocation& allocation) noexcept
 {
     exporter.after_free(allocation);
-    try {
+    exporter::or_memory_stays([&] {
         // The program has just waited for the context's kernels, so closing costs it nothing more.
         if (allocation.allocator == cuda::Allocator::legacy && importer.cache().has_deferred()) {
             const cuda::Context context = cuda::Context::from_handle(allocation.context);
             importer.cache().close_deferred(&context);
         }
-    } catch (...) {
-        IPCX_LOG(diag, "memory may come back late: %s", current_error().what());
-    }
+    });
 }
 
 bool Sharing::make_room() noexcept
 {
-    try {
+    bool was_held = false;
+    exporter::or_memory_stays([&] {
         const std::optional<cuda::Context> context = cuda::Context::current();
         if (!context) {
-            return false;
+            return;
         }
         const cuda::Uuid& gpu = cuda::devices()[context->device].uuid;
         const Time deadline = Clock::now() + channel.timeout();
@@ -42,11 +40,9 @@ bool Sharing::make_room() noexcept
             gpu, std::make_shared<importer::Acknowledgement>([closed] { closed->set_value(); }));
         closed->get_future().wait_until(deadline);
         exporter::Subscribers::wait_for(replies, deadline);
-        return is_held_here || !replies.empty();
-    } catch (...) {
-        IPCX_LOG(diag, "memory may come back late: %s", current_error().what());
-        return false;
-    }
+        was_held = is_held_here || !replies.empty();
+    });
+    return was_held;
 }
 
 void Sharing::prepare_exit(bool in_good_order) noexcept

@@ -17,6 +17,11 @@ inline constexpr size_t gib = 1024 * mib;
 
 Bytes random_bytes(size_t size, uint64_t seed);
 
+inline std::span<const uint8_t> slice(const Bytes& bytes, size_t offset, size_t size)
+{
+    return std::span(bytes).subspan(offset, size);
+}
+
 // Names the first difference, where EXPECT_EQ would print megabytes.
 testing::AssertionResult same_bytes(std::span<const uint8_t> actual,
                                     std::span<const uint8_t> expected);

@@ -13,11 +13,6 @@ INSTANTIATE_OVER_BOTH(Order);
 constexpr std::array ordered_sizes{size_t{4}, size_t{64}, 4 * kib, 64 * kib, 5 * mib};
 constexpr size_t room = ordered_sizes.back();
 
-std::span<const uint8_t> part(const Bytes& bytes, size_t offset, size_t size)
-{
-    return std::span(bytes).subspan(offset, size);
-}
-
 // Rank 1's buffer has seed 1.
 void with_remote(Node& node, size_t size, const std::function<void(const Remote&)>& body)
 {
@@ -46,7 +41,7 @@ TEST_P(Order, TheLaterOfTwoPutsWinsAndAGetSeesIt)
                     remote.put_and_forget(source.address(from), second, room - second);
                     EXPECT_EQ(remote.get(fetched.address(), second, room - second), UCS_OK);
                     EXPECT_TRUE(same_bytes(read_device(fetched.address(), second),
-                                           part(bytes, from, second)))
+                                           slice(bytes, from, second)))
                         << first << " bytes, then " << second;
                 }
             }
@@ -135,7 +130,7 @@ TEST_P(Order, HoldsBetweenTwoAddressesOfOneChunk)
             first.put_and_forget(source.address(), size);
             second.put_and_forget(source.address(from), size);
             EXPECT_EQ(first.get(fetched.address(), size), UCS_OK);
-            EXPECT_TRUE(same_bytes(fetched.read(), part(bytes, from, size)));
+            EXPECT_TRUE(same_bytes(fetched.read(), slice(bytes, from, size)));
         }
         node.barrier();
     });

@@ -10,11 +10,6 @@ namespace {
 constexpr std::array sizes{size_t{1}, size_t{2},    size_t{15},   size_t{33}, size_t{4095},
                            4 * kib,   16 * kib + 1, 64 * kib - 7, mib + 1,    9 * mib + 5};
 
-std::span<const uint8_t> slice(const Bytes& bytes, size_t offset, size_t size)
-{
-    return std::span(bytes).subspan(offset, size);
-}
-
 class EachEngine : public testing::TestWithParam<const char*> {
 protected:
     static Scenario scenario() { return {.options = with({{"UCX_CUDA_IPCX_ENGINE", GetParam()}})}; }

@@ -218,7 +218,7 @@ cuda::Context primary_of(int device);
 // What the importer finds at one of the owner's addresses.
 uint64_t stamp_through(const importer::UnpackedRkey& rkey, uint64_t address, int device = 0);
 
-// Whether the lease shows what the owner has now, at the start of each chunk.
+// Whether the key shows what the owner has now, at the start of each chunk.
 testing::AssertionResult shows_owners_bytes(const RkeyHandle& rkey, const Owner& owner,
                                             int device = 0);
 
