@@ -60,7 +60,10 @@ bool DeferredClose::on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack)
     if (!is_enabled_ || table_.deferred_on(gpu).bytes == 0) {
         return false;
     }
-    needs_[gpu].refused.push_back(ack);
+    Need& need = needs_[gpu];
+    need.refused.push_back(ack);
+    need.short_since.reset();
+    need.may_look_again = true;
     next_poll_ = {};
     return true;
 }
@@ -114,7 +117,10 @@ std::optional<Duration> DeferredClose::look_at(const cuda::Uuid& gpu)
         needs_.erase(gpu);
         return std::nullopt;
     }
-    if (activity == Activity::busy) {
+    // Programs compute, free and allocate: a kernel in that sample has often ended since.
+    if (activity == Activity::busy && std::exchange(need.may_look_again, false)) {
+        need.short_since = cuda::nvml::WallTime::clock::now();
+    } else if (activity == Activity::busy) {
         need.refused.clear();
         need.short_since.reset();
     }

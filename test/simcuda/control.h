@@ -55,13 +55,18 @@ struct Resources {
     bool operator==(const Resources&) const = default;
 };
 
+struct BusyTime {
+    int64_t since = 0; // In µs since 1970.
+    int64_t until = 0;
+};
+
 // What NVML tells of a device, whether or not the process sees it.
 struct DeviceStatus {
     std::array<char, 41> uuid{}; // As in CUDA_VISIBLE_DEVICES.
     size_t total_bytes = 0;
     size_t free_bytes = 0;
     bool has_nvlink = false;
-    int64_t busy_since = 0; // When this process's running kernels began, in µs since 1970, or 0.
+    std::array<BusyTime, 2> busy{}; // Of this process's last long kernels, and of its running ones.
 };
 
 } // namespace simcuda

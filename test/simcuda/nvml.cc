@@ -134,7 +134,7 @@ int nvmlDeviceGetNvLinkRemotePciInfo(Handle device, unsigned /*link*/, void* /*p
 }
 
 // Gives the latest sample, of this process alone. Like the real one, it misses a kernel that has
-// begun since.
+// begun since, and shows one that has ended since.
 int nvmlDeviceGetProcessUtilization(Handle device, ProcessSample* samples, unsigned* count,
                                     uint64_t last_seen)
 {
@@ -149,8 +149,10 @@ int nvmlDeviceGetProcessUtilization(Handle device, ProcessSample* samples, unsig
     if (static_cast<uint64_t>(end) <= last_seen) {
         return not_found;
     }
-    const int64_t busy =
-        status->busy_since == 0 ? 0 : std::clamp<int64_t>(end - status->busy_since, 0, period);
+    int64_t busy = 0;
+    for (const auto [since, until] : status->busy) {
+        busy += std::max<int64_t>(std::min(until, end) - std::max(since, end - period), 0);
+    }
     *samples = {static_cast<unsigned>(getpid()),
                 static_cast<uint64_t>(end),
                 static_cast<unsigned>(100 * busy / period),

@@ -152,6 +152,8 @@ TEST(FreesAlone, AnImporterWhoseKernelWaitsKeepsTheMemoryAndGoesOnCopying)
                     cuMemAlloc(&refused, most) == CUDA_ERROR_OUT_OF_MEMORY);
         node.barrier();
         if (source) {
+            // Into NVML's next sample, which will show the kernel after it has ended.
+            std::this_thread::sleep_for(50ms);
             EXPECT_EQ(source->get(local.address(), mib), UCS_OK);
             EXPECT_TRUE(kernel.finish());
         }

@@ -69,7 +69,7 @@ struct Driver {
     std::set<CUgraph> graphs;
     DeviceSet without_free_sm;
     std::array<unsigned, max_devices> running_kernels{};
-    std::array<int64_t, max_devices> busy_since{}; // As in DeviceStatus.
+    std::array<decltype(DeviceStatus::busy), max_devices> busy{}; // As in DeviceStatus.
     size_t stalls = 0;
     bool paused = false;
     PlannedFailure planned_failure;

@@ -162,15 +162,23 @@ void Stream::execute(Work& work)
         state.without_free_sm.set(context_.device);
     }
     unsigned& kernels = state.running_kernels.at(context_.device);
+    auto& [ended, running] = state.busy.at(context_.device);
+    const auto now = [] {
+        return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+    };
     if (needs_sm(work.engine) && kernels++ == 0) {
-        const auto now = std::chrono::system_clock::now().time_since_epoch();
-        state.busy_since.at(context_.device) = now / std::chrono::microseconds(1);
+        running = {now(), INT64_MAX};
     }
     const CUresult earlier_error = context_.sticky_error;
     state.mutex.unlock();
     const CUresult result = run(work, earlier_error);
     state.mutex.lock();
-    kernels -= needs_sm(work.engine) ? 1 : 0;
+    if (needs_sm(work.engine) && --kernels == 0) {
+        constexpr int64_t long_enough_to_show = 10'000;
+        running.until = now();
+        ended = running.until - running.since >= long_enough_to_show ? running : ended;
+        running = {};
+    }
     if (context_.sticky_error == CUDA_SUCCESS) {
         context_.sticky_error = result;
     }
