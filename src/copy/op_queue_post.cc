@@ -62,9 +62,9 @@ inline void OpQueue::push(Endpoint& endpoint, Direction direction, const Iov& pa
 
 inline void OpQueue::submit_if_due(const Op& last) noexcept
 {
-    const uint64_t enough_ops = last.is_flag() ? enough_flags
-                                : was_message_ ? enough_messages
-                                               : max_batch_ops;
+    const uint64_t enough_ops = was_message_     ? enough_messages
+                                : last.is_flag() ? enough_flags
+                                                 : max_batch_ops;
     const uint64_t enough_bytes = scheduler_.has_batches() || 2 * list_.waiting() < burst_.length()
                                       ? enough_batch_bytes
                                       : enough_bytes_when_idle;
