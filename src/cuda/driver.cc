@@ -6,8 +6,6 @@
 
 #include <dlfcn.h>
 
-#define IPCX_QUOTE(text) #text
-
 namespace ipcx::cuda {
 namespace {
 

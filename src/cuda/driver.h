@@ -107,4 +107,5 @@ private:
 
 } // namespace ipcx::cuda
 
+#define IPCX_QUOTE(text) #text
 #define IPCX_CU(name, ...) (::ipcx::cuda::Outcome{::ipcx::cuda::driver.name(__VA_ARGS__), #name})

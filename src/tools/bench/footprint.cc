@@ -17,10 +17,12 @@ struct Limit {
 
 // What UCX takes for a worker with or without the plugin does not count against "none".
 constexpr Target nothing_more = {Target::Kind::extra_at_most, 0};
+constexpr Target one_module = {Target::Kind::extra_at_most, 2 * mib};
 constexpr std::array<Limit, 4> limits = {{
     {"pinned host memory before a transfer", &Stages::connected, &Footprint::pinned_host_bytes,
      nothing_more},
-    {"device memory before a transfer", &Stages::connected, &Footprint::device_bytes, nothing_more},
+    // The kernel is loaded early, so that a first transfer works on a full GPU.
+    {"device memory before a transfer", &Stages::connected, &Footprint::device_bytes, one_module},
     {"pinned host memory after transfers",
      &Stages::used,
      &Footprint::pinned_host_bytes,

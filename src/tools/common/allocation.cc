@@ -7,16 +7,16 @@ namespace ipcx::tools {
 CUdeviceptr allocate_device(uint64_t size, Cleanup& cleanup)
 {
     CUdeviceptr address = 0;
-    driver().cuMemAlloc(&address, size);
-    cleanup.add([address] { driver().cuMemFree.attempt(address); });
+    IPCX_REQUIRE_CU(cuMemAlloc, &address, size);
+    cleanup.add([address] { IPCX_ANY_CU(cuMemFree, address); });
     return address;
 }
 
 CUdeviceptr allocate_managed(uint64_t size, Cleanup& cleanup)
 {
     CUdeviceptr address = 0;
-    driver().cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL);
-    cleanup.add([address] { driver().cuMemFree.attempt(address); });
+    IPCX_REQUIRE_CU(cuMemAllocManaged, &address, size, CU_MEM_ATTACH_GLOBAL);
+    cleanup.add([address] { IPCX_ANY_CU(cuMemFree, address); });
     return address;
 }
 
@@ -36,23 +36,23 @@ CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported
     const CUmemLocation device = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
     properties.location = location == Location::host ? CUmemLocation{host_numa, 0} : device;
     size_t granularity = 0;
-    driver().cuMemGetAllocationGranularity(&granularity, &properties,
-                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    IPCX_REQUIRE_CU(cuMemGetAllocationGranularity, &granularity, &properties,
+                    CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     chunk_size = (chunk_size + granularity - 1) / granularity * granularity;
     const uint64_t reserved = (size + chunk_size - 1) / chunk_size * chunk_size;
 
     CUdeviceptr address = 0;
-    driver().cuMemAddressReserve(&address, reserved, 0, 0, 0);
-    cleanup.add([address, reserved] { driver().cuMemAddressFree.attempt(address, reserved); });
+    IPCX_REQUIRE_CU(cuMemAddressReserve, &address, reserved, 0, 0, 0);
+    cleanup.add([address, reserved] { IPCX_ANY_CU(cuMemAddressFree, address, reserved); });
     for (CUdeviceptr start = address; start < address + reserved; start += chunk_size) {
         CUmemGenericAllocationHandle chunk = 0;
-        driver().cuMemCreate(&chunk, chunk_size, &properties, 0);
-        cleanup.add([chunk] { driver().cuMemRelease.attempt(chunk); });
-        driver().cuMemMap(start, chunk_size, 0, chunk, 0);
-        cleanup.add([start, chunk_size] { driver().cuMemUnmap.attempt(start, chunk_size); });
+        IPCX_REQUIRE_CU(cuMemCreate, &chunk, chunk_size, &properties, 0);
+        cleanup.add([chunk] { IPCX_ANY_CU(cuMemRelease, chunk); });
+        IPCX_REQUIRE_CU(cuMemMap, start, chunk_size, 0, chunk, 0);
+        cleanup.add([start, chunk_size] { IPCX_ANY_CU(cuMemUnmap, start, chunk_size); });
     }
     const CUmemAccessDesc access = {device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    driver().cuMemSetAccess(address, reserved, &access, 1);
+    IPCX_REQUIRE_CU(cuMemSetAccess, address, reserved, &access, 1);
     return address;
 }
 
@@ -68,17 +68,17 @@ CUdeviceptr allocate_from_pool(uint64_t size, Export exported, Cleanup& cleanup)
         properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
         properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, current_device()};
         CUmemoryPool pool = nullptr;
-        driver().cuMemPoolCreate(&pool, &properties);
-        cleanup.add([pool] { driver().cuMemPoolDestroy.attempt(pool); });
-        driver().cuMemAllocFromPoolAsync(&address, size, pool, nullptr);
+        IPCX_REQUIRE_CU(cuMemPoolCreate, &pool, &properties);
+        cleanup.add([pool] { IPCX_ANY_CU(cuMemPoolDestroy, pool); });
+        IPCX_REQUIRE_CU(cuMemAllocFromPoolAsync, &address, size, pool, nullptr);
     } else {
-        driver().cuMemAllocAsync(&address, size, nullptr);
+        IPCX_REQUIRE_CU(cuMemAllocAsync, &address, size, nullptr);
     }
     cleanup.add([address] {
-        driver().cuMemFreeAsync.attempt(address, nullptr);
-        driver().cuStreamSynchronize.attempt(nullptr);
+        IPCX_ANY_CU(cuMemFreeAsync, address, nullptr);
+        IPCX_ANY_CU(cuStreamSynchronize, nullptr);
     });
-    driver().cuStreamSynchronize(nullptr);
+    IPCX_REQUIRE_CU(cuStreamSynchronize, nullptr);
     return address;
 }
 

@@ -12,8 +12,7 @@ namespace {
 bool is_pinned(uint64_t address)
 {
     unsigned type = 0;
-    return driver().cuPointerGetAttribute.attempt(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                                  address) == CUDA_SUCCESS &&
+    return IPCX_ANY_CU(cuPointerGetAttribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) &&
            type == CU_MEMORYTYPE_HOST;
 }
 
@@ -21,20 +20,19 @@ bool is_pinned(uint64_t address)
 
 Device::Device(uint32_t ordinal)
 {
-    driver().cuInit(0);
     int count = 0;
-    driver().cuDeviceGetCount(&count);
+    IPCX_REQUIRE_CU(cuDeviceGetCount, &count);
     if (static_cast<int>(ordinal) >= count) {
         throw std::runtime_error("there is no GPU " + std::to_string(ordinal) +
                                  "; this process sees " + std::to_string(count));
     }
-    driver().cuDeviceGet(&device_, static_cast<int>(ordinal));
-    driver().cuDevicePrimaryCtxRetain(&context_, device_);
+    IPCX_REQUIRE_CU(cuDeviceGet, &device_, static_cast<int>(ordinal));
+    IPCX_REQUIRE_CU(cuDevicePrimaryCtxRetain, &context_, device_);
 }
 
 Device::~Device()
 {
-    driver().cuDevicePrimaryCtxRelease.attempt(device_);
+    IPCX_ANY_CU(cuDevicePrimaryCtxRelease, device_);
 }
 
 std::string Device::description() const
@@ -45,14 +43,14 @@ std::string Device::description() const
 std::string device_name(CUdevice device)
 {
     std::array<char, 256> name{};
-    driver().cuDeviceGetName(name.data(), name.size(), device);
+    IPCX_REQUIRE_CU(cuDeviceGetName, name.data(), name.size(), device);
     return name.data();
 }
 
 std::string driver_version()
 {
     int version = 0;
-    driver().cuDriverGetVersion(&version);
+    IPCX_REQUIRE_CU(cuDriverGetVersion, &version);
     return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
 
@@ -72,14 +70,14 @@ std::string loaded_library(std::string_view part_of_path)
 CUdevice current_device()
 {
     CUdevice device = 0;
-    driver().cuCtxGetDevice(&device);
+    IPCX_REQUIRE_CU(cuCtxGetDevice, &device);
     return device;
 }
 
 int device_attribute(CUdevice_attribute attribute)
 {
     int value = 0;
-    driver().cuDeviceGetAttribute(&value, attribute, current_device());
+    IPCX_REQUIRE_CU(cuDeviceGetAttribute, &value, attribute, current_device());
     return value;
 }
 
@@ -87,7 +85,7 @@ int64_t device_bytes_in_use()
 {
     size_t free = 0;
     size_t total = 0;
-    driver().cuMemGetInfo(&free, &total);
+    IPCX_REQUIRE_CU(cuMemGetInfo, &free, &total);
     return static_cast<int64_t>(total - free);
 }
 

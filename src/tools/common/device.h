@@ -14,7 +14,7 @@ public:
     Device& operator=(const Device&) = delete;
     ~Device();
 
-    void make_current() const { driver().cuCtxSetCurrent(context_); }
+    void make_current() const { IPCX_REQUIRE_CU(cuCtxSetCurrent, context_); }
     std::string description() const;
 
 private:
@@ -24,13 +24,13 @@ private:
 
 class Stream {
 public:
-    Stream() { driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING); }
+    Stream() { IPCX_REQUIRE_CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING); }
     Stream(const Stream&) = delete;
     Stream& operator=(const Stream&) = delete;
-    ~Stream() { driver().cuStreamDestroy.attempt(stream_); }
+    ~Stream() { IPCX_ANY_CU(cuStreamDestroy, stream_); }
 
     CUstream handle() const { return stream_; }
-    void synchronize() const { driver().cuStreamSynchronize(stream_); }
+    void synchronize() const { IPCX_REQUIRE_CU(cuStreamSynchronize, stream_); }
 
 private:
     CUstream stream_ = nullptr;

@@ -1,39 +1,31 @@
 #include "tools/common/driver.h"
 
 #include "tools/common/channel.h"
-
-#include <dlfcn.h>
+#include "util/symbol.h"
 
 namespace ipcx::tools {
 
-void* find_driver_symbol(const char* name)
+void* driver_function(const char* name)
 {
-    static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
-    if (library == nullptr) {
-        throw Unsupported(std::string("no CUDA driver: ") + dlerror());
+    try {
+        [[maybe_unused]] static const bool is_loaded = (cuda::load_driver(), true);
+    } catch (const Error& error) {
+        if (cuda::driver.library == nullptr) {
+            throw Unsupported(error.what());
+        }
+        throw;
     }
-    return dlsym(library, name);
+    void* function = nullptr;
+    resolve(cuda::driver.library, name, function, "the CUDA driver has no");
+    return function;
 }
 
-void check_driver(CUresult result, const char* call)
+void require(cuda::Outcome outcome)
 {
-    if (result == CUDA_SUCCESS) {
-        return;
+    if (outcome.result == CUDA_ERROR_NOT_SUPPORTED) {
+        throw Unsupported(std::string(outcome.call) + " is not supported");
     }
-    const char* name = nullptr;
-    driver().cuGetErrorName.attempt(result, &name);
-    const std::string message =
-        std::string(call) + " failed: " + (name != nullptr ? name : std::to_string(result));
-    if (result == CUDA_ERROR_NOT_SUPPORTED) {
-        throw Unsupported(message);
-    }
-    throw std::runtime_error(message);
-}
-
-const Driver& driver()
-{
-    static const Driver table;
-    return table;
+    outcome.or_throw();
 }
 
 } // namespace ipcx::tools

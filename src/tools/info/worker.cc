@@ -24,15 +24,14 @@ std::string fields(const Words& words)
 
 std::string list_gpus()
 {
-    driver().cuInit(0);
     Words words{driver_version()};
     int count = 0;
-    driver().cuDeviceGetCount(&count);
+    IPCX_REQUIRE_CU(cuDeviceGetCount, &count);
     for (int ordinal = 0; ordinal < count; ++ordinal) {
         CUdevice device = 0;
         size_t bytes = 0;
-        driver().cuDeviceGet(&device, ordinal);
-        driver().cuDeviceTotalMem(&bytes, device);
+        IPCX_REQUIRE_CU(cuDeviceGet, &device, ordinal);
+        IPCX_REQUIRE_CU(cuDeviceTotalMem, &bytes, device);
         words.insert(words.end(), {device_name(device), std::to_string(bytes)});
     }
     return fields(words);
@@ -198,8 +197,8 @@ std::string Worker::transfer(Memory memory, bool sends)
     const uint64_t before = ucx_->counter(counter);
     const std::vector<uint8_t> message = message_for(memory);
     std::vector<uint8_t> held = sends ? message : std::vector<uint8_t>(transfer_size);
-    driver().cuMemcpyHtoD(buffer_, held.data(), transfer_size);
-    driver().cuStreamSynchronize(nullptr);
+    IPCX_REQUIRE_CU(cuMemcpyHtoD, buffer_, held.data(), transfer_size);
+    IPCX_REQUIRE_CU(cuStreamSynchronize, nullptr);
 
     void* const buffer = reinterpret_cast<void*>(buffer_);
     const auto tag = static_cast<ucp_tag_t>(memory);
@@ -208,7 +207,7 @@ std::string Worker::transfer(Memory memory, bool sends)
              ? ucx_->ucp_tag_send_nbx(endpoint_, buffer, transfer_size, tag, &plain)
              : ucx_->ucp_tag_recv_nbx(worker_, buffer, transfer_size, tag, ~ucp_tag_t{0}, &plain));
 
-    driver().cuMemcpyDtoH(held.data(), buffer_, transfer_size);
+    IPCX_REQUIRE_CU(cuMemcpyDtoH, held.data(), buffer_, transfer_size);
     if (held != message) {
         throw std::runtime_error("wrong bytes arrived");
     }

@@ -15,7 +15,7 @@ constexpr uint64_t usual_chunk_size = 20 * mib;
 // The default stream does not wait for the transports' streams, nor they for it.
 void finish_default_stream()
 {
-    driver().cuStreamSynchronize(nullptr);
+    IPCX_REQUIRE_CU(cuStreamSynchronize, nullptr);
 }
 
 } // namespace
@@ -107,7 +107,7 @@ void Buffer::fill(uint8_t value) const
         std::memset(pointer(), value, size_);
         return;
     }
-    driver().cuMemsetD8(address_, value, size_);
+    IPCX_REQUIRE_CU(cuMemsetD8, address_, value, size_);
     finish_default_stream();
 }
 
@@ -119,9 +119,10 @@ void Buffer::repeat(std::span<const uint8_t> tile) const
         }
         return;
     }
-    driver().cuMemcpyHtoD(address_, tile.data(), std::min(tile.size(), size_));
+    IPCX_REQUIRE_CU(cuMemcpyHtoD, address_, tile.data(), std::min(tile.size(), size_));
     for (uint64_t done = tile.size(); done < size_; done *= 2) {
-        driver().cuMemcpyDtoDAsync(address(done), address_, std::min(done, size_ - done), nullptr);
+        IPCX_REQUIRE_CU(cuMemcpyDtoDAsync, address(done), address_, std::min(done, size_ - done),
+                        nullptr);
     }
     finish_default_stream();
 }
@@ -131,7 +132,7 @@ void Buffer::read(uint64_t offset, std::span<uint8_t> bytes) const
     if (is_on_host()) {
         std::memcpy(bytes.data(), pointer(offset), bytes.size());
     } else {
-        driver().cuMemcpyDtoH(bytes.data(), address(offset), bytes.size());
+        IPCX_REQUIRE_CU(cuMemcpyDtoH, bytes.data(), address(offset), bytes.size());
     }
 }
 

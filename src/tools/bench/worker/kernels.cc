@@ -18,13 +18,13 @@ void feed(const std::stop_token& stop, const Kernels& kernels)
     Cleanup cleanup;
     std::array<CUevent, 3> ended{};
     for (CUevent& event : ended) {
-        driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
-        cleanup.add([event] { driver().cuEventDestroy.attempt(event); });
+        IPCX_REQUIRE_CU(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
+        cleanup.add([event] { IPCX_ANY_CU(cuEventDestroy, event); });
     }
     for (size_t turn = 0; !stop.stop_requested(); turn = (turn + 1) % ended.size()) {
-        driver().cuEventSynchronize(ended[turn]);
+        IPCX_REQUIRE_CU(cuEventSynchronize, ended[turn]);
         kernels.occupy(stream, std::chrono::milliseconds(1));
-        driver().cuEventRecord(ended[turn], stream.handle());
+        IPCX_REQUIRE_CU(cuEventRecord, ended[turn], stream.handle());
     }
     stream.synchronize();
 }
@@ -37,26 +37,27 @@ Kernels::Kernels()
                        threads_per_block)
 {
     CUmodule module = nullptr;
-    driver().cuModuleLoadData(&module, &ipcx_bench_fatbin);
-    cleanup_.add([module] { driver().cuModuleUnload.attempt(module); });
-    driver().cuModuleGetFunction(&occupy_, module, "occupy");
-    driver().cuModuleGetFunction(&stencil_, module, "stencil");
+    IPCX_REQUIRE_CU(cuModuleLoadData, &module, &ipcx_bench_fatbin);
+    cleanup_.add([module] { IPCX_ANY_CU(cuModuleUnload, module); });
+    IPCX_REQUIRE_CU(cuModuleGetFunction, &occupy_, module, "occupy");
+    IPCX_REQUIRE_CU(cuModuleGetFunction, &stencil_, module, "stencil");
 }
 
 void Kernels::occupy(const Stream& stream, std::chrono::nanoseconds time) const
 {
     uint64_t nanoseconds = time.count();
     std::array<void*, 1> arguments = {&nanoseconds};
-    driver().cuLaunchKernel(occupy_, resident_blocks_, 1, 1, threads_per_block, 1, 1, 0,
-                            stream.handle(), arguments.data(), nullptr);
+    IPCX_REQUIRE_CU(cuLaunchKernel, occupy_, resident_blocks_, 1, 1, threads_per_block, 1, 1, 0,
+                    stream.handle(), arguments.data(), nullptr);
 }
 
 void Kernels::stencil(const Stream& stream, CUdeviceptr in, CUdeviceptr out, uint32_t width,
                       uint32_t rows) const
 {
     std::array<void*, 3> arguments = {&in, &out, &width};
-    driver().cuLaunchKernel(stencil_, (width + threads_per_block - 1) / threads_per_block, rows, 1,
-                            threads_per_block, 1, 1, 0, stream.handle(), arguments.data(), nullptr);
+    IPCX_REQUIRE_CU(cuLaunchKernel, stencil_, (width + threads_per_block - 1) / threads_per_block,
+                    rows, 1, threads_per_block, 1, 1, 0, stream.handle(), arguments.data(),
+                    nullptr);
 }
 
 Load::Load(const Device& device, const Kernels& kernels)
