@@ -1,5 +1,6 @@
 #include "cuda/nvml.h"
 
+#include "util/log.h"
 #include "util/status.h"
 
 #include <dlfcn.h>
@@ -148,6 +149,8 @@ Activity activity_since(const Uuid& gpu, WallTime since)
     bool is_sampled = WallTime::clock::now() >= since + longest_sample;
     for (const ProcessSample& sample : samples) {
         if (sample.sm_percent > idle_percent && may_be_own(sample.pid)) {
+            IPCX_LOG(debug, "process %u has run kernels for %u%% of NVML's sample", sample.pid,
+                     sample.sm_percent);
             return Activity::busy;
         }
         is_sampled = is_sampled || sample.microseconds >= microseconds(since + least_overlap);
