@@ -78,6 +78,8 @@ plugin_sources = \
     src/cuda/nvml.cc \
     src/cuda/nvml.h \
     src/cuda/own_call.h \
+    src/cuda/pinned.cc \
+    src/cuda/pinned.h \
     src/cuda/pool.cc \
     src/cuda/pool.h \
     src/cuda/pool_import.cc \

@@ -70,7 +70,8 @@ LocalRange inspect_local(Span span)
                     IPCX_SPAN_ARGUMENTS(span));
     }
     if (allocation.allocator == Allocator::none || allocation.allocator == Allocator::pinned_host) {
-        return {span, {}, false, true, false};
+        const bool is_pinned = allocation.span.contains(span);
+        return {is_pinned ? allocation.span : span, {}, is_pinned, true, false};
     }
     LocalRange range{allocation.span, context_for(allocation)};
     range.reservation = allocation.allocator == Allocator::vmm ? allocation.reservation.start : 0;

@@ -17,7 +17,7 @@ inline std::atomic<uint32_t> free_count{0};
 struct LocalRange {
     Span span;                            // The whole allocation, or whole chunks.
     std::optional<cuda::Context> context; // Any serves host memory.
-    bool kernel_can_use = true;
+    bool kernel_can_use = true; // Of pinned memory, the driver is asked again at the launch.
     bool is_on_host = false;
     bool is_alias = false;    // The process has some of this memory at another address too.
     uint64_t reservation = 0; // Where that of VMM chunks starts.

@@ -135,6 +135,8 @@ OpQueue::Target OpQueue::start_run(const Iov& part)
     const LocalRange& local = local_ranges_.find(part.local);
     const cuda::Context own = local.context ? *local.context : rkey.context();
     const importer::DeviceMapping& device_mapping = rkey.region().mapping_for(own);
+    const RemoteSide remote{!device_mapping.context || device_mapping.context->id == own.id,
+                            rkey.owning_device() == own.device, rkey.gpu_number()};
     WorkerContext* context = scheduler_.find_context(own);
     if (context == nullptr) {
         const Lock lock(lock_);
@@ -143,7 +145,7 @@ OpQueue::Target OpQueue::start_run(const Iov& part)
     }
     const Target target{context, device_mapping.address - rkey.region().span().start,
                         local.span.start,
-                        choose_route(local, rkey, device_mapping, part.local.length,
+                        choose_route(local, remote, part.local.length,
                                      context->kernels() != nullptr, settings_.forced),
                         local.is_alias};
     if (part.local.length < least_bulk) {

@@ -18,11 +18,13 @@ enum class Path : uint8_t {
     small,     // Within a GPU: the kernel, or the bounce.
     bulk,      // The same, apart, so that small transfers do not wait behind large ones.
     other_gpu, // Small transfers that leave the GPU: the kernel, or the driver.
+    pinned,    // The same, where the local buffer is pinned host memory.
     driver,
 };
 
 inline constexpr uint64_t least_bulk = uint64_t{4} << 20;
-inline constexpr unsigned link_count = 16;
+inline constexpr uint8_t host_link = 16; // Those before it lead to GPUs.
+inline constexpr unsigned link_count = host_link + 1;
 
 struct Route {
     Path path;
@@ -36,24 +38,31 @@ struct Route {
     [[nodiscard]] bool is_within_gpu() const { return path == Path::small || path == Path::bulk; }
 };
 
+// The peer's side of a transfer, as the context that makes it sees that.
+struct RemoteSide {
+    bool kernel_can_use;
+    bool is_on_same_gpu;
+    unsigned gpu_number;
+};
+
 // `forced` is the engine that the user insists on.
-inline Route choose_route(const LocalRange& local, const importer::UnpackedRkey& rkey,
-                          const importer::DeviceMapping& device_mapping, uint64_t length,
+inline Route choose_route(const LocalRange& local, RemoteSide remote, uint64_t length,
                           bool has_kernel, std::optional<Engine> forced)
 {
-    const auto link = static_cast<uint8_t>(rkey.gpu_number() % link_count);
-    const bool reachable =
-        local.kernel_can_use &&
-        (!device_mapping.context || device_mapping.context->id == local.context->id);
-
-    if (!reachable || forced == Engine::driver || (!has_kernel && forced != Engine::bounce)) {
+    const bool is_host_memory = !local.context;
+    const auto link =
+        is_host_memory ? host_link : static_cast<uint8_t>(remote.gpu_number % host_link);
+    if (!local.kernel_can_use || !remote.kernel_can_use || forced == Engine::driver ||
+        (forced == Engine::bounce ? is_host_memory : !has_kernel)) {
         return {Path::driver, link};
     }
-    if ((rkey.owning_device() == local.context->device && !local.is_on_host) ||
-        forced == Engine::bounce) {
+    if ((remote.is_on_same_gpu && !local.is_on_host) || forced == Engine::bounce) {
         return {length < least_bulk ? Path::small : Path::bulk, link};
     }
-    return {length < least_bulk ? Path::other_gpu : Path::driver, link};
+    if (length >= least_bulk) {
+        return {Path::driver, link};
+    }
+    return {is_host_memory ? Path::pinned : Path::other_gpu, link};
 }
 
 } // namespace ipcx::copy

@@ -1,6 +1,7 @@
 // How waiting ops become batches and reach an engine.
 #include "copy/scheduler.h"
 
+#include "cuda/pinned.h"
 #include "cuda/trace.h"
 
 namespace ipcx::copy {
@@ -166,13 +167,22 @@ BusyStream* Scheduler::choose_stream(Batch& batch)
     return followed->can_take(batch.engine, batch) || !can_wait ? followed : nullptr;
 }
 
-// Returns false if the driver refuses.
+// Returns false if the driver refuses, or no longer vouches for the memory.
 bool Scheduler::launch(Batch& batch, BusyStream& busy) noexcept
 {
     CompletionStream& stream = *busy.stream;
     const KernelEngine* const engine = stream.kernel(*batch.context->kernels());
     if (engine == nullptr) {
         return false;
+    }
+    std::optional<cuda::PinnedHold> hold;
+    if (batch.route.path == Path::pinned) {
+        hold.emplace(batch.context->context());
+        for (uint64_t index = batch.first; index != batch.end; ++index) {
+            if (const Op& op = list_.ops[index]; !hold->kernel_can_use({op.local, op.length})) {
+                return false;
+            }
+        }
     }
     parallel_.clear();
     serial_.clear();

@@ -8,6 +8,9 @@ namespace {
 EngineSelector selector_for(Path path, int device)
 {
     constexpr double usual_pcie = 20e9; // The completion times correct it.
+    if (path == Path::pinned) {
+        return EngineSelector::between_gpus(usual_pcie);
+    }
     return path == Path::other_gpu
                ? EngineSelector::between_gpus(cuda::link_bandwidth(device).value_or(usual_pcie))
                : EngineSelector::within_gpu(cuda::devices()[device].copy_rate());
@@ -60,7 +63,9 @@ BusyStream* WorkerContext::stream_for(Engine engine, Route route) noexcept
         return own != nullptr ? own : made_.empty() ? at(last_resort) : made_.front();
     }
     if (route.path != Path::bulk) {
-        return at(route.path == Path::small ? small : other_gpu);
+        return at(route.path == Path::small    ? small
+                  : route.path == Path::pinned ? pinned
+                                               : other_gpu);
     }
     // On one stream, the GPU idles for some microseconds between two large copies. Two fill each
     // other's gaps.

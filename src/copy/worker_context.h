@@ -69,12 +69,21 @@ public:
     double blocked_for(Time now);
 
 private:
-    enum Slot : size_t { small, bulk, second_bulk, other_gpu, side, last_resort, first_link };
+    enum Slot : size_t {
+        small,
+        bulk,
+        second_bulk,
+        other_gpu,
+        pinned,
+        side,
+        last_resort,
+        first_link
+    };
 
     BusyStream* at(size_t slot) noexcept;
 
     const std::shared_ptr<ContextState> state_;
-    std::array<std::optional<EngineSelector>, 3> selectors_;
+    std::array<std::optional<EngineSelector>, static_cast<size_t>(Path::driver)> selectors_;
     std::array<Lazy<BusyStream>, first_link + link_count> slots_;
     std::vector<BusyStream*> made_;
 };

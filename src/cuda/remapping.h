@@ -6,7 +6,8 @@
 
 namespace ipcx::cuda {
 
-// Rises after each unmap, change of access and end of a context. Zero while any may go unseen.
+// Rises after each unmap, change of access and end of a context. Zero until every stand-in is in
+// place.
 inline std::atomic<uint64_t> remap_count{0};
 
 inline void note_remapping()

@@ -2,6 +2,7 @@
 
 #include "cuda/driver.h"
 #include "cuda/own_call.h"
+#include "cuda/pinned.h"
 #include "cuda/pool_import.h"
 #include "cuda/remapping.h"
 #include "cuda/reset_guard.h"
@@ -47,6 +48,17 @@ CUresult set_access(CUdeviceptr address, size_t length, const CUmemAccessDesc* a
     return result;
 }
 
+decltype(&cuMemHostUnregister) original_unregister = nullptr;
+
+CUresult unregister(void* address)
+{
+    if (OwnCall::is_active()) {
+        return original_unregister(address);
+    }
+    const Unregistering unregistering;
+    return original_unregister(address);
+}
+
 template <typename Function>
 StandIn stand_in(const char* name, Function* replacement, Function*& original)
 {
@@ -62,6 +74,7 @@ std::vector<StandIn> stand_ins()
     return {stand_in("cuMemPoolImportPointer", import_pointer, original_import),
             stand_in("cuMemPoolDestroy", destroy_pool, original_destroy),
             stand_in("cuMemSetAccess", set_access, original_set_access),
+            stand_in("cuMemHostUnregister", unregister, original_unregister),
             stand_in("cuDevicePrimaryCtxReset", reset<CUdevice, 1>, original_reset<CUdevice, 1>),
             stand_in("cuDevicePrimaryCtxReset_v2", reset<CUdevice, 2>, original_reset<CUdevice, 2>),
             stand_in("cuCtxDestroy_v2", reset<CUcontext, 2>, original_reset<CUcontext, 2>)};

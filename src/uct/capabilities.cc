@@ -44,6 +44,11 @@ layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
     constexpr double one_more_message = 0.3e-6;
     constexpr uct_ppn_bandwidth_t prohibitive_bandwidth{.dedicated = 1e9, .shared = 0};
     constexpr double prohibitive_latency = 1e-3;
+    // Above UCX's 10,000 MB/s for cuda_copy, so that UCP puts a message from host or managed memory
+    // straight into a GPU buffer. Below its 11,145 MB/s for cma, or it would send a message into
+    // host memory through GPU fragments.
+    constexpr uct_ppn_bandwidth_t from_host_bandwidth{.dedicated = 10300.0 * (1 << 20),
+                                                      .shared = 0};
 
     const bool has_links = cuda::host_has_several_gpus();
     BuiltinEstimate builtin;
@@ -58,12 +63,16 @@ layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
 
     const bool puts = iface.runtime().puts_messages || (!builtin.has_get && is_local_on_gpu &&
                                                         (has_links || iface.has_peer_by_network()));
-    // A put from other memory would let UCP send any message through GPU fragments. It would also
-    // offer them to a peer whose key has just failed, who cannot reach them either, and then sends
-    // 8 KB at a time.
-    if (is_get ? puts : !is_local_on_gpu || importer::was_last_key_out_of_reach()) {
+    // UCP would offer GPU fragments to a peer whose key has just failed, who cannot reach them
+    // either, and then sends 8 KB at a time.
+    if (is_get ? puts : importer::was_last_key_out_of_reach()) {
         cost.latency.c += prohibitive_latency;
         cost.bandwidth = prohibitive_bandwidth;
+    } else if (!is_get && !is_local_on_gpu) {
+        cost.bandwidth = from_host_bandwidth;
+        // A receiver that counts on a put, and is out of reach, gets 8 KB at a time. This keeps it
+        // from doing so sooner than with the built-in, which first copies into a fragment.
+        cost.latency.c += has_links ? cost.send_pre_overhead + cost.latency.c : 0;
     } else if (!builtin.has_get && !puts) {
         cost.latency.c += one_more_message;
     }

@@ -6,8 +6,8 @@ source "$(dirname "$0")/support/script-test.sh"
 [[ -x $IPCX_BUILD_DIR/src/tools/ipcx_bench ]] || skip "built without CLI11"
 skip_if_sanitized ipcx_bench
 
-expect_status 0 ipcx_bench core,memory,lifetime,shared,peak,floors,tensors --repeats 1 \
-    --sample-ms 1 --filter 'tensors of 8 MiB' --filter grows \
+expect_status 0 ipcx_bench core,memory,lifetime,shared,peak,floors,tensors,offload --repeats 1 \
+    --sample-ms 1 --filter 'scattered, into pinned' --filter 'tensors of 8 MiB' --filter grows \
     --filter "worker's" --filter 'tag 4 KiB' --filter 'get 8 KiB' --filter scatter-gather \
     --filter 'put 256 MiB, window 2, chunked' --filter 'tag 256 MiB, window 2, pool' \
     --filter 'free 64 KiB' --filter unshared --filter 'freed 256 MiB, vmm' \

@@ -19,6 +19,7 @@ unity_sources += \
     test/gtest/transport/free_test.cc \
     test/gtest/transport/gdrcopy.cc \
     test/gtest/transport/gdrcopy.h \
+    test/gtest/transport/host_test.cc \
     test/gtest/transport/liveness_test.cc \
     test/gtest/transport/machines_test.cc \
     test/gtest/transport/memory_test.cc \

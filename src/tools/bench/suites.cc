@@ -290,6 +290,36 @@ Cases tensors()
             of(Pattern::growing, Memory::chunked_vmm, 20 * mib, 16)};
 }
 
+Cases offload()
+{
+    // The initiator has the host memory.
+    const auto with_host = [](Memory kind, Workload workload) {
+        workload.memory = workload.operation == get ? Memory::device : kind;
+        workload.target_memory = workload.operation == get ? kind : Memory::device;
+        return workload;
+    };
+    constexpr uint64_t block = 32 * kib;
+    Cases cases;
+    for (const Operation operation : {put, get}) {
+        cases.push_back({with_host(Memory::pinned, {.pattern = Pattern::scatter,
+                                                    .operation = operation,
+                                                    .size = block,
+                                                    .window = 8192}),
+                         {{Rival::builtin, {Target::Kind::value_at_most, block / 35e9}}}});
+        const Workload pageable = with_host(Memory::host, stream(operation, 256 * mib, 1));
+        Workload copy = pageable;
+        copy.pattern = Pattern::copy;
+        cases.push_back({pageable, {{Rival::builtin, at_least(0.8), copy, "one driver copy"}}});
+    }
+    for (const Memory kind : {Memory::pinned, Memory::host}) {
+        for (const uint64_t size : {16 * kib, mib, 16 * mib}) {
+            cases.push_back(
+                versus(Rival::builtin, no_slower, with_host(kind, stream(tag, size, 1))));
+        }
+    }
+    return cases;
+}
+
 Cases programs()
 {
     const auto alltoall = [](uint32_t ranks) {
@@ -343,7 +373,7 @@ Cases programs()
     return cases;
 }
 
-constexpr std::array<Suite, 14> suites = {{
+constexpr std::array<Suite, 15> suites = {{
     {"core", "windows, scattered blocks, lone transfers and a worker's memory", core},
     {"memory", "VMM ranges and exportable pools", memory},
     {"unshareable", "memory that UCX has to stage", unshareable},
@@ -358,6 +388,7 @@ constexpr std::array<Suite, 14> suites = {{
     {"floors", "UCP's own cost, and one driver copy of the same bytes", floors},
     {"programs", "as MPI and NIXL use UCP: first use, fences, sleep, all-to-all", programs},
     {"tensors", "many new tensors, each sent once, and their frees", tensors},
+    {"offload", "between the initiator's host memory and a peer's GPU", offload},
 }};
 
 } // namespace

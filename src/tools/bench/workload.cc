@@ -71,10 +71,8 @@ void validate_memory(const Workload& workload, const std::string& subject)
                  pattern != Pattern::halo),
             "a managed buffer (size times window) may take " + format_size(max_managed_bytes) +
                 ", and a halo exchange none");
-    require(
-        (!workload.uses(Memory::host) && !workload.uses(Memory::shared_host)) ||
-            (pattern != Pattern::halo && pattern != Pattern::reclaim && pattern != Pattern::copy),
-        subject + "needs GPU memory");
+    require(!is_host(workload.memory) || (pattern != Pattern::halo && pattern != Pattern::reclaim),
+            subject + "needs GPU memory");
     require(!workload.uses(Memory::host_vmm) || pattern != Pattern::reclaim,
             subject + "needs GPU memory");
     require(!workload.target_memory || (workload.moves_data() && pattern != Pattern::halo),

@@ -45,10 +45,16 @@ enum class Memory : uint8_t {
     host,
     shared_host, // Allocated by UCP, so that its transports have next to nothing to do.
     host_vmm,    // Located on the host, and mapped for the device alone.
+    pinned,
 };
-inline constexpr std::array<std::string_view, 10> memory_names = {
-    "device",      "vmm",     "chunked-vmm", "pool",        "default-pool",
-    "private-vmm", "managed", "host",        "shared-host", "host-vmm"};
+inline constexpr std::array<std::string_view, 11> memory_names = {
+    "device",  "vmm",  "chunked-vmm", "pool",     "default-pool", "private-vmm",
+    "managed", "host", "shared-host", "host-vmm", "pinned"};
+
+inline bool is_host(Memory kind)
+{
+    return kind == Memory::host || kind == Memory::shared_host || kind == Memory::pinned;
+}
 
 // Which process runs kernels on every SM meanwhile.
 enum class Busy : uint8_t { none, peer, sender };

@@ -20,6 +20,14 @@ CUdeviceptr allocate_managed(uint64_t size, Cleanup& cleanup)
     return address;
 }
 
+CUdeviceptr allocate_pinned(uint64_t size, Cleanup& cleanup)
+{
+    void* memory = nullptr;
+    IPCX_REQUIRE_CU(cuMemHostAlloc, &memory, size, 0);
+    cleanup.add([memory] { IPCX_ANY_CU(cuMemFreeHost, memory); });
+    return reinterpret_cast<CUdeviceptr>(memory);
+}
+
 CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported, Cleanup& cleanup,
                              Location location)
 {

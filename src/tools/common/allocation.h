@@ -11,6 +11,7 @@ enum class Location : uint8_t { device, host }; // Either way, only the device g
 
 CUdeviceptr allocate_device(uint64_t size, Cleanup& cleanup);
 CUdeviceptr allocate_managed(uint64_t size, Cleanup& cleanup);
+CUdeviceptr allocate_pinned(uint64_t size, Cleanup& cleanup);
 CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported, Cleanup& cleanup,
                              Location location = Location::device);
 

@@ -181,6 +181,12 @@ void host_memory_is_known_while_it_is_pinned()
     EXPECT_CU_OK(cuMemHostRegister(memory.data(), mib, CU_MEMHOSTREGISTER_DEVICEMAP));
     EXPECT_EQ(ATTRIBUTE(MEMORY_TYPE, reinterpret_cast<CUdeviceptr>(memory.data())),
               CU_MEMORYTYPE_HOST);
+    for (const CUdeviceptr each :
+         {pinned.address(), reinterpret_cast<CUdeviceptr>(memory.data())}) {
+        EXPECT_EQ(ATTRIBUTE(DEVICE_POINTER, each), each);
+        EXPECT_EQ(ATTRIBUTE(ACCESS_FLAGS, each), CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
+        EXPECT_EQ(ATTRIBUTE(CONTEXT, each), ATTRIBUTE(CONTEXT, LegacyBuffer(1).address()));
+    }
     EXPECT_EQ(cuMemHostRegister(&memory[64 * kib], 64 * kib, 0),
               CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     EXPECT_CU_OK(cuMemHostUnregister(memory.data()));

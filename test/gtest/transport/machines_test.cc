@@ -104,7 +104,7 @@ void print_costs(const Node& node, Memory from, Memory to)
     const bool sends = node.rank.index() == sender;
     const std::string pair = std::string(name_of(from)) + "_to_" + name_of(to) + ":";
     Checked buffer(largest, node.rank.index(), sends ? from : to);
-    for (const size_t size : {size_t{8}, 16 * kib, largest}) {
+    for (const size_t size : {size_t{8}, 16 * kib, 32 * kib, largest}) {
         print_cost(node, pair + "send:" + std::to_string(size),
                    [&] { pass(node, buffer.address(), size); });
     }
@@ -258,21 +258,30 @@ TEST(SimulatedCosts, EachChunkOfAVmmRangeIsMappedOnce)
     });
 }
 
-TEST(SimulatedCosts, AMessageIntoManagedOrHostMemoryTakesNoGpuMemory)
+TEST(SimulatedCosts, AMessageFromOrIntoManagedOrHostMemoryTakesNoGpuMemory)
 {
     SKIP_UNLESS_SIMCUDA();
     run_on(one_gpu, false, {}, [](Node& node) {
         constexpr size_t largest = 16 * mib;
-        const Checked source(largest, 1);
-        const size_t before = simulator::resources().device_bytes;
-        for (const Memory kind : {Memory::managed, Memory::pinned, Memory::pageable}) {
-            Checked target(largest, 2, kind);
-            for (const size_t size : {32 * kib, largest}) {
-                pass(node, (node.rank.index() == sender ? source : target).address(), size);
-                EXPECT_EQ(simulator::resources().device_bytes, before) << name_of(kind) << size;
+        constexpr std::array kinds{Memory::legacy, Memory::managed, Memory::pinned,
+                                   Memory::pageable};
+        for (const Memory from : kinds) {
+            for (const Memory to : kinds) {
+                // Without cma, UCP sends these through the GPU over the built-in too.
+                if (from != Memory::legacy && to != Memory::legacy &&
+                    !node.worker.has_lane(node.ep(), "cma")) {
+                    continue;
+                }
+                Checked buffer(largest, node.rank.index(), node.rank.index() == sender ? from : to);
+                const size_t before = simulator::resources().device_bytes;
+                for (const size_t size : {32 * kib, 256 * kib, largest}) {
+                    pass(node, buffer.address(), size);
+                    EXPECT_EQ(simulator::resources().device_bytes, before)
+                        << name_of(from) << " to " << name_of(to) << ", " << size;
+                }
+                buffer.expect_seed(sender);
+                EXPECT_TRUE(buffer.is_as_expected());
             }
-            target.expect_seed(node.rank.index() == sender ? 2 : 1);
-            EXPECT_TRUE(target.is_as_expected());
         }
     });
 }

@@ -37,8 +37,11 @@ Actor::Actor(Board& board, const UcpContext& context, int process, int thread, u
     : board_(board), context_(context), process_(process), thread_(thread),
       random_((seed * processes + process) * threads + thread),
       source_bytes_(random_bytes(largest_window, random_())),
-      source_(allocate(shareable_kinds[thread], largest_window)),
-      fetched_(allocate(shareable_kinds[(thread + process) % 4], largest_window)),
+      source_(allocate(process == 1 && thread == 0 ? Memory::pinned : shareable_kinds[thread],
+                       largest_window)),
+      fetched_(allocate(process == 1 && thread < 2 ? Memory::pinned
+                                                   : shareable_kinds[(thread + process) % 4],
+                        largest_window)),
       server_(context, with_error_handling), client_(std::in_place, context, with_error_handling)
 {
     write_device(source_->address(), source_bytes_);

@@ -181,7 +181,7 @@ CUresult cuMemHostRegister(void* memory, size_t size, unsigned /*flags*/)
     });
 }
 
-CUresult cuMemHostUnregister(void* memory)
+PATCHABLE_ENTRY(cuMemHostUnregister, void* memory)
 {
     return driver_call(__func__, [&] {
         free_host(memory, MemoryKind::registered, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);

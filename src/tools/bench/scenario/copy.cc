@@ -23,7 +23,7 @@ public:
     {
         return stage_.time([&] {
             for (uint64_t round = 0; round < rounds && stage_.rank() == 0; ++round) {
-                IPCX_REQUIRE_CU(cuMemcpyDtoDAsync, target_.address(stage_.workload.target_offset),
+                IPCX_REQUIRE_CU(cuMemcpyAsync, target_.address(stage_.workload.target_offset),
                                 source_.address(stage_.workload.source_offset), size_,
                                 stream_.handle());
                 stream_.synchronize();

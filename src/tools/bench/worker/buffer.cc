@@ -57,6 +57,9 @@ Buffer::Buffer(ucp_context_h context, Memory kind, uint64_t size)
         }
         cleanup_.add([this] { std::free(pointer()); });
         break;
+    case Memory::pinned:
+        address_ = allocate_pinned(size, cleanup_);
+        break;
     case Memory::shared_host:
         map(UCP_MEM_MAP_ALLOCATE);
         break;
@@ -103,7 +106,7 @@ std::string Buffer::pack()
 
 void Buffer::fill(uint8_t value) const
 {
-    if (is_on_host()) {
+    if (is_host(kind_)) {
         std::memset(pointer(), value, size_);
         return;
     }
@@ -113,7 +116,7 @@ void Buffer::fill(uint8_t value) const
 
 void Buffer::repeat(std::span<const uint8_t> tile) const
 {
-    if (is_on_host()) {
+    if (is_host(kind_)) {
         for (uint64_t done = 0; done < size_; done += tile.size()) {
             std::memcpy(pointer(done), tile.data(), std::min(tile.size(), size_ - done));
         }
@@ -129,7 +132,7 @@ void Buffer::repeat(std::span<const uint8_t> tile) const
 
 void Buffer::read(uint64_t offset, std::span<uint8_t> bytes) const
 {
-    if (is_on_host()) {
+    if (is_host(kind_)) {
         std::memcpy(bytes.data(), pointer(offset), bytes.size());
     } else {
         IPCX_REQUIRE_CU(cuMemcpyDtoH, bytes.data(), address(offset), bytes.size());

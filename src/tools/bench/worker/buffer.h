@@ -28,7 +28,6 @@ public:
     void read(uint64_t offset, std::span<uint8_t> bytes) const;
 
 private:
-    bool is_on_host() const { return kind_ == Memory::host || kind_ == Memory::shared_host; }
     void map(unsigned flags);
 
     ucp_context_h context_;
