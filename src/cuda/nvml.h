@@ -18,7 +18,9 @@ uint64_t free_memory(const Uuid& gpu);
 // What a copy to another GPU reaches, in bytes a second: by NVLink, or else by PCIe.
 double link_bandwidth(const Uuid& gpu);
 
-enum class Activity : uint8_t { idle, busy, not_yet_sampled };
+// NVML charges the driver's own work, such as unmapping, to the process that last ran on the GPU.
+// So one that is partly busy may be idle, or may share the GPU with others while its kernel runs.
+enum class Activity : uint8_t { idle, not_yet_sampled, partly_busy, busy };
 
 // Whether this process's kernels have run. NVML samples a few times a second, so it misses a kernel
 // that has just begun.

@@ -15,13 +15,17 @@ using namespace std::chrono_literals;
 constexpr Duration poll_interval = 250ms;
 constexpr Duration poll_interval_when_short = 25ms;
 
+// How long a refused allocation waits for an idle sample. The first began before the refusal, and
+// programs compute, free and allocate.
+constexpr Duration wait_if_busy = 250ms;
+constexpr Duration wait_if_partly_busy = 1s;
+
 Activity activity_on(uint64_t devices, cuda::nvml::WallTime since)
 {
     Activity all = Activity::idle;
     for (; devices != 0 && all != Activity::busy; devices &= devices - 1) {
-        const Activity one =
-            cuda::nvml::activity_since(cuda::devices()[std::countr_zero(devices)].uuid, since);
-        all = one == Activity::idle ? all : one;
+        all = std::max(all, cuda::nvml::activity_since(
+                                cuda::devices()[std::countr_zero(devices)].uuid, since));
     }
     return all;
 }
@@ -63,7 +67,7 @@ bool DeferredClose::on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack)
     Need& need = needs_[gpu];
     need.refused.push_back(ack);
     need.short_since.reset();
-    need.may_look_again = true;
+    need.last_refusal = Clock::now();
     next_poll_ = {};
     return true;
 }
@@ -117,12 +121,14 @@ std::optional<Duration> DeferredClose::look_at(const cuda::Uuid& gpu)
         needs_.erase(gpu);
         return std::nullopt;
     }
-    // Programs compute, free and allocate: a kernel in that sample has often ended since.
-    if (activity == Activity::busy && std::exchange(need.may_look_again, false)) {
-        need.short_since = cuda::nvml::WallTime::clock::now();
-    } else if (activity == Activity::busy) {
-        need.refused.clear();
-        need.short_since.reset();
+    if (activity != Activity::not_yet_sampled) {
+        const Duration wait = activity == Activity::busy ? wait_if_busy : wait_if_partly_busy;
+        if (!need.refused.empty() && Clock::now() - need.last_refusal < wait) {
+            need.short_since = cuda::nvml::WallTime::clock::now();
+        } else {
+            need.refused.clear();
+            need.short_since.reset();
+        }
     }
     return need.short_since ? poll_interval_when_short : poll_interval;
 }

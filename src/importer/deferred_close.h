@@ -34,7 +34,7 @@ private:
         std::map<channel::Identity, uint64_t> freed_bytes; // By exporter.
         std::vector<Ack> refused;                          // The allocations that wait.
         std::optional<cuda::nvml::WallTime> short_since;
-        bool may_look_again = false; // The next sample may have begun before the last refusal.
+        Time last_refusal;
 
         [[nodiscard]] uint64_t all_freed_bytes() const;
     };

@@ -131,6 +131,26 @@ TEST(FreesAlone, WhatIdleImportersHoldMakesRoomForTheOwnersNextAllocation)
     });
 }
 
+// As an idle importer looks to NVML while another one unmaps.
+TEST(FreesAlone, AnImporterThatIsPartlyBusyForAWhileMakesRoomToo)
+{
+    run_nodes({.ranks = 3}, [](Node& node) {
+        WaitingKernel kernel;
+        const LegacyBuffer local(mib);
+        const size_t most = share_and_free_a_third(node, local);
+        if (node.rank.index() == owner) {
+            EXPECT_NO_THROW(LegacyBuffer{most});
+        }
+        for (int round = 0; round < 4 && node.rank.index() == importer; ++round) {
+            kernel.start({});
+            std::this_thread::sleep_for(40ms);
+            EXPECT_TRUE(kernel.finish());
+            std::this_thread::sleep_for(60ms);
+        }
+        node.rank.barrier();
+    });
+}
+
 TEST(FreesAlone, AnImporterWhoseKernelWaitsKeepsTheMemoryAndGoesOnCopying)
 {
     run_nodes({.ranks = 3}, [](Node& node) {
