@@ -230,8 +230,11 @@ void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
     batch.engine = bounce != nullptr ? Engine::bounce : Engine::driver;
     batch.seq = stream.commit();
     // Where several processes take turns on the GPU, storing a word takes as long as a small
-    // bounce.
-    if (bounce == nullptr || batch.route.path != Path::small || !busy.batches.empty()) {
+    // bounce. And a small copy with host memory has often ended by now.
+    const bool is_brief = bounce != nullptr
+                              ? batch.route.path == Path::small
+                              : batch.route.link == host_link && batch.size.bytes < least_bulk;
+    if (!is_brief || !busy.batches.empty()) {
         stream.signal();
     }
 }

@@ -70,9 +70,9 @@ layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
         cost.bandwidth = prohibitive_bandwidth;
     } else if (!is_get && !is_local_on_gpu) {
         cost.bandwidth = from_host_bandwidth;
-        // A receiver that counts on a put, and is out of reach, gets 8 KB at a time. This keeps it
-        // from doing so sooner than with the built-in, which first copies into a fragment.
-        cost.latency.c += has_links ? cost.send_pre_overhead + cost.latency.c : 0;
+        // A short message arrives sooner if its receiver fetches it from host memory. So the put
+        // costs one more copy, like the built-in's, which goes through a fragment.
+        cost.latency.c += cost.send_pre_overhead + cost.latency.c;
     } else if (!builtin.has_get && !puts) {
         cost.latency.c += one_more_message;
     }
