@@ -104,18 +104,20 @@ bool OpQueue::arm(const EventFd& event) noexcept
 {
     const Time now = Clock::now();
     const bool is_posting = outstanding_ != 0 && is_still_posting(now);
-    if (is_posting && is_in_posters_way()) {
-        return false;
-    }
     const Lock lock(lock_);
     armed_ = nullptr;
-    if (outstanding_ != 0) {
-        advance(now, !is_posting);
-        if (list_.reports.tail() != deliverable_ || now - last_submission_ < shortest_sleep) {
-            return false;
+    if (is_posting && is_in_posters_way()) {
+        // The caller had better wait on its descriptor, outside UCP's lock.
+        reports_seen_ = deliverable_;
+    } else {
+        if (outstanding_ != 0) {
+            advance(now, !is_posting);
+            if (list_.reports.tail() != deliverable_ || now - last_submission_ < shortest_sleep) {
+                return false;
+            }
         }
+        reports_seen_ = list_.reports.tail();
     }
-    reports_seen_ = list_.reports.tail();
     armed_ = &event;
     need_thread();
     return has_thread_ || outstanding_ == 0;

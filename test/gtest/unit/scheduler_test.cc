@@ -429,6 +429,25 @@ TEST(Sleeper, IsWokenByTheEndOfABatchAndNotBefore)
     });
 }
 
+// NIXL's progress thread would otherwise keep taking UCP's lock from the poster.
+TEST(Sleeper, MaySleepWhileAnotherThreadPostsAndIsWokenWhenThatHasEnded)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        const LegacyBuffer local(kib);
+        const EventFd event;
+        Rig rig(owner, Engine::kernel);
+        rig.hold_up();
+        rig.get(all_of(local));
+        std::jthread([&] { EXPECT_TRUE(rig.queue.arm(event)); }).join();
+        pollfd signalled{event.descriptor(), POLLIN, 0};
+        EXPECT_EQ(poll(&signalled, 1, 0), 0);
+        rig.paused.reset();
+        EXPECT_TRUE(eventually([&] { return poll(&signalled, 1, 0) == 1; }));
+        EXPECT_EQ(rig.flush(), Status::ok);
+    });
+}
+
 TEST(LoneBounce, StoresNoWordUntilMoreWorkFollows)
 {
     SKIP_UNLESS_SIMCUDA();
