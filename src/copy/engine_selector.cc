@@ -129,6 +129,10 @@ double EngineSelector::copy_engine_estimate(BatchSize size) const
 
 void EngineSelector::found_late(double delay, unsigned weight, Time now)
 {
+    // Trials that failed long ago say nothing of this delay.
+    if (now - last_late_ > 2 * longest_memory) {
+        trial_price_ = lowest_trial_price;
+    }
     late_count_ = std::min(late_count_ + weight, convinced);
     delay_ = delay;
     last_late_ = now;

@@ -218,6 +218,23 @@ TEST(EngineSelector, LeavesASharedOrBusyGpuToTheCopyEnginesAndComesBack)
     }
 }
 
+TEST(EngineSelector, TriesTheKernelSoonAfterADelayThatFollowsAQuietSpell)
+{
+    copy::EngineSelector selector = copy::EngineSelector::within_gpu(h100_copy_rate);
+    const auto detour_after_delay = [&](Time now) {
+        selector.kernel_was_withdrawn(1ms, now);
+        int batches = 0;
+        while (!selector.prefers_kernel(lone, 0, now)) {
+            ++batches;
+        }
+        return batches;
+    };
+    const Time now = Time() + 1h;
+    const int first = detour_after_delay(now);
+    EXPECT_GT(detour_after_delay(now), first);
+    EXPECT_EQ(detour_after_delay(now + 1s), first);
+}
+
 TEST(EngineSelector, KeepsTheKernelForBatchesThatAreWorthATimeSlice)
 {
     Sender sender(copy::EngineSelector::within_gpu(h100_copy_rate));
