@@ -1,7 +1,7 @@
 """Moves a paged KV cache between two NIXL agents as vLLM's connector does, and checks every byte.
 
 It runs over ipcx and over NIXL's built-in cuda_ipc, and prints each gain beside its target.
-docs/nixl.md describes the cases and the table.
+docs/tools.md has the method, and nixl_kv_cases.py the cases.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The requests that nixl_kv.py makes, and what is expected of each."""
+"""The requests that nixl_kv.py makes, and what is expected of each with num_threads=4.
+
+In "neighbours" NIXL merges each layer's blocks. In "expandable" both caches lie in 20 MiB chunks
+of VMM. "matmul" reads at a fixed rate, and compares the reader's PyTorch loop with that loop alone.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-// ipcx_bench: the coordinator, which uses neither CUDA nor UCX itself. See docs/benchmark.md.
+// ipcx_bench: the coordinator, which uses neither CUDA nor UCX itself. See docs/tools.md.
 #include "tools/bench/options.h"
 #include "tools/bench/report.h"
 #include "tools/bench/worker/worker.h"

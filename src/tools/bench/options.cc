@@ -24,9 +24,32 @@ struct Words {
     uint32_t timeout_s = 30;
 };
 
+constexpr const char* patterns_help = R"(Patterns, by what one operation is:
+stream: a transfer in a window; with a window of 1, also the flush or reply
+pingpong: one way of a round trip
+scatter: one of a window of blocks, posted to shuffled places before a flush
+sgl: the same in one scatter-gather put; the built-in runs scatter
+fenced: as scatter, with ucp_worker_fence after each block
+answered: one of a window of messages that 1 byte answers, as in osu_bw
+alltoall: a whole exchange, of the size for each pair
+tensors, release: the send, or the free, of one of a window of new tensors
+growing: one of the sends of 1, 2, ... window times the size of a new buffer
+fresh: an allocation, a send from it and its free
+halo: an exchange of both edge rows, then a stencil kernel over 1,024 rows
+free: a free of unshared memory, in a process that shares other memory
+reclaim: the time until 90% of freed memory is back; never after 500 ms
+copy: a window's share of one driver copy, and the wait for it
+
+Memory: device is cuMemAlloc's, host is pageable, and shared-host is UCP's.
+chunked-vmm has chunks of up to 20 MiB, private-vmm has no handle type, and host-vmm lies on NUMA node 0. managed takes at most 64 MiB.
+
+Polling: sleep arms the worker and polls its descriptor; locked spins in UCS_THREAD_MODE_MULTI; thread adds a second spinning thread to that.
+
+)";
+
 std::string footer()
 {
-    std::string text = "Suites:\n";
+    std::string text = std::string(patterns_help) + "Suites:\n";
     for (const Suite& suite : all_suites()) {
         text.append(suite.name).append(": ").append(suite.summary).append("\n");
     }
@@ -55,9 +78,9 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
     app.add_option("--target-memory", custom.target_memory, "the target's kind, if it differs");
     app.add_option("--answer-memory", custom.answer_memory,
                    "the answer's kind, with --pattern answered");
-    add_list(app, "--ranks", custom.ranks, "processes (default: 2)")
+    add_list(app, "--ranks", custom.ranks, "processes; more than 2 form a ring (default: 2)")
         ->transform(decimal_between(2, max_ranks));
-    add_list(app, "--threads", custom.threads, "threads in each (default: 1)")
+    add_list(app, "--threads", custom.threads, "in each, with a worker each (default: 1)")
         ->transform(decimal_between(1, max_threads));
     app.add_option("--source-offset", custom.source_offset, "bytes past an aligned address")
         ->transform(decimal_between(0, UINT32_MAX));
@@ -68,12 +91,13 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
         ->transform(decimal_between(0, 1000000));
     app.add_option("--regions", custom.regions, "other allocations to keep mapped")
         ->transform(decimal_between(0, 1000000));
-    app.add_option("--busy", custom.busy, "who runs kernels meanwhile: " + list_names(busy_names));
+    app.add_option("--busy", custom.busy,
+                   "who fills every SM with kernels of 1 ms: " + list_names(busy_names));
     app.add_option("--kernel-us", custom.kernel_us, "a kernel on every SM before each transfer")
         ->transform(decimal_between(0, 1000000));
     add_list(app, "--polling", custom.pollings, list_names(polling_names) + " (default: spin)");
     app.add_flag("--first-use", custom.first_use, "time the first round of new processes");
-    app.add_flag("--p99", custom.p99, "give the 99th percentile of single transfers");
+    app.add_flag("--p99", custom.p99, "give the 99th percentile of 1,000 or more lone transfers");
 }
 
 void add_options(CLI::App& app, Words& words, Options& options)
@@ -87,7 +111,8 @@ void add_options(CLI::App& app, Words& words, Options& options)
     app.add_flag("--csv", options.csv, "print CSV instead of a table");
     app.add_option("--csv-file", options.csv_path, "also write CSV to this file");
     app.add_flag("--require-targets", options.require_targets, "fail if a target is missed");
-    app.add_option("--against", words.rival, "compare with this alone: " + list_names(rival_names));
+    app.add_option("--against", words.rival,
+                   "compare with this alone, and drop the targets: " + list_names(rival_names));
     app.add_option("--env", words.settings, "NAME=VALUE for ipcx's processes; repeatable")
         ->allow_extra_args(false);
     app.add_option("--variant", words.variants,

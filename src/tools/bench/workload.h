@@ -10,22 +10,23 @@
 
 namespace ipcx::bench {
 
+// The help in options.cc says what each does.
 enum class Pattern : uint8_t {
-    stream,   // Keeps `window` operations outstanding; with a window of 1, each lands first.
-    pingpong, // Tag messages back and forth.
-    scatter,  // Posts `window` operations to shuffled places, then flushes.
-    sgl,      // The same as one scatter-gather put.
-    fresh,    // Allocates, sends and frees.
-    halo,     // Exchanges edge rows with both neighbours, then runs a stencil kernel.
-    free,     // Frees memory that was never shared.
-    reclaim,  // Frees shared memory and waits until the device has it back.
-    copy,     // One driver copy of `window` times `size` bytes, without UCX.
-    fenced,   // As `scatter`, with a fence after each operation.
-    answered, // Sends `window` tag messages, waits for all, then for an answer of one byte.
-    alltoall, // Each rank sends a tag message to each other.
-    tensors,  // Sends each of `window` new tensors once.
-    release,  // Frees those tensors.
-    growing,  // Sends the first 1, 2, ... `window` times `size` bytes of a new buffer.
+    stream,
+    pingpong,
+    scatter,
+    sgl,
+    fresh,
+    halo,
+    free,
+    reclaim,
+    copy,
+    fenced,
+    answered,
+    alltoall,
+    tensors,
+    release,
+    growing
 };
 inline constexpr std::array<std::string_view, 15> pattern_names = {
     "stream", "pingpong", "scatter",  "sgl",      "fresh",   "halo",    "free",   "reclaim",

@@ -1,4 +1,4 @@
-// ipcx_info: says whether programs in this environment get ipcx, and if not, why. See docs/info.md.
+// ipcx_info: says whether programs here get ipcx, and if not, why. See docs/tools.md.
 #include "config.h"
 #include "tools/info/inspect.h"
 #include "tools/info/report.h"

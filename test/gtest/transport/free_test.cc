@@ -1,6 +1,7 @@
 // A peer frees, ends or is stopped, with default settings: nothing hangs, and memory comes back.
 #include "gtest/transport/fixture.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace ipcx::test {

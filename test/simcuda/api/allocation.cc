@@ -1,4 +1,9 @@
 // Memory that belongs to a context: cuMemAlloc's, managed, pinned and registered.
+//
+// Device pointers fault on the CPU. A freed address is reused, with a new buffer id, and
+// allocations of up to 1 MiB share 2 MiB blocks. Memory counts for all processes, and stays taken
+// until the last mapping, handle or descriptor has gone. A free or unregistration waits for all of
+// the process's work, and stalls new work meanwhile.
 #include "simcuda/api/entry.h"
 
 #include <sys/mman.h>

@@ -1,3 +1,4 @@
+// Stream capture in its three modes. Captured work is dropped.
 #include "simcuda/api/entry.h"
 
 using namespace simcuda;

@@ -1,3 +1,4 @@
+// Contexts. Memory, streams, events and modules die with theirs; VMM and pool memory does not.
 #include "simcuda/api/entry.h"
 
 using namespace simcuda;

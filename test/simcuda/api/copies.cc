@@ -1,3 +1,5 @@
+// Copies and fills. Those within a device wait for an SM, and the others do not. One that runs past
+// registered host memory is refused.
 #include "simcuda/api/entry.h"
 #include "simcuda/core/transfer.h"
 

@@ -1,5 +1,21 @@
 // How an exported function enters the driver. No entry point calls another, because UCX patches
 // some of them and tests count them all.
+//
+// Each file here begins with the driver's behaviour that it copies. A call that is not simulated is
+// not exported. Not simulated are: device code, time slices, stream priorities, event timing, a
+// context's own memory, the migration and accounting of managed memory, graphs, interprocess
+// events, arrays, host-located VMM and pools, MPS, MIG and multi-node NVLink. The per-thread
+// default stream is the legacy one.
+//
+// To expose mistakes it is stricter than a GPU:
+// - A kernel faults on the first byte past an allocation, and on another context's cuMemAlloc
+//   memory.
+// - Using a destroyed stream, event, module or pool prints a line and gives INVALID_HANDLE.
+// - An address freed with cuMemFreeAsync is reused only once the stream has reached the free.
+//
+// Never compared with hardware are several GPUs, fabric handles, a relaxed thread's calls during a
+// capture, and a pool's access batch and recycled handle, which follow what NVIDIA's cuda.core
+// reports.
 #pragma once
 
 #include "simcuda/core/driver.h"

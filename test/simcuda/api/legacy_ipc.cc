@@ -1,3 +1,6 @@
+// Legacy handles. Opens are counted, by one context of each device, and the last close waits as a
+// free does. A handle dies with its block (INVALID_VALUE) or its owner (INVALID_HANDLE). One from a
+// process with the same pid, in another namespace, gives INVALID_CONTEXT.
 #include "simcuda/api/entry.h"
 #include "simcuda/core/sharing.h"
 

@@ -1,4 +1,7 @@
 // Calls about the driver itself.
+//
+// Calls give NOT_INITIALIZED before cuInit and in a forked child. They give DEINITIALIZED in exit
+// handlers that were registered before cuInit, and cuGetErrorName then fails too.
 #include "simcuda/api/entry.h"
 #include "simcuda/core/result_names.h"
 

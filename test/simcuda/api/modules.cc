@@ -1,4 +1,9 @@
 // Modules and kernel launches.
+//
+// Kernels are host functions, found by name. Each access is checked for mapping, rights and
+// alignment, and a fault is sticky. Blocks run from the last to the first. A grid with as many
+// threads as the device holds delays the process's other work on SMs. Loading and unloading wait as
+// a free does.
 #include "simcuda/api/entry.h"
 #include "simcuda/core/kernel.h"
 

@@ -1,4 +1,9 @@
 // Memory pools and stream-ordered allocation.
+//
+// A second import of a pool gives the same handle and is counted; that of a pointer is not. A
+// pointer is unknown once its free is queued, and cannot be exported before its pool was. An access
+// batch that touches the owning device is rejected whole, and a recycled handle keeps its old
+// access. A shareable pool shrinks, except where a peer has imported from it.
 #include "simcuda/api/entry.h"
 #include "simcuda/core/sharing.h"
 

@@ -1,6 +1,9 @@
 // The file in /dev/shm that holds a machine. Who is alive is told by locks on its bytes, which
 // belong to open file descriptions: they need no pid, and the kernel drops them however a process
 // ends.
+//
+// It serves up to 256 processes. The last to exit deletes it, or after a kill that user's next
+// cuInit. One that is stopped within an allocation, import or free holds up those calls for all.
 #pragma once
 
 #include <sys/types.h>

@@ -1,5 +1,16 @@
 // The simulated hardware, as the environment describes it. A "device" is the machine's own index of
 // a GPU throughout simcuda; an "ordinal" is its index after CUDA_VISIBLE_DEVICES.
+//
+// cuInit reads CUDA_VISIBLE_DEVICES and these. A LIST is all, none, or devices such as 0,2.
+// - SIMCUDA_MACHINE (default): processes with another name are on another host.
+// - SIMCUDA_DEVICES (1), up to 16, and SIMCUDA_MEMORY (16G) for each, in M or G.
+// - SIMCUDA_POOLS, SIMCUDA_VMM (all): a LIST of the devices that have them.
+// - SIMCUDA_FABRIC (none): a LIST of those with an IMEX channel. The others answer NOT_PERMITTED.
+// - SIMCUDA_PEERS (all): groups that reach each other, such as 0,1/2,3.
+// - SIMCUDA_LINKS (pcie): what NVML reports, pcie or nvlink.
+// - SIMCUDA_LATENCY_US (20): the least time from submitting work to its start.
+// - SIMCUDA_FAULTS: with commas between them, CALL:RESULT, CALL:RESULT:N for the Nth time, or
+//   CALL:RESULT:N+ from then on. * is any call.
 #pragma once
 
 #include "simcuda/control.h"
