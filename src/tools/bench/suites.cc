@@ -149,7 +149,7 @@ Cases lifetime()
 Cases shared()
 {
     Cases cases;
-    // Plain sends this small are eager over either transport.
+    // Where the built-in sends these eagerly, ipcx does too, and gains nothing.
     for (const uint64_t size : {uint64_t{8}, uint64_t{256}, 4 * kib}) {
         cases.push_back(versus(Rival::builtin, no_slower, pingpong(size)));
     }
