@@ -1,6 +1,8 @@
 // One side of a transfer is the process's own host memory.
 #include "gtest/transport/fixture.h"
 
+#include "util/assert.h"
+
 #include <future>
 #include <numeric>
 #include <random>
@@ -55,7 +57,8 @@ TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
         fetched.expect(sent);
         EXPECT_TRUE(fetched.is_as_expected());
         EXPECT_EQ(counter("kernel_bytes") - bytes, 2 * sent.size());
-        EXPECT_LT(counter("batches") - batches, blocks / 4);
+        // Under a sanitizer, each post takes as long as a pause.
+        EXPECT_TRUE(is_checked_build || counter("batches") - batches < blocks / 4);
         node.barrier();
     });
 }

@@ -1,6 +1,8 @@
 // Every kind of UCP operation brings the right bytes, by cuda_ipcx.
 #include "gtest/transport/fixture.h"
 
+#include "util/assert.h"
+
 #include <numeric>
 #include <random>
 
@@ -262,9 +264,10 @@ TEST(Transfer, ScatteredBlocksLeaveInFewBatches)
             }
             EXPECT_EQ(node.worker.flush(), UCS_OK);
             EXPECT_EQ(counter("kernel_transfers"), as_one_put ? 2 * blocks : blocks);
-            // How single puts gather depends on the time between them.
-            EXPECT_LE(counter("batches") - batches,
-                      as_one_put ? (blocks + 1023) / 1024 : blocks / 4);
+            // How single puts gather depends on the time between them, which sanitizers stretch.
+            EXPECT_LE(counter("batches") - batches, as_one_put         ? (blocks + 1023) / 1024
+                                                    : is_checked_build ? blocks
+                                                                       : blocks / 4);
             node.barrier();
         }
     });
