@@ -155,6 +155,8 @@ stop_tests() {
 run_tests() {
     local tests
     enter_test_environment "$1"
+    # UCM otherwise spins for 50 ms at each function that it patches, a second in each process.
+    if [[ $IPCX_DRIVER == simcuda ]]; then export UCX_MEM_BISTRO_GRACE_DURATION=0; fi
     ((${#filters[@]} > 0)) || filters=(-e .)
     mapfile -t tests < <(list_tests | grep -E "${filters[@]}")
     ((${#tests[@]} > 0)) || die "no test matches; --list names them all"

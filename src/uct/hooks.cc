@@ -40,7 +40,7 @@ bool has_patched_driver(void* ucm)
     return slot != nullptr && *slot != dlsym(ucm, "ucm_orig_cuMemFreeHost_dlsym");
 }
 
-// In the background, because UCM waits 5 ms for each.
+// In the background, because UCM waits up to 50 ms for each.
 void patch_driver(bool sees_unmaps)
 {
     run_detached("ipcx-patch", Duration::zero(), [sees_unmaps](const StepDone&) {

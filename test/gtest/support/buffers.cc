@@ -78,14 +78,20 @@ CUdeviceptr reserve(size_t size)
 
 } // namespace
 
-Bytes random_bytes(size_t size, uint64_t seed)
+// SplitMix64, with no call in the loop: tests are not optimised, and make gigabytes of these.
+__attribute__((no_sanitize("address", "thread", "undefined"))) Bytes random_bytes(size_t size,
+                                                                                  uint64_t seed)
 {
-    std::mt19937_64 random(seed);
-    Bytes bytes(size);
-    for (size_t offset = 0; offset < size; offset += sizeof(uint64_t)) {
-        const uint64_t word = random();
-        std::memcpy(&bytes[offset], &word, std::min(sizeof(word), size - offset));
+    uint64_t state = std::mt19937_64(seed)();
+    Bytes bytes(size + sizeof(state));
+    auto* word = reinterpret_cast<uint64_t*>(bytes.data());
+    for (size_t offset = 0; offset < size; offset += sizeof(state)) {
+        uint64_t value = state += 0x9e3779b97f4a7c15;
+        value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
+        value = (value ^ value >> 27) * 0x94d049bb133111eb;
+        *word++ = value ^ value >> 31;
     }
+    bytes.resize(size);
     return bytes;
 }
 
