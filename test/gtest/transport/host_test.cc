@@ -63,11 +63,11 @@ TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
     });
 }
 
-// The kernel would fault on it, and take the program's context along.
-TEST(HostMemory, ThatIsUnregisteredWhileItsTransferWaitsArrives)
+// Gets into registered memory, which another thread unregisters at that moment of the first such
+// call. The kernel would fault on it, and take the program's context along.
+void expect_get_despite_unregistering(const char* call, simcuda::Moment moment)
 {
-    SKIP_UNLESS_SIMCUDA();
-    run_nodes({.options = with(only_kernel)}, [](Node& node) {
+    run_nodes({.options = with(only_kernel)}, [&](Node& node) {
         const Checked source(mib, 1);
         if (node.rank.index() == owner) {
             offer(node, source.address(), mib);
@@ -78,50 +78,34 @@ TEST(HostMemory, ThatIsUnregisteredWhileItsTransferWaitsArrives)
         ASSERT_TRUE(kernel_reaches_pinned_memory(remote));
         Bytes local(mib);
         REQUIRE_CU_OK(cuMemHostRegister(local.data(), mib, 0));
-        std::once_flag once;
-        bool was_examined = false;
-        const simulator::ScopedHook hook("cuPointerGetAttributes", simcuda::Moment::after,
-                                         [&](const char*) {
-                                             std::call_once(once, [&] {
-                                                 EXPECT_CU_OK(cuMemHostUnregister(local.data()));
-                                                 was_examined = true;
-                                             });
-                                         });
-        EXPECT_EQ(remote.get(reinterpret_cast<CUdeviceptr>(local.data()), mib), UCS_OK);
-        EXPECT_TRUE(was_examined);
-        EXPECT_TRUE(same_bytes(local, random_bytes(mib, 1)));
-        node.barrier();
-    });
-}
-
-TEST(HostMemory, IsNotUnregisteredBetweenItsCheckAndTheLaunch)
-{
-    SKIP_UNLESS_SIMCUDA();
-    run_nodes({.options = with(only_kernel)}, [](Node& node) {
-        const Checked source(mib, 1);
-        if (node.rank.index() == owner) {
-            offer(node, source.address(), mib);
-            node.barrier();
-            return;
-        }
-        const Remote remote(node);
-        ASSERT_TRUE(kernel_reaches_pinned_memory(remote));
-        Bytes local(mib);
-        REQUIRE_CU_OK(cuMemHostRegister(local.data(), mib, 0));
+        std::atomic<bool> has_begun{false};
         std::future<CUresult> unregistered;
-        const simulator::ScopedHook hook("cuLaunchKernel", simcuda::Moment::before,
-                                         [&](const char*) {
-                                             unregistered = std::async(std::launch::async, [&] {
-                                                 const PrimaryContext context;
-                                                 return cuMemHostUnregister(local.data());
-                                             });
-                                             unregistered.wait_for(200ms);
-                                         });
+        const simulator::ScopedHook hook(call, moment, [&](const char*) {
+            if (!has_begun.exchange(true)) {
+                unregistered = std::async(std::launch::async, [&] {
+                    const PrimaryContext context;
+                    return cuMemHostUnregister(local.data());
+                });
+                unregistered.wait_for(200ms);
+            }
+        });
         EXPECT_EQ(remote.get(reinterpret_cast<CUdeviceptr>(local.data()), mib), UCS_OK);
         EXPECT_CU_OK(unregistered.get());
         EXPECT_TRUE(same_bytes(local, random_bytes(mib, 1)));
         node.barrier();
     });
+}
+
+TEST(HostMemory, MayBeUnregisteredBetweenThePostAndTheLaunch)
+{
+    SKIP_UNLESS_SIMCUDA();
+    expect_get_despite_unregistering("cuPointerGetAttributes", simcuda::Moment::after);
+}
+
+TEST(HostMemory, MayBeUnregisteredDuringTheLaunch)
+{
+    SKIP_UNLESS_SIMCUDA();
+    expect_get_despite_unregistering("cuLaunchKernel", simcuda::Moment::before);
 }
 
 TEST(HostMemory, LongMessagesGoDirectlyEitherWay)
