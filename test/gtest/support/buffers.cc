@@ -1,5 +1,6 @@
 #include "gtest/support/buffers.h"
 
+#include "util/hash.h"
 #include "gtest/support/cuda_check.h"
 
 #include <algorithm>
@@ -78,7 +79,7 @@ CUdeviceptr reserve(size_t size)
 
 } // namespace
 
-// SplitMix64, with no call in the loop: tests are not optimised, and make gigabytes of these.
+// SplitMix64, because tests are not optimised, and make gigabytes of these.
 __attribute__((no_sanitize("address", "thread", "undefined"))) Bytes random_bytes(size_t size,
                                                                                   uint64_t seed)
 {
@@ -86,10 +87,8 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) Bytes random_byte
     Bytes bytes(size + sizeof(state));
     auto* word = reinterpret_cast<uint64_t*>(bytes.data());
     for (size_t offset = 0; offset < size; offset += sizeof(state)) {
-        uint64_t value = state += 0x9e3779b97f4a7c15;
-        value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
-        value = (value ^ value >> 27) * 0x94d049bb133111eb;
-        *word++ = value ^ value >> 31;
+        state += 0x9e3779b97f4a7c15;
+        *word++ = mix(state);
     }
     bytes.resize(size);
     return bytes;

@@ -84,22 +84,22 @@ TEST(BadInput, RangesOutsideTheKeyOrTheLocalAllocationAreRefused)
 
 TEST(BadInput, TheKernelNeverGetsMemoryThatItCouldFaultOn)
 {
-    against_a_target(
-        {.options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}}), .allows_other_messages = true},
-        [](Node& node, const PackedKey& key) {
-            const Remote remote(node.worker, node.ep(), key);
-            const VmmBuffer read_only({2 * mib});
-            expect_a_good_get(remote, kib);
-            EXPECT_EQ(remote.get(read_only.address(), kib), UCS_OK);
-            EXPECT_EQ(counter("kernel_transfers"), 2);
+    against_a_target({.options = by_kernel, .allows_other_messages = true},
+                     [](Node& node, const PackedKey& key) {
+                         const Remote remote(node.worker, node.ep(), key);
+                         const VmmBuffer read_only({2 * mib});
+                         expect_a_good_get(remote, kib);
+                         EXPECT_EQ(remote.get(read_only.address(), kib), UCS_OK);
+                         EXPECT_EQ(counter("kernel_transfers"), 2);
 
-            // Rights change without a new buffer id.
-            const CUmemAccessDesc reading = device_access(0, CU_MEM_ACCESS_FLAGS_PROT_READ);
-            ASSERT_CU_OK(cuMemSetAccess(read_only.address(), 2 * mib, &reading, 1));
-            EXPECT_EQ(remote.put(read_only.address(), kib), UCS_OK);
-            EXPECT_EQ(counter("driver_transfers"), 1);
-            EXPECT_CU_OK(cuCtxSynchronize());
-        });
+                         // Rights change without a new buffer id.
+                         const CUmemAccessDesc reading =
+                             device_access(0, CU_MEM_ACCESS_FLAGS_PROT_READ);
+                         ASSERT_CU_OK(cuMemSetAccess(read_only.address(), 2 * mib, &reading, 1));
+                         EXPECT_EQ(remote.put(read_only.address(), kib), UCS_OK);
+                         EXPECT_EQ(counter("driver_transfers"), 1);
+                         EXPECT_CU_OK(cuCtxSynchronize());
+                     });
 }
 
 TEST(BadInput, AKeyUnpackedAfterItsFreeGivesAnErrorEvenAtAReusedAddress)

@@ -108,6 +108,8 @@ inline RunOptions with(Environment environment)
     return {.environment = std::move(environment)};
 }
 
+inline const RunOptions by_kernel = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}});
+
 // For tests that run twice with users' settings: over ipcx, and as a control without it.
 class BesideBuiltin : public testing::TestWithParam<const char*> {
 protected:

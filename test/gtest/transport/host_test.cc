@@ -10,8 +10,6 @@
 namespace ipcx::test {
 namespace {
 
-const Environment only_kernel = {{"UCX_CUDA_IPCX_ENGINE", "kernel"}};
-
 // ipcx steps into the driver's calls in the background, and trusts no pinned memory until then.
 bool kernel_reaches_pinned_memory(const Remote& remote)
 {
@@ -29,7 +27,7 @@ TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
     std::iota(places.begin(), places.end(), 0);
     std::shuffle(places.begin(), places.end(), std::minstd_rand(1));
 
-    run_nodes({.options = with(only_kernel)}, [&](Node& node) {
+    run_nodes({.options = by_kernel}, [&](Node& node) {
         const Bytes sent = random_bytes(blocks * block, 1);
         if (node.rank.index() == owner) {
             Checked target(blocks * pitch, 2);
@@ -67,7 +65,7 @@ TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
 // call. The kernel would fault on it, and take the program's context along.
 void expect_get_despite_unregistering(const char* call, simcuda::Moment moment)
 {
-    run_nodes({.options = with(only_kernel)}, [&](Node& node) {
+    run_nodes({.options = by_kernel}, [&](Node& node) {
         const Checked source(mib, 1);
         if (node.rank.index() == owner) {
             offer(node, source.address(), mib);

@@ -84,7 +84,7 @@ TEST(LivenessAlone, AWithdrawnBatchNeverWritesLaterAndTheKernelIsUsedAgain)
 TEST(Liveness, SmallTransfersDoNotWaitBehindALargeOneToAnotherPeer)
 {
     SKIP_UNLESS_SIMCUDA();
-    run_nodes({.ranks = 3, .options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}})}, [](Node& node) {
+    run_nodes({.ranks = 3, .options = by_kernel}, [](Node& node) {
         const LegacyBuffer buffer(16 * mib);
         if (node.rank.index() != 0) {
             offer(node, buffer.address(), buffer.size(), 0);

@@ -280,7 +280,7 @@ TEST(Process, AForkedChildChangesNothing)
 TEST(Process, UcxMayCloseAndOpenAgain)
 {
     // With one engine, each round needs the same streams.
-    run_scenario({.options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}})}, [](Rank& rank) {
+    run_scenario({.options = by_kernel}, [](Rank& rank) {
         const Checked kept(mib, rank.index(), Memory::pool);
         std::optional<simcuda::Resources> after_first;
         for (uint64_t round = 1; round <= 3; ++round) {

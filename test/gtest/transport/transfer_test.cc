@@ -213,7 +213,7 @@ TEST(Transfer, ScatteredBlocksLeaveInFewBatches)
     std::iota(places.begin(), places.end(), 0);
     std::shuffle(places.begin(), places.end(), std::minstd_rand(1));
 
-    run_nodes({.options = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}})}, [&](Node& node) {
+    run_nodes({.options = by_kernel}, [&](Node& node) {
         const Checked source(blocks * block, 1);
         for (const bool as_one_put : {false, true}) {
             if (node.rank.index() == 1) {

@@ -162,8 +162,6 @@ void run_initiator(const Scenario& scenario, const std::function<void(Transport&
     });
 }
 
-const RunOptions by_kernel = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}});
-
 TEST(Uct, SeveralIovsAreOneOperationThatHappensWholeOrNotAtAll)
 {
     run_initiator({.messages = {"outside the key"}}, [](Transport& transport) {
