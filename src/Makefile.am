@@ -5,7 +5,8 @@ src_libipcx_la_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fvisibility=hidden -ffunction-se
 src_libipcx_la_LIBADD = -ldl
 if SANITIZED
 nodist_src_libipcx_la_SOURCES = unity/src/channel.cc unity/src/copy.cc unity/src/cuda.cc \
-    unity/src/exporter.cc unity/src/importer.cc unity/src/rkey.cc unity/src/uct.cc unity/src/util.cc
+    unity/src/exporter.cc unity/src/importer.cc unity/src/proxy.cc unity/src/rkey.cc \
+    unity/src/uct.cc unity/src/util.cc
 unity_sources += $(plugin_sources)
 else
 src_libipcx_la_SOURCES = $(plugin_sources)
@@ -30,6 +31,8 @@ plugin_sources = \
     src/copy/completion_stream.h \
     src/copy/contexts.cc \
     src/copy/contexts.h \
+    src/copy/eager.cc \
+    src/copy/eager.h \
     src/copy/engine/bounce.cc \
     src/copy/engine/bounce.h \
     src/copy/engine/kernel.cc \
@@ -53,10 +56,14 @@ plugin_sources = \
     src/copy/op_queue_post.cc \
     src/copy/progress_thread.cc \
     src/copy/progress_thread.h \
+    src/copy/proxy.h \
     src/copy/route.h \
     src/copy/scheduler.cc \
     src/copy/scheduler.h \
     src/copy/scheduler_poll.cc \
+    src/copy/scheduler_proxy.cc \
+    src/copy/sides.cc \
+    src/copy/sides.h \
     src/copy/worker_context.cc \
     src/copy/worker_context.h \
     src/cuda/alias.cc \
@@ -136,6 +143,29 @@ plugin_sources = \
     src/importer/settings.h \
     src/importer/unpacked_rkey.cc \
     src/importer/unpacked_rkey.h \
+    src/proxy/client.cc \
+    src/proxy/client.h \
+    src/proxy/copier.cc \
+    src/proxy/copier.h \
+    src/proxy/free_gate.cc \
+    src/proxy/free_gate.h \
+    src/proxy/late_mapper.cc \
+    src/proxy/late_mapper.h \
+    src/proxy/link.cc \
+    src/proxy/link.h \
+    src/proxy/message.cc \
+    src/proxy/message.h \
+    src/proxy/process.h \
+    src/proxy/proxies.cc \
+    src/proxy/proxies.h \
+    src/proxy/requester.cc \
+    src/proxy/requester.h \
+    src/proxy/server.cc \
+    src/proxy/server.h \
+    src/proxy/slots.cc \
+    src/proxy/slots.h \
+    src/proxy/threads.cc \
+    src/proxy/threads.h \
     src/rkey/fallback.cc \
     src/rkey/fallback.h \
     src/rkey/packed_rkey.cc \
@@ -144,6 +174,8 @@ plugin_sources = \
     src/uct/address.h \
     src/uct/builtin.cc \
     src/uct/builtin.h \
+    src/uct/builtin_keys.cc \
+    src/uct/builtin_keys.h \
     src/uct/capabilities.cc \
     src/uct/capabilities.h \
     src/uct/completion.h \
@@ -151,10 +183,15 @@ plugin_sources = \
     src/uct/component.h \
     src/uct/detector.cc \
     src/uct/detector.h \
+    src/uct/device.h \
+    src/uct/eager.cc \
+    src/uct/eager.h \
     src/uct/ep.cc \
     src/uct/ep.h \
     src/uct/hooks.cc \
     src/uct/hooks.h \
+    src/uct/host_lane.cc \
+    src/uct/host_lane.h \
     src/uct/iface.cc \
     src/uct/iface.h \
     src/uct/layout.h \
@@ -162,6 +199,8 @@ plugin_sources = \
     src/uct/locate.h \
     src/uct/md.cc \
     src/uct/md.h \
+    src/uct/neighbours.cc \
+    src/uct/neighbours.h \
     src/uct/release.cc \
     src/uct/release.h \
     src/uct/runtime.cc \
@@ -170,8 +209,6 @@ plugin_sources = \
     src/uct/selection.h \
     src/uct/settings.cc \
     src/uct/settings.h \
-    src/uct/shared_memory.cc \
-    src/uct/shared_memory.h \
     src/uct/sharing.cc \
     src/uct/sharing.h \
     src/uct/stats.cc \
@@ -181,6 +218,7 @@ plugin_sources = \
     src/uct/ucx.cc \
     src/uct/ucx.h \
     src/util/assert.h \
+    src/util/bytes.h \
     src/util/clock.h \
     src/util/counters.h \
     src/util/descriptor.h \

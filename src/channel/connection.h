@@ -66,6 +66,7 @@ public:
     void send_later(Message message) noexcept;
 
     [[nodiscard]] bool was_heard_from() const { return heard_from_; }
+    [[nodiscard]] Ending ending() const;
 
     void reply(uint64_t sequence, Message message = Message()) noexcept;
 
@@ -89,7 +90,6 @@ private:
     void send_queued();
     void send_held_back();
     void say_goodbye() noexcept;
-    [[nodiscard]] Ending ending() const;
     void close();
 
     void transmit(Message message) IPCX_REQUIRES(mutex_);

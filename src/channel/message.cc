@@ -1,5 +1,7 @@
 #include "channel/message.h"
 
+#include "util/bytes.h"
+
 #include <algorithm>
 #include <type_traits>
 
@@ -7,20 +9,6 @@ namespace ipcx::channel {
 namespace {
 
 static_assert(std::has_unique_object_representations_v<Header>, "padding would leak stack bytes");
-
-template <typename T>
-void append(std::vector<std::byte>& bytes, std::span<const T> values)
-{
-    const std::span<const std::byte> more = std::as_bytes(values);
-    bytes.insert(bytes.end(), more.begin(), more.end());
-}
-
-template <typename T>
-void take(std::span<const std::byte>& bytes, std::span<T> values)
-{
-    std::ranges::copy(bytes.first(values.size_bytes()), std::as_writable_bytes(values).begin());
-    bytes = bytes.subspan(values.size_bytes());
-}
 
 size_t size_of(const Header& header)
 {

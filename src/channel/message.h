@@ -13,7 +13,7 @@
 
 namespace ipcx::channel {
 
-inline constexpr uint8_t protocol_version = 2;
+inline constexpr uint8_t protocol_version = 3;
 inline constexpr size_t max_chunks_in_message = 1024;
 inline constexpr size_t max_handles = 32;
 
@@ -24,6 +24,7 @@ enum class Type : uint8_t {
     export_chunks, // A handle for each of these chunks.
     export_pool,   // A handle for the pool that the token lies in.
     unsubscribe,   // Takes back one `subscribe` of each chunk. It gets no reply.
+    open_proxy,    // Copy for me, over this socket and shared memory. It gets no reply.
     // From the exporter to an importer.
     freed,         // These chunks have been freed. Importers now hold `value` freed bytes of `gpu`.
     invalidated,   // The keys of memh `value` are invalid.
@@ -56,10 +57,12 @@ inline bool contains(std::span<const Chunk> chunks, const Chunk& chunk)
 
 // The part of a key that proves to the exporter which memory the caller was given.
 struct AccessToken {
-    Span span;           // Whole chunks.
+    Span span;           // Whole chunks, or just the buffer if it cannot be exported.
     uint64_t digest = 0; // Of those chunks.
-    uint64_t newest = 0; // The largest of their ids.
+    uint64_t newest = 0; // The largest of their ids. Zero for host memory.
     uint64_t mac = 0;    // Only the exporter can compute it from the above.
+
+    bool operator==(const AccessToken&) const = default;
 };
 
 struct Header {

@@ -15,9 +15,15 @@ Batch gather(Ring<Op>& ops, uint64_t first, Hazards& hazards)
     uint64_t end = std::min(ops.tail(), first + max_batch_ops);
     const uint64_t enough_bytes = enough_batch_bytes(batch.route.path);
     bool follows_fence = false; // Since the batch began.
+    const Endpoint* last_endpoint = nullptr;
     for (; batch.end != end && batch.size.bytes < enough_bytes; ++batch.end) {
         Op& op = ops[batch.end];
         if (op.context != batch.context || !batch.route.can_share_batch(op.route)) {
+            break;
+        }
+        // A proxy serves one endpoint, and knows of no fences.
+        if (op.route.path == Path::proxy && op.endpoint != nullptr && batch.size.copies != 0 &&
+            (op.marks.follows_fence || op.endpoint != last_endpoint)) {
             break;
         }
         follows_fence = follows_fence || (op.marks.follows_fence && batch.size.copies != 0);
@@ -39,6 +45,7 @@ Batch gather(Ring<Op>& ops, uint64_t first, Hazards& hazards)
         } else if (follows_fence) {
             break;
         }
+        last_endpoint = op.endpoint;
         batch.endpoints |= op.endpoint->bit;
         batch.endpoints_with_flags |= op.is_flag() ? op.endpoint->bit : 0;
         batch.size += {1, op.length};

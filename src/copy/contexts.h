@@ -39,6 +39,20 @@ private:
     size_t streams_ IPCX_GUARDED_BY(mutex_) = 0; // `spares_` has room for all that were made.
 };
 
+// The use of one of a context's streams. The context is current when it is made, which may throw.
+struct BorrowedStream {
+    BorrowedStream(std::shared_ptr<ContextState> owner, cuda::Stream::Kind kind)
+        : state(std::move(owner)), stream(state->take_stream(kind))
+    {
+    }
+    BorrowedStream(const BorrowedStream&) = delete;
+    BorrowedStream& operator=(const BorrowedStream&) = delete;
+    ~BorrowedStream() { state->keep(std::move(stream)); }
+
+    const std::shared_ptr<ContextState> state;
+    std::unique_ptr<CompletionStream> stream;
+};
+
 // Owns a ContextState for each context, and outlives UCX's closing. For any thread; `state_of`
 // throws std::bad_alloc.
 class Contexts {

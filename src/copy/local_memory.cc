@@ -75,6 +75,8 @@ LocalRange inspect_local(Span span)
     }
     LocalRange range{allocation.span, context_for(allocation)};
     range.reservation = allocation.allocator == Allocator::vmm ? allocation.reservation.start : 0;
+    range.needs_grant =
+        allocation.allocator == Allocator::vmm || allocation.allocator == Allocator::pool;
     const auto include = [&] {
         range.kernel_can_use =
             range.kernel_can_use && kernel_can_use(allocation, range.context->device);

@@ -20,6 +20,7 @@ struct LocalRange {
     bool kernel_can_use = true; // Of pinned memory, the driver is asked again at the launch.
     bool is_on_host = false;
     bool is_alias = false;    // The process has some of this memory at another address too.
+    bool needs_grant = false; // Another GPU's access to it does.
     uint64_t reservation = 0; // Where that of VMM chunks starts.
 };
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "copy/hazards.h"
+#include "copy/proxy.h"
 #include "copy/route.h"
+#include "importer/unpacked_rkey.h"
 
 namespace ipcx::copy {
 
@@ -26,6 +28,7 @@ struct Endpoint {
     const uint64_t bit = next_bit();
     uint64_t outstanding = 0;                // Ops and flushes. Only the worker's thread uses it.
     std::atomic<Status> failure{Status::ok}; // Of its first op that has failed, for good.
+    std::shared_ptr<Proxy> proxy;            // From its first op that needs one.
 };
 
 struct Op {
@@ -33,8 +36,8 @@ struct Op {
     uint64_t mapped; // Where the peer's bytes are in this process.
     uint64_t remote; // Where they are in the peer.
     importer::UnpackedRkey* rkey;
-    WorkerContext* context;
-    Endpoint* endpoint; // Null once it is reported.
+    WorkerContext* context; // Null on the proxy's path.
+    Endpoint* endpoint;     // Null once it is reported.
     void* completion;
     uint32_t length;
     Status status;
@@ -43,7 +46,7 @@ struct Op {
     struct Marks {
         bool is_put : 1;
         bool follows_fence : 1;
-        bool same_allocation : 1; // Its local allocation is that of the op before it.
+        bool same_allocation : 1; // Its allocations are those of the op before it.
         bool is_serial : 1;       // It begins after the earlier ops of its batch have ended.
         bool may_read_early : 1;  // All the same, since none of them touches its bytes.
         // The last op of a run with one unpacked key holds these for all of them.
@@ -54,7 +57,18 @@ struct Op {
 
     [[nodiscard]] uint64_t to() const { return marks.is_put ? mapped : local; }
     [[nodiscard]] uint64_t from() const { return marks.is_put ? local : mapped; }
+    // On the path for pinned memory.
+    [[nodiscard]] Span host_side() const
+    {
+        return {rkey->is_own_host_memory() ? mapped : local, length};
+    }
     [[nodiscard]] bool is_flag() const { return length <= longest_flag; }
+
+    // Whether it uses some of this memory of the process's own.
+    [[nodiscard]] bool uses(Span own) const
+    {
+        return own.overlaps({local, length}) || (rkey->is_own() && own.overlaps({remote, length}));
+    }
 
     // By the exporter's addresses, because two keys can map one chunk at two places.
     [[nodiscard]] Access access() const

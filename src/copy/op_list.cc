@@ -8,11 +8,11 @@ namespace {
 
 // What a batch has moved, by the kind of the peer's memory.
 struct Tally {
-    std::array<uint64_t, 3> transfers{};
-    std::array<uint64_t, 3> bytes{};
+    std::array<uint64_t, 5> transfers{};
+    std::array<uint64_t, 5> bytes{};
 };
 
-// Enumerators of Engine and Kind select among pairs of counters: transfers, then bytes.
+// Enumerators of Engine and HandleType select among pairs of counters: transfers, then bytes.
 void count_pair(Counter first_pair, size_t pair, uint64_t transfers, uint64_t bytes)
 {
     if (transfers != 0) {
@@ -35,7 +35,9 @@ void count_batch(Engine engine, const Tally& tally)
     uint64_t transfers = 0;
     uint64_t bytes = 0;
     for (size_t kind = 0; kind < tally.transfers.size(); ++kind) {
-        count_pair(Counter::legacy_transfers, kind, tally.transfers[kind], tally.bytes[kind]);
+        if (kind != static_cast<size_t>(HandleType::unshareable)) {
+            count_pair(Counter::legacy_transfers, kind, tally.transfers[kind], tally.bytes[kind]);
+        }
         transfers += tally.transfers[kind];
         bytes += tally.bytes[kind];
     }

@@ -28,7 +28,7 @@ public:
 
     // The caller has made room for the op and its report, and fills in the rest. The op is filled
     // where it stays, because copying what has just been written stalls the processor.
-    Op& push(importer::UnpackedRkey& rkey, uint64_t local_allocation) noexcept;
+    Op& push(importer::UnpackedRkey& rkey, uint64_t allocations) noexcept;
     void fence() { fenced_ = true; }
     void add_flush(Endpoint& endpoint, void* completion, bool reports_failure);
 
@@ -88,7 +88,7 @@ private:
     static bool lie_end_to_end(const Op& first, const Op& second);
 
     uint64_t submitted_ = 0; // The ops before this one are in batches.
-    uint64_t last_allocation_ = 0;
+    uint64_t last_allocations_ = 0;
     bool fenced_ = false;
     std::list<Flush> flushes_;
 
@@ -101,7 +101,7 @@ private:
 // A peer's end and a cancellation are no news to the user.
 void log_failure(const Error& error);
 
-inline Op& OpList::push(importer::UnpackedRkey& rkey, uint64_t local_allocation) noexcept
+inline Op& OpList::push(importer::UnpackedRkey& rkey, uint64_t allocations) noexcept
 {
     if (waiting() != 0 && ops.back().rkey == &rkey && !ops.back().marks.is_counted) {
         ops.back().marks.holds_rkey = false;
@@ -113,8 +113,7 @@ inline Op& OpList::push(importer::UnpackedRkey& rkey, uint64_t local_allocation)
     op.status = Status::ok;
     op.marks = {};
     op.marks.follows_fence = std::exchange(fenced_, false);
-    op.marks.same_allocation =
-        std::exchange(last_allocation_, local_allocation) == local_allocation;
+    op.marks.same_allocation = std::exchange(last_allocations_, allocations) == allocations;
     op.marks.holds_rkey = true;
     return op;
 }

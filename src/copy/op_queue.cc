@@ -50,6 +50,7 @@ void OpQueue::flush(Endpoint& endpoint, void* completion, bool cancel)
     const Lock lock(lock_);
     if (cancel) {
         list_.cancel(endpoint);
+        scheduler_.cancel_jobs(endpoint);
     }
     if (completion != nullptr) {
         list_.reports.reserve(outstanding_ + taken_early_ + 1);
@@ -69,10 +70,11 @@ void OpQueue::close(Endpoint& endpoint) noexcept
     }
     Lock lock(lock_);
     list_.cancel(endpoint);
+    scheduler_.cancel_jobs(endpoint);
     for (const Time deadline = Clock::now() + settings_.timeout; list_.has_unreported(endpoint);) {
         if (Clock::now() >= deadline) {
-            IPCX_LOG(warn, "an endpoint is closing while the GPU has yet to end its copies; they "
-                           "complete once it has");
+            IPCX_LOG(warn, "an endpoint is closing while the GPU or a peer has yet to end its "
+                           "copies; they complete once it has");
             break;
         }
         hurry(Clock::now());
@@ -153,11 +155,11 @@ bool OpQueue::release_local(Span local, bool give_up) noexcept
     hurry(Clock::now());
     for (uint64_t index = list_.ops.tail(); index-- != list_.ops.head();) {
         Op& op = list_.ops[index];
-        if (op.endpoint != nullptr && local.overlaps({op.local, op.length}) &&
-            scheduler_.may_submit(index)) {
+        if (op.endpoint != nullptr && op.uses(local) && scheduler_.may_submit(index)) {
             if (!give_up) {
                 return false;
             }
+            scheduler_.cancel_jobs(*op.endpoint);
             list_.fail(op, Error(Status::bad_range, "the program has freed its local buffer"));
         }
     }

@@ -27,6 +27,9 @@ struct QueueSettings {
     // called once for each op and flush that has a completion, the second when an endpoint fails.
     void (*complete)(void* completion, Status status) = nullptr;
     std::function<void(Status)> on_failure = [](Status) {};
+
+    // For an endpoint's first op with memory that only its owner reaches.
+    std::function<std::shared_ptr<Proxy>()> make_proxy{};
 };
 
 // Owns a worker's ops, batches and streams. For the worker's thread, whichever that is at the time,
@@ -76,7 +79,7 @@ private:
     struct Target {
         WorkerContext* context;
         uint64_t remote_to_mapped; // To be added.
-        uint64_t local_allocation;
+        uint64_t allocations;      // Equal for two transfers between the same two.
         Route route;
         bool is_alias;
     };
@@ -96,6 +99,7 @@ private:
     // op_queue_post.cc
     Target check(const Iov& part);
     Target start_run(const Iov& part);
+    WorkerContext& context_for(const cuda::Context& context);
     void forget_checks();
     void push(Endpoint& endpoint, Direction direction, const Iov& part, const Target& target,
               void* completion) noexcept IPCX_REQUIRES(lock_);

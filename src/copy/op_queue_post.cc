@@ -1,6 +1,7 @@
 // How an operation is checked and becomes ops.
 #include "copy/op_queue.h"
 
+#include "copy/sides.h"
 #include "util/counters.h"
 
 namespace ipcx::copy {
@@ -44,7 +45,7 @@ inline void OpQueue::push(Endpoint& endpoint, Direction direction, const Iov& pa
             burst_.begin_waiting(Clock::now());
         }
         burst_.add();
-        Op& op = list_.push(*part.rkey, target.local_allocation);
+        Op& op = list_.push(*part.rkey, target.allocations);
         op.local = part.local.start + done;
         op.remote = part.remote + done;
         op.mapped = part.remote + done + target.remote_to_mapped;
@@ -104,6 +105,9 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
             if (parts[i].local.length != 0) {
                 targets_[i] = check(parts[i]);
                 ops += 1 + (parts[i].local.length - 1) / longest_op;
+                if (targets_[i].context == nullptr && !endpoint.proxy) {
+                    endpoint.proxy = settings_.make_proxy();
+                }
             }
         }
         if (ops == 0) {
@@ -136,26 +140,32 @@ OpQueue::Target OpQueue::start_run(const Iov& part)
 {
     const uint32_t frees = free_count.load(std::memory_order_relaxed);
     const importer::UnpackedRkey& rkey = *part.rkey;
-    const LocalRange& local = local_ranges_.find(part.local);
-    const cuda::Context own = local.context ? *local.context : rkey.context();
-    const importer::DeviceMapping& device_mapping = rkey.region().mapping_for(own);
-    const RemoteSide remote{!device_mapping.context || device_mapping.context->id == own.id,
-                            rkey.owning_device() == own.device, rkey.gpu_number()};
-    WorkerContext* context = scheduler_.find_context(own);
-    if (context == nullptr) {
+    const LocalRange local = local_ranges_.find(part.local);
+    const Sides sides = sides_of(local, rkey, {part.remote, part.local.length}, local_ranges_);
+    Target target{
+        nullptr, sides.remote_to_mapped, sides.allocations, {Path::proxy, 0}, sides.is_alias};
+    if (sides.context) {
+        target.context = &context_for(*sides.context);
+        target.route = choose_route(sides.one, sides.other, part.local.length,
+                                    target.context->kernels() != nullptr, settings_.forced);
+    } else {
         const Lock lock(lock_);
-        run_.rkey = nullptr;
-        context = &scheduler_.add_context(own);
+        scheduler_.make_room();
     }
-    const Target target{context, device_mapping.address - rkey.region().span().start,
-                        local.span.start,
-                        choose_route(local, remote, part.local.length,
-                                     context->kernels() != nullptr, settings_.forced),
-                        local.is_alias};
-    if (part.local.length < least_bulk) {
+    if (part.local.length < least_bulk && sides.checked.contains(rkey.bounds())) {
         run_ = {&rkey, local.span, frees, target};
     }
     return target;
+}
+
+WorkerContext& OpQueue::context_for(const cuda::Context& context)
+{
+    if (WorkerContext* const known = scheduler_.find_context(context)) {
+        return *known;
+    }
+    const Lock lock(lock_);
+    run_.rkey = nullptr;
+    return scheduler_.add_context(context);
 }
 
 void OpQueue::forget_checks()

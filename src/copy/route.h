@@ -2,15 +2,14 @@
 #pragma once
 
 #include "copy/local_memory.h"
-#include "importer/unpacked_rkey.h"
 
 namespace ipcx::copy {
 
-enum class Engine : uint8_t { kernel, driver, bounce };
+enum class Engine : uint8_t { kernel, driver, bounce, proxy };
 
 inline const char* name_of(Engine engine)
 {
-    constexpr std::array names{"kernel", "driver", "bounce"};
+    constexpr std::array names{"kernel", "driver", "bounce", "proxy"};
     return names[static_cast<size_t>(engine)];
 }
 
@@ -18,8 +17,9 @@ enum class Path : uint8_t {
     small,     // Within a GPU: the kernel, or the bounce.
     bulk,      // The same, apart, so that small transfers do not wait behind large ones.
     other_gpu, // Small transfers that leave the GPU: the kernel, or the driver.
-    pinned,    // The same, where the local buffer is pinned host memory.
+    pinned,    // The same, where one side is pinned host memory.
     driver,
+    proxy, // The memory's owner makes the copy.
 };
 
 inline constexpr uint64_t least_bulk = uint64_t{4} << 20;
@@ -38,15 +38,15 @@ struct Route {
     [[nodiscard]] bool is_within_gpu() const { return path == Path::small || path == Path::bulk; }
 };
 
-// The peer's side of a transfer, as the context that makes it sees that.
-struct RemoteSide {
+// A transfer's other buffer, which is GPU memory, as the context that makes the copy sees it.
+struct OtherSide {
     bool kernel_can_use;
     bool is_on_same_gpu;
     unsigned gpu_number;
 };
 
 // `forced` is the engine that the user insists on.
-inline Route choose_route(const LocalRange& local, RemoteSide remote, uint64_t length,
+inline Route choose_route(const LocalRange& local, OtherSide remote, uint64_t length,
                           bool has_kernel, std::optional<Engine> forced)
 {
     const bool is_host_memory = !local.context;

@@ -21,12 +21,19 @@ WorkerContext* Scheduler::find_context(const cuda::Context& context) const
     return nullptr;
 }
 
+// No sooner, since most workers move no GPU memory.
+void Scheduler::make_room()
+{
+    if (serial_.capacity() == 0) {
+        hazards_.reserve(max_batch_ops);
+        parallel_.reserve(max_batch_ops);
+        serial_.reserve(kernel::medium_capacity);
+    }
+}
+
 WorkerContext& Scheduler::add_context(const cuda::Context& context)
 {
-    // Not before the first op, since most workers move no GPU memory.
-    hazards_.reserve(max_batch_ops);
-    parallel_.reserve(max_batch_ops);
-    serial_.reserve(kernel::medium_capacity);
+    make_room();
 
     // A new context often replaces one that was destroyed.
     if (list_.ops.empty()) {
@@ -47,7 +54,7 @@ void Scheduler::submit(Time now) noexcept
 
 bool Scheduler::may_submit(uint64_t index) const
 {
-    bool may = index >= list_.submitted();
+    bool may = index >= list_.submitted() || list_.ops[index].route.path == Path::proxy;
     for_each_busy_stream([&](const BusyStream& busy) {
         for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
             const Batch& batch = busy.batches[at];
@@ -63,6 +70,12 @@ bool Scheduler::submit_batch(Time now)
 {
     Batch batch = gather(list_.ops, list_.submitted(), hazards_);
     try {
+        if (batch.route.path == Path::proxy) {
+            return delegate(batch);
+        }
+        if (follows_a_job(batch, nullptr)) {
+            return false;
+        }
         const cuda::ContextScope scope(batch.context->context());
         const cuda::TraceRange range("ipcx batch");
         batch.engine = choose_engine(batch, now);
@@ -179,7 +192,7 @@ bool Scheduler::launch(Batch& batch, BusyStream& busy) noexcept
     if (batch.route.path == Path::pinned) {
         hold.emplace(batch.context->context());
         for (uint64_t index = batch.first; index != batch.end; ++index) {
-            if (const Op& op = list_.ops[index]; !hold->kernel_can_use({op.local, op.length})) {
+            if (!hold->kernel_can_use(list_.ops[index].host_side())) {
                 return false;
             }
         }

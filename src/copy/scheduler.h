@@ -20,6 +20,9 @@ public:
     [[nodiscard]] WorkerContext* find_context(const cuda::Context& context) const;
     WorkerContext& add_context(const cuda::Context& context);
 
+    // Before the first op, so that submitting needs no memory. `add_context` includes it.
+    void make_room();
+
     // Submits the waiting ops, or as many as the batches under way allow.
     void submit(Time now) noexcept;
 
@@ -36,10 +39,19 @@ public:
     [[nodiscard]] bool has_batches() const { return unfinished_ != 0; }
     [[nodiscard]] bool is_held_up() const { return is_held_up_; }
 
-    // Whether the kernel may yet be launched for this op, or be withdrawn from it.
+    // Whether this op may yet be given to the GPU, for the first time or after a withdrawal.
     [[nodiscard]] bool may_submit(uint64_t index) const;
 
+    // What the endpoint's proxy has not begun, it never will.
+    void cancel_jobs(const Endpoint& endpoint) noexcept;
+
 private:
+    struct Delegated {
+        Batch batch;
+        std::shared_ptr<Proxy> proxy;
+        std::shared_ptr<ProxyJob> job;
+    };
+
     // scheduler.cc
     bool submit_batch(Time now);
     Engine choose_engine(const Batch& batch, Time now);
@@ -49,6 +61,11 @@ private:
     void place(Batch& batch, BusyStream& busy, Time now) noexcept;
     [[nodiscard]] bool allows_kernel(Route route) const;
     [[nodiscard]] bool adapts(Route route) const { return !forced_ && route.path != Path::driver; }
+
+    // scheduler_proxy.cc
+    bool delegate(Batch& batch);
+    [[nodiscard]] bool follows_a_job(const Batch& batch, const Proxy* own);
+    void poll_jobs() noexcept;
 
     // scheduler_poll.cc
     void poll(BusyStream& busy, Time now) noexcept;
@@ -75,7 +92,9 @@ private:
     const std::optional<Engine> forced_;
     std::vector<std::unique_ptr<WorkerContext>> contexts_;
 
-    uint64_t unfinished_ = 0; // Batches.
+    std::list<Delegated> delegated_;
+
+    uint64_t unfinished_ = 0; // Batches, on streams and with proxies.
     uint64_t last_batch_ops_ = 0;
     std::optional<Engine> last_engine_;
     bool is_held_up_ = false; // The next batch waits for something that `poll` has yet to see.

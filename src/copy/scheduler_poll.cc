@@ -19,6 +19,7 @@ void Scheduler::poll(Time now) noexcept
 {
     const uint64_t before = unfinished_;
     for_each_busy_stream([&](BusyStream& busy) { poll(busy, now); });
+    poll_jobs();
     if (unfinished_ != before) {
         retire();
     }
@@ -177,7 +178,7 @@ void Scheduler::end_withdrawal(BusyStream& busy, Time now)
 
 void Scheduler::retire() noexcept
 {
-    uint64_t oldest = list_.submitted();
+    uint64_t oldest = delegated_.empty() ? list_.submitted() : delegated_.front().batch.first;
     for_each_busy_stream([&](const BusyStream& busy) {
         for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
             oldest = std::min(oldest, busy.batches[at].first);

@@ -19,10 +19,9 @@ EngineSelector selector_for(Path path, int device)
 } // namespace
 
 BusyStream::BusyStream(std::shared_ptr<ContextState> owner, cuda::Stream::Kind kind)
-    : state(std::move(owner))
+    : BorrowedStream(std::move(owner), kind)
 {
     batches.make_room(max_unfinished);
-    stream = state->take_stream(kind);
 }
 
 bool BusyStream::can_take(Engine engine, const Batch& batch) const

@@ -8,14 +8,11 @@ namespace ipcx::copy {
 
 // A kernel batch may be withdrawn and sent again, and a copy behind it would then overtake it. So
 // the batches on a stream are either all the kernel's, or none is.
-struct BusyStream {
+struct BusyStream : BorrowedStream {
     // Well below the depth at which the driver makes a launch wait.
     static constexpr uint64_t max_unfinished = 64;
 
     BusyStream(std::shared_ptr<ContextState> owner, cuda::Stream::Kind kind);
-    BusyStream(const BusyStream&) = delete;
-    BusyStream& operator=(const BusyStream&) = delete;
-    ~BusyStream() { state->keep(std::move(stream)); }
 
     [[nodiscard]] const Batch& front() const { return batches[batches.head()]; }
     [[nodiscard]] bool is_blocked() const { return !stream->has_finished(blocked_until); }
@@ -27,9 +24,7 @@ struct BusyStream {
     [[nodiscard]] bool can_take(Engine engine, const Batch& batch) const;
     [[nodiscard]] BatchSize outstanding() const;
 
-    const std::shared_ptr<ContextState> state;
     Ring<Batch> batches; // Not yet finished.
-    std::unique_ptr<CompletionStream> stream;
 
     Time began;           // When the first batch was free to begin,
     Time seen_unfinished; // and when it was last seen unfinished.

@@ -32,6 +32,7 @@
     X(cuMemRetainAllocationHandle)                                                                 \
     X(cuMemExportToShareableHandle)                                                                \
     X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemCreate)                                                                                 \
     X(cuMemRelease)                                                                                \
     X(cuMemAddressReserve)                                                                         \
     X(cuMemAddressFree)                                                                            \
@@ -50,6 +51,7 @@
     X(cuStreamDestroy)                                                                             \
     X(cuStreamIsCapturing)                                                                         \
     X(cuLaunchHostFunc)                                                                            \
+    X(cuStreamSynchronize)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamWriteValue32)                                                                        \
     X(cuMemcpyAsync)                                                                               \

@@ -105,6 +105,11 @@ bool Stream::is_idle()
     return true;
 }
 
+void Stream::wait()
+{
+    IPCX_CU(cuStreamSynchronize, handle_).or_throw();
+}
+
 StreamState state_of(CUstream stream)
 {
     const CaptureGuard guard;

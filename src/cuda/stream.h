@@ -32,8 +32,9 @@ public:
     void store(uint64_t address, uint32_t value);
     void free(uint64_t address);
 
-    // Throws if earlier work has failed.
+    // These throw if earlier work has failed.
     bool is_idle();
+    void wait();
 
 private:
     Context context_;

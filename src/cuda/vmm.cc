@@ -27,6 +27,15 @@ ChunkHandle::ChunkHandle(uint64_t mapped_address)
         .or_throw();
 }
 
+ChunkHandle::ChunkHandle(int device, uint64_t length)
+{
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = driver_type(ShareableType::descriptor);
+    properties.location = access_for(device).location;
+    IPCX_CU(cuMemCreate, &handle_, length, &properties, 0).or_throw();
+}
+
 ChunkHandle::~ChunkHandle()
 {
     IPCX_CU(cuMemRelease, handle_).or_warn("a hold on a VMM chunk");
@@ -58,7 +67,7 @@ ChunkMapping::~ChunkMapping()
 {
     const OwnCall own;
     if (!IPCX_CU(cuMemUnmap, place_.start, place_.length)
-             .or_warn("a mapping of a peer's VMM chunk and its range of GPU addresses")) {
+             .or_warn("a mapping of a VMM chunk and its range of GPU addresses")) {
         reservation_.unmap_failed_ = true;
     }
 }

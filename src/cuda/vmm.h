@@ -9,11 +9,13 @@ namespace ipcx::cuda {
 
 Shareable export_chunk(uint64_t address, ShareableType type);
 
-// Owns an imported CUmemGenericAllocationHandle. The constructor throws if the driver refuses.
+// Owns a CUmemGenericAllocationHandle. The constructor throws if the driver refuses.
 class ChunkHandle {
 public:
     explicit ChunkHandle(const Shareable& shareable);
     explicit ChunkHandle(uint64_t mapped_address);
+    // New GPU memory, which can be exported by a descriptor.
+    ChunkHandle(int device, uint64_t length);
     ChunkHandle(const ChunkHandle&) = delete;
     ChunkHandle& operator=(const ChunkHandle&) = delete;
     ~ChunkHandle();

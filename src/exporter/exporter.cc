@@ -4,6 +4,8 @@
 #include "exporter/requests.h"
 #include "util/log.h"
 
+#include <cstring>
+
 namespace ipcx::exporter {
 namespace {
 
@@ -32,6 +34,10 @@ Exporter::Exporter(channel::Channel& channel)
 
 void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
 {
+    if (memh.kind() == Memh::Kind::host_message) {
+        std::memset(packed, no_key, sizeof(PackedRkey));
+        return;
+    }
     PackedRkey key = memh.make_key(buffer);
     try {
         turnover_.note_key(key.token.newest);
@@ -42,8 +48,9 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
         key.handle_type = HandleType::unshareable;
         key.reason = FallbackReason::no_resources;
         key.handle = {};
+        key.token = {};
     }
-    if (key.handle_type != HandleType::unshareable) {
+    if (key.has_token()) {
         channel_.listen();
     }
     write_key(key, packed);

@@ -31,6 +31,12 @@ public:
     // Writes sizeof(PackedRkey) bytes.
     void pack(Memh& memh, Span buffer, void* packed) noexcept;
 
+    // Whether this process has made the token.
+    [[nodiscard]] bool has_made(const channel::AccessToken& token) const
+    {
+        return token.mac == mac_for(token, credentials_.secret);
+    }
+
     // Returns once the importers have stopped using the memh's keys, or the time is up.
     void invalidate(const Memh& memh) noexcept;
 

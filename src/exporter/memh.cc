@@ -71,8 +71,8 @@ void add_fabric_handle(PackedRkey& key, Allocation& allocation)
 
 } // namespace
 
-Memh::Memh(const Credentials& credentials, Span span)
-    : credentials_(credentials), span_(span), serial_(++last_serial)
+Memh::Memh(const Credentials& credentials, Span span, Kind kind)
+    : credentials_(credentials), span_(span), serial_(++last_serial), kind_(kind)
 {
 }
 
@@ -80,9 +80,16 @@ PackedRkey Memh::make_key(Span buffer) noexcept
 {
     PackedRkey key;
     try {
-        key = describe(buffer);
+        key = kind_ == Kind::gpu ? describe(buffer) : unshareable(FallbackReason::host_memory);
     } catch (...) {
         key = unshareable(FallbackReason::export_failed, current_error().what());
+    }
+    try {
+        if (key.handle_type == HandleType::unshareable) {
+            add_token(key, buffer);
+        }
+    } catch (...) {
+        key.token = {};
     }
     key.exporter = credentials_.identity;
     key.bounds = buffer;
@@ -119,6 +126,31 @@ PackedRkey Memh::describe(Span buffer)
     const PackedRkey key = describe_one(first);
     lock.lock();
     return last_ = key;
+}
+
+// What cannot be exported can still be copied, if it is all of one sort.
+void Memh::add_token(PackedRkey& key, Span buffer) const
+{
+    if (buffer.wraps() || key.reason == FallbackReason::managed ||
+        key.reason == FallbackReason::not_one_allocation) {
+        return;
+    }
+    if (const Allocator first = cuda::allocation_at(buffer.start).allocator;
+        kind_ != Kind::gpu && first != Allocator::none && first != Allocator::pinned_host) {
+        return;
+    }
+    for (uint64_t at = buffer.start; kind_ == Kind::gpu && at < buffer.end();) {
+        const Allocation part = cuda::allocation_at(at);
+        if (part.allocator != Allocator::vmm && !part.span.contains(buffer)) {
+            throw Error(Status::bad_range, "the buffer is not one allocation");
+        }
+        key.gpu = uuid_of(part);
+        key.is_alias = cuda::is_alias(part) || key.is_alias != 0 ? 1 : 0;
+        key.token.newest = std::max(key.token.newest, part.id);
+        at = part.span.end();
+    }
+    key.token.span = buffer;
+    key.token.mac = mac_for(key.token, credentials_.secret);
 }
 
 PackedRkey Memh::describe_chunks(const Allocation& first, Span buffer) const

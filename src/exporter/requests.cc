@@ -162,6 +162,8 @@ Message perform(Subscribers& subscribers, const Subscribers::Importer& importer,
             subscribers.remove(importer, chunk);
         }
         break;
+    case Type::open_proxy: // src/proxy takes it from here.
+        break;
     default:
         importer->refuse(channel::Refusal::garbled);
     }

@@ -224,6 +224,12 @@ void Subscribers::announce_invalidation(uint64_t memh)
     wait_for(replies, Clock::now() + timeout_);
 }
 
+bool Subscribers::is_invalidated(uint64_t memh)
+{
+    const Lock lock(mutex_);
+    return invalidated_.contains(memh);
+}
+
 std::vector<channel::Reply> Subscribers::announce_out_of_memory(const cuda::Uuid& gpu)
 {
     const Lock lock(mutex_);

@@ -45,6 +45,7 @@ public:
 
     // Makes the keys of one memh fail from now on.
     void announce_invalidation(uint64_t memh);
+    [[nodiscard]] bool is_invalidated(uint64_t memh);
 
     // Asks the importers that map freed memory of that GPU to close it.
     std::vector<channel::Reply> announce_out_of_memory(const cuda::Uuid& gpu);

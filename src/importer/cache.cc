@@ -39,10 +39,10 @@ void try_close_each(RegionTable& table, List list_regions) noexcept
 
 } // namespace
 
-Cache::Cache(const Settings& settings, Duration timeout)
-    : timeout_(timeout), longest_close_(settings.longest_close),
+Cache::Cache(const Settings& settings, const channel::Identity& self, Duration timeout)
+    : self_(self), timeout_(timeout), longest_close_(settings.longest_close),
       has_own_limits_(settings.max_regions || settings.max_bytes),
-      keeps_unused_(settings.keeps_unused_mappings), table_(settings),
+      keeps_unused_(settings.keeps_unused_mappings), table_(settings, self),
       deferred_close_(settings, table_), reclaimer_(table_, deferred_close_, pools_)
 {
 }
@@ -60,7 +60,7 @@ void Cache::bind(Binding& binding, const PackedRkey& key, const cuda::Context& c
         count(Counter::cache_misses);
         failures_.check(key, context.device);
         require_peer_access(context.device, key.gpu);
-        ExporterClient exporter(channel, key);
+        ExporterClient exporter(channel, key, is_importing_stopped_);
         import(binding, key, context, exporter, pending);
         if (exporter.is_out_of_reach()) {
             fallbacks.report_unreachable_owner();
@@ -93,6 +93,20 @@ void Cache::unbind(Binding& binding, bool has_lent_pointer) noexcept
     // Without its cache, UCX's own cuda_ipc closes after each transfer too.
     if (!keeps_unused_) {
         close_deferred(nullptr);
+    }
+}
+
+void Cache::invalidate_own(uint64_t memh_id) noexcept
+{
+    try {
+        const std::vector<RegionPtr> regions = table_.invalidate_keys(self_, memh_id);
+        Region::Drain drain{};
+        for (const Time deadline = Clock::now() + timeout_;
+             !regions.empty() && !regions.front()->has_drained(drain) && Clock::now() < deadline;) {
+            std::this_thread::yield();
+        }
+    } catch (...) {
+        IPCX_LOG(warn, "a worker may go on using an invalidated key: %s", current_error().what());
     }
 }
 

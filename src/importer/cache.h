@@ -12,13 +12,18 @@ namespace ipcx::importer {
 class Cache : public std::enable_shared_from_this<Cache> {
 public:
     // `timeout` limits each wait for a peer or for another thread.
-    Cache(const Settings& settings, Duration timeout);
+    Cache(const Settings& settings, const channel::Identity& self, Duration timeout);
 
     // Binds to a region that has the key's memory mapped for `context`, importing it if need be.
     // Throws if it cannot be shared. If the memory or its exporter is gone, the binding fails.
     void bind(Binding& binding, const PackedRkey& key, const cuda::Context& context,
               channel::Channel& channel, Fallbacks& fallbacks);
+    void bind_unmapped(Binding& binding) noexcept { table_.bind_unmapped(binding); }
     void unbind(Binding& binding, bool has_lent_pointer) noexcept;
+
+    // Makes this process's own keys of one memh fail, and waits up to the time limit for the copies
+    // that are in flight.
+    void invalidate_own(uint64_t memh_id) noexcept;
 
     // On the channel's thread. The first throws std::bad_alloc.
     void on_notice(const std::shared_ptr<channel::Connection>& exporter,
@@ -36,6 +41,11 @@ public:
     // See DeferredClose.
     bool on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack);
 
+    [[nodiscard]] bool has(const PackedRkey& key) { return table_.has(key); }
+
+    // An import of many chunks takes seconds. This ends it, and any later one.
+    void stop_importing() { is_importing_stopped_ = true; }
+
     // Keeps the threads out of the driver, which is about to shut down.
     void prepare_exit();
 
@@ -52,10 +62,12 @@ private:
     // Follows each change of the table.
     void pass_on_news() noexcept;
 
+    const channel::Identity self_;
     const Duration timeout_;
     const Duration longest_close_;
     const bool has_own_limits_;
     const bool keeps_unused_;
+    std::atomic<bool> is_importing_stopped_{false};
     ImportFailures failures_;
     Pools pools_;
     Reservations reservations_;

@@ -100,8 +100,9 @@ void Subscription::cancel() noexcept
     }
 }
 
-ExporterClient::ExporterClient(channel::Channel& channel, const PackedRkey& key)
-    : key_(key), timeout_(channel.timeout())
+ExporterClient::ExporterClient(channel::Channel& channel, const PackedRkey& key,
+                               const std::atomic<bool>& is_stopped)
+    : key_(key), is_stopped_(is_stopped), timeout_(channel.timeout())
 {
     try {
         exporter_ = channel.connect(key.exporter);
@@ -154,6 +155,9 @@ cuda::Shareable ExporterClient::export_pool()
 
 Message ExporterClient::call(Message request)
 {
+    if (is_stopped_) {
+        throw Error(Status::canceled, "UCX has been closed");
+    }
     if (unreachable_) {
         throw Error(*unreachable_);
     }

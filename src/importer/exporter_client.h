@@ -38,7 +38,8 @@ private:
 class ExporterClient {
 public:
     // An exporter that cannot be reached is no error until a request needs it.
-    ExporterClient(channel::Channel& channel, const PackedRkey& key);
+    ExporterClient(channel::Channel& channel, const PackedRkey& key,
+                   const std::atomic<bool>& is_stopped);
 
     [[nodiscard]] const std::shared_ptr<channel::Connection>& connection() const
     {
@@ -61,6 +62,7 @@ private:
     std::vector<cuda::Shareable> request_handles(channel::Type type, std::span<const Chunk> chunks);
 
     const PackedRkey& key_;
+    const std::atomic<bool>& is_stopped_;
     Duration timeout_;
     std::shared_ptr<channel::Connection> exporter_;
     std::optional<Error> unreachable_;

@@ -1,11 +1,25 @@
 #include "importer/importer.h"
 
 #include "cuda/device.h"
+#include "util/log.h"
 
 namespace ipcx::importer {
 namespace {
 
+// Mapping a chunk takes up to 2 ms, and a key's first transfer need not wait for more.
+constexpr uint32_t most_chunks_mapped_at_once = 64;
+
 thread_local bool is_last_key_out_of_reach = false;
+
+bool is_gpu_unseen(const PackedRkey& key)
+{
+    return key.gpu != cuda::Uuid{} && cuda::find_device(key.gpu) == cuda::no_device;
+}
+
+const char* detail_in(const PackedRkey& unshareable)
+{
+    return reinterpret_cast<const char*>(unshareable.handle.data());
+}
 
 } // namespace
 
@@ -17,12 +31,15 @@ bool was_last_key_out_of_reach()
 Importer::Importer(const Settings& settings, channel::Channel& channel,
                    const channel::FailedPeers& failed_peers, Fallbacks& fallbacks)
     : channel_(channel), failed_peers_(failed_peers), fallbacks_(fallbacks),
-      cache_(std::make_shared<Cache>(settings, channel.timeout()))
+      cache_(std::make_shared<Cache>(settings, channel.self(), channel.timeout()))
 {
 }
 
 RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
 {
+    if (*static_cast<const uint8_t*>(packed) == no_key) {
+        return nullptr;
+    }
     is_last_key_out_of_reach = false;
     FallbackReason reason{};
     const std::optional<PackedRkey> key = read_key(packed, reason);
@@ -32,34 +49,107 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
     }
     // Reported here, not by the exporter, who cannot know whether the key is for a peer on this
     // host.
-    if (key->handle_type == HandleType::unshareable) {
-        fallbacks_.report(key->reason, key->bounds.length,
-                          reinterpret_cast<const char*>(key->handle.data()));
-        return nullptr;
-    }
-    if (key->exporter == channel_.self()) {
+    if (!key->has_token()) {
+        fallbacks_.report(key->reason, key->bounds.length, detail_in(*key));
         return nullptr;
     }
     try {
-        RkeyHandle rkey(new UnpackedRkey(cache_, *key));
-        if (failed_peers_.contains(key->exporter)) {
-            rkey->fail_with(Status::peer_gone);
-        } else {
-            rkey->bind(*key, context_for_import(local_device, rkey->owning_device()), channel_,
-                       fallbacks_);
-        }
-        return rkey;
+        return map_or_ask_owner(*key, local_device);
     } catch (...) {
         const Error error = current_error();
-        const bool is_unseen =
-            key->gpu != cuda::Uuid{} && cuda::find_device(key->gpu) == cuda::no_device;
-        reason = fallback_reason_of(error.status(), is_unseen);
-        fallbacks_.report(reason, key->bounds.length, error.what());
-        is_last_key_out_of_reach = reason == FallbackReason::no_peer_access ||
-                                   reason == FallbackReason::gpu_not_visible ||
-                                   reason == FallbackReason::import_failed;
+        reason = fallback_reason_of(error.status(), is_gpu_unseen(*key));
+        if (key->token.newest != 0) {
+            fallbacks_.report(reason, key->bounds.length, error.what());
+        }
+        is_last_key_out_of_reach =
+            reason == FallbackReason::no_peer_access || reason == FallbackReason::gpu_not_visible;
         return nullptr;
     }
+}
+
+RkeyHandle Importer::map(const PackedRkey& key, int local_device)
+{
+    if (key.exporter == channel_.self()) {
+        return RkeyHandle(new UnpackedRkey(cache_, key, HandleType::own));
+    }
+    if (key.handle_type == HandleType::unshareable) {
+        throw Error(Status::driver_error, "the memory cannot be exported");
+    }
+    RkeyHandle rkey(new UnpackedRkey(cache_, key, key.handle_type));
+    if (failed_peers_.contains(key.exporter)) {
+        rkey->fail_with(Status::peer_gone);
+    } else {
+        rkey->bind(key, context_for_import(local_device, rkey->owning_device()), channel_,
+                   fallbacks_);
+    }
+    return rkey;
+}
+
+RkeyHandle Importer::leave_for_later(const PackedRkey& key, int local_device)
+{
+    RkeyHandle rkey(new UnpackedRkey(cache_, key, HandleType::unshareable));
+    rkey->late_ = std::make_unique<UnpackedRkey::Late>(UnpackedRkey::Late{key, local_device});
+    return rkey;
+}
+
+UnpackedRkey& Importer::map_late(UnpackedRkey& rkey)
+{
+    if (rkey.late_) {
+        const Lock lock(late_mutex_);
+        if (rkey.mapped_ == nullptr) {
+            rkey.mapped_ = map(rkey.late_->key, rkey.late_->local_device).release();
+        }
+    }
+    return rkey.best();
+}
+
+RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device)
+{
+    const auto explained = [&](RkeyHandle rkey, FallbackReason reason, const char* detail) {
+        fallbacks_.report(reason, key.bounds.length, detail, Fallbacks::Way::proxy);
+        return rkey;
+    };
+    if (key.exporter != channel_.self()) {
+        if (key.handle_type == HandleType::unshareable) {
+            return explained(by_proxy(key, local_device, false), key.reason, detail_in(key));
+        }
+        if (key.chunk_count > most_chunks_mapped_at_once && !cache_->has(key)) {
+            return by_proxy(key, local_device, true);
+        }
+    }
+    try {
+        return map(key, local_device);
+    } catch (const Error& error) {
+        const FallbackReason reason = fallback_reason_of(error.status(), is_gpu_unseen(key));
+        // Where the two GPUs cannot reach each other, UCX's staging through the host is no slower.
+        const bool may_pass =
+            reason == FallbackReason::no_context || reason == FallbackReason::timed_out;
+        if (!may_pass && reason != FallbackReason::import_failed) {
+            throw;
+        }
+        return explained(by_proxy(key, local_device, may_pass), reason, error.what());
+    }
+}
+
+RkeyHandle Importer::by_proxy(const PackedRkey& key, int local_device, bool may_be_mapped_later)
+{
+    RkeyHandle rkey = may_be_mapped_later
+                          ? leave_for_later(key, local_device)
+                          : RkeyHandle(new UnpackedRkey(cache_, key, HandleType::unshareable));
+    if (failed_peers_.contains(key.exporter)) {
+        rkey->fail_with(Status::peer_gone);
+        return rkey;
+    }
+    if (local_device != cuda::no_device) {
+        require_peer_access(local_device, key.gpu);
+    }
+    // An exporter keeps a connection, and its death is known, only once it has been shown a token.
+    if (const auto connection = channel_.connect(key.exporter); !connection->was_heard_from()) {
+        channel::Message greeting(channel::Type::subscribe);
+        greeting.header.token = key.token;
+        connection->request(std::move(greeting));
+    }
+    return rkey;
 }
 
 } // namespace ipcx::importer

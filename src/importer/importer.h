@@ -23,13 +23,27 @@ public:
     // Null if UCX has to stage the data. `local_device` is where the local buffer is, if known.
     RkeyHandle unpack(const void* packed, int local_device) noexcept;
 
+    // The same, but throws unless this process can reach the memory itself.
+    RkeyHandle map(const PackedRkey& key, int local_device);
+
+    // A key that is of no use until `map_late` has mapped it.
+    RkeyHandle leave_for_later(const PackedRkey& key, int local_device = cuda::no_device);
+
+    // Maps a key now that may be mapped later, or throws. Returns the best that the key has.
+    UnpackedRkey& map_late(UnpackedRkey& rkey);
+
     Cache& cache() { return *cache_; }
 
 private:
+    RkeyHandle map_or_ask_owner(const PackedRkey& key, int local_device);
+    RkeyHandle by_proxy(const PackedRkey& key, int local_device, bool may_be_mapped_later);
+
     channel::Channel& channel_;
     const channel::FailedPeers& failed_peers_;
     Fallbacks& fallbacks_;
     const std::shared_ptr<Cache> cache_;
+    Mutex late_mutex_{
+        LockRank::late_import}; // Held across an import, which has no time limit as a whole.
 };
 
 } // namespace ipcx::importer

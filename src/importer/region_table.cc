@@ -7,6 +7,16 @@
 #include <algorithm>
 
 namespace ipcx::importer {
+namespace {
+
+PackedRkey key_without_memory(const channel::Identity& exporter)
+{
+    PackedRkey key;
+    key.exporter = exporter;
+    return key;
+}
+
+} // namespace
 
 RegionTable::PendingImport::~PendingImport()
 {
@@ -24,12 +34,21 @@ const std::vector<Chunk>& RegionTable::PendingImport::expect(std::vector<Chunk> 
     return chunks_ = std::move(chunks);
 }
 
-RegionTable::RegionTable(const Settings& settings)
-    : max_regions_(
+RegionTable::RegionTable(const Settings& settings, const channel::Identity& self)
+    : unmapped_(std::make_shared<CachedRegion>(key_without_memory(self), std::vector<Chunk>(),
+                                               nullptr, nullptr)),
+      max_regions_(
           settings.keeps_unused_mappings ? settings.max_regions.value_or(default_max_regions) : 0),
       max_bytes_(settings.max_bytes.value_or(unlimited)),
       reclaim_threshold_(settings.reclaim_threshold.value_or(unlimited))
 {
+    unmapped_->keys_ = 1; // So it never changes its state.
+}
+
+bool RegionTable::has(const PackedRkey& key)
+{
+    const Lock lock(mutex_);
+    return find(key) != nullptr;
 }
 
 bool RegionTable::bind_or_begin(Binding& binding, PendingImport& import, Duration timeout)
@@ -115,6 +134,12 @@ void RegionTable::publish(PendingImport& import, const RegionPtr& region, Bindin
     region->is_unsubscribed_ = import.is_unsubscribed_;
     bind(binding, region);
     enforce_limits();
+}
+
+void RegionTable::bind_unmapped(Binding& binding) noexcept
+{
+    const Lock lock(mutex_);
+    bind(binding, unmapped_);
 }
 
 void RegionTable::unbind(Binding& binding) noexcept
@@ -221,18 +246,26 @@ bool RegionTable::is_over_limit()
     return regions > max_regions_ || mapped_bytes_ > max_bytes_;
 }
 
-bool RegionTable::bind_existing(Binding& binding, const PackedRkey& key)
+RegionPtr RegionTable::find(const PackedRkey& key)
 {
     const Place place{key.exporter, key.token.span.start};
     for (auto entry = index_.lower_bound(place); entry != index_.end() && entry->first == place;
          ++entry) {
         const auto& [region, index] = entry->second;
         if (!region->is_superseded_ && region->serves(key, index)) {
-            bind(binding, region);
-            return true;
+            return region;
         }
     }
-    return false;
+    return nullptr;
+}
+
+bool RegionTable::bind_existing(Binding& binding, const PackedRkey& key)
+{
+    const RegionPtr region = find(key);
+    if (region) {
+        bind(binding, region);
+    }
+    return region != nullptr;
 }
 
 void RegionTable::bind(Binding& binding, const RegionPtr& region)

@@ -95,7 +95,10 @@ public:
         uint64_t devices = 0; // Those that have mapped them, a bit each.
     };
 
-    explicit RegionTable(const Settings& settings);
+    RegionTable(const Settings& settings, const channel::Identity& self);
+
+    // Whether a region serves the key.
+    bool has(const PackedRkey& key);
 
     // Binds to a region that serves the key and returns true, or lets the import begin. Throws if
     // another import of those addresses does not end in time.
@@ -107,6 +110,9 @@ public:
     // Adds the result of an import, binds to it and evicts what it leaves no room for. Or throws,
     // and does none of that.
     void publish(PendingImport& import, const RegionPtr& region, Binding& binding);
+
+    // For a key that needs no mapping.
+    void bind_unmapped(Binding& binding) noexcept;
 
     void unbind(Binding& binding) noexcept;
 
@@ -156,6 +162,7 @@ private:
     };
 
     // region_table.cc
+    RegionPtr find(const PackedRkey& key) IPCX_REQUIRES(mutex_);
     bool bind_existing(Binding& binding, const PackedRkey& key) IPCX_REQUIRES(mutex_);
     void bind(Binding& binding, const RegionPtr& region) IPCX_REQUIRES(mutex_);
     Index::iterator first_overlapping(const channel::Identity& exporter, Span span)
@@ -174,6 +181,7 @@ private:
     void release(DeferredQueue& queue, const Ack& ack) IPCX_REQUIRES(mutex_);
     void erase(CachedRegion& region) IPCX_REQUIRES(mutex_);
 
+    const RegionPtr unmapped_; // Has no chunks and is in no list, but counts copies in flight.
     const uint64_t max_regions_;
     const uint64_t max_bytes_;
     const uint64_t reclaim_threshold_;

@@ -33,12 +33,24 @@ cuda::Context context_for_import(int local_device, int owning_device)
     return *context;
 }
 
-UnpackedRkey::UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key)
-    : handle_type_(key.handle_type), is_alias_(key.is_alias != 0),
-      owning_device_(cuda::find_device(key.gpu)), address_space_(address_space_of(key.exporter)),
-      bounds_(key.bounds), gpu_number_(cuda::number_of(key.gpu)), cache_(std::move(cache))
+UnpackedRkey::UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key,
+                           HandleType reached_as)
+    : handle_type_(reached_as), is_alias_(key.is_alias != 0),
+      owning_device_(cuda::find_device(key.gpu)),
+      address_space_(is_own() ? 0 : address_space_of(key.exporter)), bounds_(key.bounds),
+      gpu_number_(cuda::number_of(key.gpu)), cache_(std::move(cache)),
+      exporter_(key.exporter), grant_{key.token, key.memh_id}
 {
-    binding_.memh_id = key.memh_id;
+    // A proxy's exporter looks after its own invalidations.
+    binding_.memh_id = needs_proxy() ? 0 : key.memh_id;
+    if (is_own() || needs_proxy()) {
+        cache_->bind_unmapped(binding_);
+    }
+}
+
+UnpackedRkey::~UnpackedRkey()
+{
+    const RkeyHandle mapped(mapped_);
 }
 
 void UnpackedRkey::bind(const PackedRkey& key, const cuda::Context& context,
@@ -79,6 +91,12 @@ uint64_t UnpackedRkey::lend_pointer(uint64_t remote, const cuda::Context& contex
 {
     const Span byte{remote, 1};
     Status status = check(byte);
+    if (needs_proxy()) {
+        throw Error(Status::no_peer_access, "its memory cannot be mapped");
+    }
+    if (status == Status::ok && is_own()) {
+        return remote;
+    }
     if (status == Status::ok && !has_lent_pointer_.exchange(true)) {
         region().lend_pointer();
         status = check(byte); // Whoever invalidates a chunk from now on sees the pointer.

@@ -16,19 +16,36 @@ cuda::Context context_for_import(int local_device, int owning_device);
 // run of queued ops. For any thread.
 class UnpackedRkey {
 public:
-    UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key);
+    // Unless `reached_as` is the key's own handle type, it needs no mapping, and is ready for use:
+    // as this process's own memory, or as memory that its owner copies.
+    UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key, HandleType reached_as);
     UnpackedRkey(const UnpackedRkey&) = delete;
     UnpackedRkey& operator=(const UnpackedRkey&) = delete;
 
-    // One of these two comes before any other use. See Cache::bind for what the first throws.
+    // Otherwise one of these two comes first. See Cache::bind for what the first throws.
     void bind(const PackedRkey& key, const cuda::Context& context, channel::Channel& channel,
               Fallbacks& fallbacks);
     void fail_with(Status reason) { binding_.status = reason; }
 
     void retain() { references_.fetch_add(1, std::memory_order_relaxed); }
     void release() noexcept;
+    [[nodiscard]] bool is_shared() const { return references_ > 1; }
+
+    // A key that needs a proxy may be mapped later. From then on, transfers use that one.
+    [[nodiscard]] bool may_be_mapped_later() const { return late_ != nullptr; }
+    UnpackedRkey& best()
+    {
+        UnpackedRkey* const mapped = mapped_.load(std::memory_order_acquire);
+        return mapped != nullptr ? *mapped : *this;
+    }
 
     [[nodiscard]] HandleType handle_type() const { return handle_type_; }
+    // Nothing keeps such memory mapped, so each transfer checks it as it does its local buffer.
+    [[nodiscard]] bool is_own() const { return handle_type_ == HandleType::own; }
+    [[nodiscard]] bool is_own_host_memory() const { return is_own() && grant_.token.newest == 0; }
+    [[nodiscard]] bool needs_proxy() const { return handle_type_ == HandleType::unshareable; }
+    [[nodiscard]] const channel::Identity& exporter() const { return exporter_; }
+    [[nodiscard]] const Grant& grant() const { return grant_; }
     [[nodiscard]] Span bounds() const { return bounds_; }
     [[nodiscard]] int owning_device() const { return owning_device_; }
     [[nodiscard]] unsigned gpu_number() const { return gpu_number_; }
@@ -73,11 +90,19 @@ public:
     uint64_t lend_pointer(uint64_t remote, const cuda::Context& context);
 
 private:
-    ~UnpackedRkey() = default;
+    friend class Importer;
+
+    struct Late {
+        PackedRkey key;
+        int local_device;
+    };
+
+    ~UnpackedRkey();
 
     std::atomic<uint32_t> references_{1};
     std::atomic<bool> has_lent_pointer_{false};
     std::atomic<bool> was_used_{false};
+    std::atomic<UnpackedRkey*> mapped_{nullptr}; // Holds a reference.
     const HandleType handle_type_;
     const bool is_alias_;
     const int owning_device_;
@@ -87,6 +112,9 @@ private:
     cuda::Context context_;
     const unsigned gpu_number_;
     const std::shared_ptr<Cache> cache_;
+    const channel::Identity exporter_;
+    const Grant grant_;
+    std::unique_ptr<const Late> late_;
 };
 
 struct ReleaseRkey {

@@ -19,6 +19,7 @@ struct Explanation {
 };
 
 constexpr std::array explanations{
+    Explanation{Counter::fallbacks, "", ""}, // Host memory, which is never reported.
     Explanation{Counter::fallbacks_managed, "it is managed memory, which CUDA cannot share",
                 "Use cudaMalloc for buffers that are sent", false},
     Explanation{Counter::fallbacks_pool_not_exportable,
@@ -89,8 +90,11 @@ FallbackReason fallback_reason_of(Status failed_import, bool is_gpu_unseen)
     }
 }
 
-void Fallbacks::report(FallbackReason reason, uint64_t bytes, const char* detail) noexcept
+void Fallbacks::report(FallbackReason reason, uint64_t bytes, const char* detail, Way way) noexcept
 {
+    if (reason == FallbackReason::host_memory) {
+        return;
+    }
     const auto index = static_cast<size_t>(reason);
     const Explanation& explanation = explanations[index];
     count(Counter::fallbacks);
@@ -99,7 +103,7 @@ void Fallbacks::report(FallbackReason reason, uint64_t bytes, const char* detail
     const uint32_t bit = 1U << index;
     log::Level level = log::Level::error;
     if (!strict_) {
-        const bool warns = explanation.curable && bytes >= worth_a_warning;
+        const bool warns = way == Way::staging && explanation.curable && bytes >= worth_a_warning;
         if (((warns ? warned_ : noted_).fetch_or(bit) & bit) != 0) {
             return;
         }
@@ -112,7 +116,8 @@ void Fallbacks::report(FallbackReason reason, uint64_t bytes, const char* detail
         (void)std::snprintf(size.data(), size.size(), " of %" PRIu64 " bytes", bytes);
     }
     const bool detailed = *detail != '\0';
-    IPCX_LOG_AT(level, "a GPU buffer%s takes UCX's slower staging: %s%s%s%s. %s", size.data(),
+    IPCX_LOG_AT(level, "a GPU buffer%s %s: %s%s%s%s. %s", size.data(),
+                way == Way::staging ? "takes UCX's slower staging" : "is copied by its owner",
                 explanation.reason, detailed ? " (" : "", detail, detailed ? ")" : "",
                 explanation.cure);
 }

@@ -1,4 +1,4 @@
-// Why a buffer is left to UCX's staging, and how the user gets to know.
+// Why a GPU buffer is not mapped, and how the user gets to know.
 #pragma once
 
 #include "util/status.h"
@@ -10,6 +10,7 @@ namespace ipcx {
 
 // Keys carry the values up to `no_resources`.
 enum class FallbackReason : uint8_t {
+    host_memory,
     managed,
     pool_not_exportable,
     vmm_not_exportable,
@@ -35,10 +36,14 @@ class Fallbacks {
 public:
     static constexpr uint64_t unknown_size = UINT64_MAX;
 
+    // What carries the data instead. A proxy is too fast to be worth a warning.
+    enum class Way : uint8_t { staging, proxy };
+
     explicit Fallbacks(bool strict) : strict_(strict) {}
 
     // Counts every fallback, and logs the first of each reason; in strict mode, all of them.
-    void report(FallbackReason reason, uint64_t bytes, const char* detail = "") noexcept;
+    void report(FallbackReason reason, uint64_t bytes, const char* detail = "",
+                Way way = Way::staging) noexcept;
 
     // For memory that was mapped all the same. This and `no_channel` share one warning.
     void report_unreachable_owner() noexcept;

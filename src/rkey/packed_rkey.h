@@ -12,18 +12,20 @@ namespace ipcx {
 
 using channel::Chunk;
 
-inline constexpr uint8_t key_version = 2;
+inline constexpr uint8_t key_version = 3;
+inline constexpr uint8_t no_key = 0; // In the version's place, where UCP wants a key in vain.
 inline constexpr uint32_t max_chunks = 65536;
 
 // Less freed memory than this is in nobody's way. Notices about smaller cudaMalloc allocations are
 // gathered, and nobody waits for them.
 inline constexpr uint64_t least_large_allocation = uint64_t{64} << 20;
 
-enum class HandleType : uint8_t { legacy, vmm, pool, unshareable };
+// `own` is in no packed key. It is what any key becomes in the process that has packed it.
+enum class HandleType : uint8_t { legacy, vmm, pool, own, unshareable };
 
 inline const char* name_of(HandleType type)
 {
-    constexpr std::array names{"legacy", "VMM", "pool", "unshareable"};
+    constexpr std::array names{"legacy", "VMM", "pool", "own", "unshareable"};
     return names[static_cast<size_t>(type)];
 }
 
@@ -45,6 +47,17 @@ struct PackedRkey {
     cuda::Blob handle{};
     cuda::Blob fabric_handle{}; // Of the pool or the only chunk.
     uint64_t checksum = 0;
+
+    // Whether its exporter will copy the memory for whoever shows the token.
+    [[nodiscard]] bool has_token() const { return token.span.length != 0; }
+};
+
+// What of a key its exporter wants to see before it copies.
+struct Grant {
+    channel::AccessToken token;
+    uint64_t memh_id = 0;
+
+    bool operator==(const Grant&) const = default;
 };
 
 static_assert(sizeof(PackedRkey) <= 255, "UCP stores the size in one byte");
@@ -68,6 +81,10 @@ inline uint64_t digest_of(const Chunk& chunk)
 
 // Only the holder of `process_secret` can compute it.
 uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_secret);
+
+// In the token's own process: throws unless the memory at `span` is still what the token is for.
+// Returns a range around `span` for which that holds.
+Span require_granted(const channel::AccessToken& token, Span span);
 
 // The buffers need not be aligned.
 void write_key(PackedRkey key, void* buffer);

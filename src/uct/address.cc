@@ -17,9 +17,9 @@ uint64_t host_mark()
 
 } // namespace
 
-void write_device_address(void* address)
+void write_device_address(Device device, void* address)
 {
-    const uint64_t mark = host_mark();
+    const uint64_t mark = host_mark() + static_cast<uint64_t>(device);
     std::memcpy(address, &mark, sizeof(mark));
 }
 
@@ -30,7 +30,7 @@ void write_iface_address(const channel::Identity& self, void* address)
     std::memcpy(bytes + 1, self.data(), sizeof(self));
 }
 
-const char* why_unreachable(const channel::Identity& self, const layout::AddressParams& peer)
+const char* why_foreign(Device device, const layout::AddressParams& peer)
 {
     using Params = layout::AddressParams;
     if ((peer.field_mask & Params::has_device_addr) == 0 || peer.device_addr == nullptr ||
@@ -38,14 +38,15 @@ const char* why_unreachable(const channel::Identity& self, const layout::Address
         return "the address is incomplete";
     }
     // In this order: another transport's or version's address may be shorter than ours.
-    const uint64_t mark = host_mark();
-    if (std::memcmp(peer.device_addr, &mark, sizeof(mark)) != 0) {
-        return "another host, or a peer without ipcx";
+    std::array<std::byte, device_address_size> own{};
+    write_device_address(device, own.data());
+    if (std::memcmp(peer.device_addr, own.data(), own.size()) != 0) {
+        return "another host or device, or a peer without ipcx";
     }
     if (*reinterpret_cast<const uint8_t*>(peer.iface_addr) != key_version) {
         return "another version of ipcx";
     }
-    return identity_in(peer.iface_addr) == self ? "the same process" : nullptr;
+    return nullptr;
 }
 
 channel::Identity identity_in(const void* iface_address)

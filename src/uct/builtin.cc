@@ -1,5 +1,6 @@
 #include "uct/builtin.h"
 
+#include "uct/builtin_keys.h"
 #include "uct/selection.h"
 #include "util/log.h"
 #include "util/mutex.h"
@@ -14,15 +15,8 @@
 namespace ipcx::uct {
 namespace {
 
-// UCP packs the transports' keys one after another, and unpacks them in that order.
-constexpr uintptr_t longest_packed_keys = 4096;
-thread_local const void* last_own_key = nullptr;
-
-std::atomic<bool> builtin_has_endpoint{false};
 std::atomic<bool> builtin_lacks_get{false};
-decltype(layout::Component::rkey_unpack) builtin_rkey_unpack = nullptr;
 decltype(layout::Transport::iface_open) builtin_iface_open = nullptr;
-std::atomic<uct_ep_create_func_t> builtin_ep_create{nullptr};
 
 Mutex estimate_mutex{LockRank::builtin_estimate};
 bool has_asked IPCX_GUARDED_BY(estimate_mutex) = false;
@@ -78,32 +72,17 @@ std::optional<BuiltinEstimate> ask(uct_iface_h builtin)
     return BuiltinEstimate{perf, attributes.cap.get.max_zcopy != 0};
 }
 
-ucs_status_t unpack_if_needed(layout::Component* component, const void* packed,
-                              const layout::RkeyUnpackParams* params, uct_rkey_t* key,
-                              void** handle)
-{
-    const auto own = reinterpret_cast<uintptr_t>(std::exchange(last_own_key, nullptr));
-    if (!builtin_has_endpoint && reinterpret_cast<uintptr_t>(packed) - own < longest_packed_keys) {
-        return UCS_ERR_UNREACHABLE;
-    }
-    return builtin_rkey_unpack(component, packed, params, key, handle);
-}
-
 ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_iface_params_t* params,
                                 const uct_iface_config_t* config, uct_iface_h* opened)
 {
     const ucs_status_t status = builtin_iface_open(md, worker, params, config, opened);
     if (status == UCS_OK) {
         note_builtin_iface(*params);
+        watch_builtin_iface(md, *opened);
         const Lock lock(estimate_mutex);
         has_asked = true;
         last_estimate = ask(*opened);
         builtin_lacks_get = last_estimate && !last_estimate->has_get;
-        builtin_ep_create = (*opened)->ops.ep_create;
-        (*opened)->ops.ep_create = [](const uct_ep_params_t* ep_params, uct_ep_h* created) {
-            builtin_has_endpoint = true;
-            return builtin_ep_create.load()(ep_params, created);
-        };
     }
     return status;
 }
@@ -159,17 +138,12 @@ std::optional<BuiltinEstimate> open_and_ask(layout::Component& builtin, uct_work
 
 } // namespace
 
-void spare_builtin_our_keys()
+void watch_builtin()
 {
     if (layout::Component* builtin = find_builtin()) {
         builtin_iface_open = std::exchange(transport_of(*builtin).iface_open, open_watched_iface);
-        builtin_rkey_unpack = std::exchange(builtin->rkey_unpack, unpack_if_needed);
+        stand_in_for_keys(*builtin);
     }
-}
-
-void note_own_key(const void* packed)
-{
-    last_own_key = packed;
 }
 
 bool builtin_never_gets()

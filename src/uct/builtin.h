@@ -7,12 +7,8 @@
 
 namespace ipcx::uct {
 
-// An RMA key goes to every enabled transport. The built-in maps the first that it sees of each GPU,
-// and without an endpoint of its own never closes that: the memory would not come back, and UCX
-// would print an error at exit. So until it has an endpoint, which is what the GPU-side API and
-// peers without ipcx give it, it is spared the keys that ipcx has been shown.
-void spare_builtin_our_keys();
-void note_own_key(const void* packed);
+// Once, before any iface is opened.
+void watch_builtin();
 
 // Whether the built-in is open and offers no get, as by default on a host without NVLink.
 bool builtin_never_gets();

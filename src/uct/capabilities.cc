@@ -5,6 +5,7 @@
 #include "uct/address.h"
 #include "uct/builtin.h"
 #include "uct/iface.h"
+#include "uct/neighbours.h"
 
 #include <algorithm>
 
@@ -17,10 +18,16 @@ constexpr size_t max_iov = 16; // UCP passes no more.
 constexpr double post_overhead = 0.2e-6;
 constexpr double latency = 1e-6;
 
+// UCP's packed addresses hold nothing larger.
+constexpr double highest = 4e12;
+
+// Above UCX's 10,000 MB/s for cuda_copy, so that UCP puts a message from host or managed memory
+// straight into a GPU buffer. Below its 11,145 MB/s for cma, or it would send a message into host
+// memory through GPU fragments.
+constexpr uct_ppn_bandwidth_t from_host_bandwidth{.dedicated = 10300.0 * (1 << 20), .shared = 0};
+
 uct_ppn_bandwidth_t bandwidth()
 {
-    // UCP's packed addresses hold nothing larger.
-    constexpr double highest = 4e12;
     const auto& devices = cuda::devices();
     const double slowest = std::ranges::min(devices, {}, &cuda::Device::copy_rate).copy_rate();
     return {.dedicated = std::min(slowest, highest), .shared = 0};
@@ -37,18 +44,12 @@ uct_ppn_bandwidth_t bandwidth()
 // messages staged. By a network there is no bound, so there get is priced out, and messages are put
 // as they are over the built-in.
 //
-// Reads over PCIe are slow, so between such GPUs get is priced out too. Put and get that the
-// program posts come here at any price, because UCP emulates them only as a last resort.
-layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
+// Reads over PCIe are slow, so between such GPUs get is priced out too.
+layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_gpu)
 {
     constexpr double one_more_message = 0.3e-6;
     constexpr uct_ppn_bandwidth_t prohibitive_bandwidth{.dedicated = 1e9, .shared = 0};
     constexpr double prohibitive_latency = 1e-3;
-    // Above UCX's 10,000 MB/s for cuda_copy, so that UCP puts a message from host or managed memory
-    // straight into a GPU buffer. Below its 11,145 MB/s for cma, or it would send a message into
-    // host memory through GPU fragments.
-    constexpr uct_ppn_bandwidth_t from_host_bandwidth{.dedicated = 10300.0 * (1 << 20),
-                                                      .shared = 0};
 
     const bool has_links = cuda::host_has_several_gpus();
     BuiltinEstimate builtin;
@@ -77,6 +78,37 @@ layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
         cost.latency.c += one_more_message;
     }
     return cost;
+}
+
+// With cuda_copy's overheads. On an endpoint to the same worker it has to win both put and get from
+// cuda_copy, or the two would lose their order.
+layout::PerfAttr estimate_within_process(bool is_put_from_host)
+{
+    layout::PerfAttr cost{};
+    cost.send_pre_overhead = 4e-6;
+    cost.latency.c = 1.8e-6;
+    cost.bandwidth = is_put_from_host ? from_host_bandwidth : uct_ppn_bandwidth_t{highest, 0};
+    return cost;
+}
+
+// Put and get that the program posts come here at any price, because UCP emulates them only as a
+// last resort. So a price decides only about messages.
+layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
+{
+    // Against a network, any use of host memory here would win, and UCP would send messages from
+    // host to host through GPU fragments. Within a process it would also leave eager far sooner.
+    const bool is_put_from_host = !is_get && !is_local_on_gpu;
+    const bool is_by_network =
+        iface.has_peer_by_network() || (!is_get && !has_priced_shared_memory());
+    if (is_for_host_memory(iface.device()) ||
+        (is_by_network && (is_put_from_host || iface.device() == Device::process))) {
+        layout::PerfAttr never{};
+        never.latency.c = 1;
+        never.bandwidth = {.dedicated = 1e3, .shared = 0};
+        return never;
+    }
+    return iface.device() == Device::process ? estimate_within_process(is_put_from_host)
+                                             : estimate_for_peer(iface, is_get, is_local_on_gpu);
 }
 
 template <typename Limits>
@@ -110,6 +142,12 @@ ucs_status_t iface_query(uct_iface_h iface, uct_iface_attr_t* attributes)
     attributes->latency = {latency, 0};
     attributes->bandwidth = bandwidth();
     attributes->priority = 1;
+    if (Iface& own = Iface::of(iface); is_for_host_memory(own.device())) {
+        own.host_lane().fill_in(*attributes);
+        if (own.device() == Device::host) {
+            attributes->cap.flags &= ~UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
+        }
+    }
     if (ucx.release->minor >= 22) {
         attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
     }
@@ -142,11 +180,12 @@ ucs_status_t iface_estimate_perf(uct_iface_h iface, layout::PerfAttr* attributes
         }
     };
     return guarded("cannot estimate a transfer's cost", [&] {
-        const Attributes cost = estimate(Iface::of(iface),
-                                         has(Attributes::has_operation) &&
-                                             attributes->operation == Attributes::get_zcopy,
-                                         !has(Attributes::has_local_memory_type) ||
-                                             attributes->local_memory_type == UCS_MEMORY_TYPE_CUDA);
+        Iface& own = Iface::of(iface);
+        const bool is_get =
+            has(Attributes::has_operation) && attributes->operation == Attributes::get_zcopy;
+        const bool is_local_on_gpu = !has(Attributes::has_local_memory_type) ||
+                                     attributes->local_memory_type == UCS_MEMORY_TYPE_CUDA;
+        const Attributes cost = estimate(own, is_get, is_local_on_gpu);
         set(Attributes::wants_send_pre_overhead, attributes->send_pre_overhead,
             cost.send_pre_overhead);
         set(Attributes::wants_send_post_overhead, attributes->send_post_overhead,

@@ -1,9 +1,10 @@
 #include "uct/component.h"
 
 #include "uct/builtin.h"
+#include "uct/builtin_keys.h"
 #include "uct/md.h"
+#include "uct/neighbours.h"
 #include "uct/selection.h"
-#include "uct/shared_memory.h"
 #include "uct/transport.h"
 #include "util/log.h"
 
@@ -19,16 +20,16 @@ void meet_builtin(bool replace)
 {
     static std::once_flag once;
     std::call_once(once, [replace] {
-        watch_shared_memory_transports();
+        watch_neighbours();
         if (replace) {
             silence_builtin();
         } else {
-            spare_builtin_our_keys();
+            watch_builtin();
         }
     });
 }
 
-ucs_status_t query_md_resources(layout::Component* self, uct_md_resource_desc_t** resources,
+ucs_status_t query_md_resources(layout::Component* /*self*/, uct_md_resource_desc_t** resources,
                                 unsigned* count)
 {
     *resources = nullptr;
@@ -40,7 +41,13 @@ ucs_status_t query_md_resources(layout::Component* self, uct_md_resource_desc_t*
             return UCS_OK;
         }
         meet_builtin(settings.replace_builtin);
-        return ucx.uct_md_query_single_md_resource(self, resources, count);
+        const std::span all = allocate_for_ucx<uct_md_resource_desc_t>(md_names.size());
+        for (size_t i = 0; i < all.size(); ++i) {
+            md_names[i].copy(all[i].md_name, sizeof(all[i].md_name) - 1);
+        }
+        *resources = all.data();
+        *count = all.size();
+        return UCS_OK;
     });
     return UCS_OK;
 }
@@ -58,16 +65,19 @@ ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
                          const layout::RkeyUnpackParams* params, uct_rkey_t* key, void** handle)
 {
     const bool has_hint = (params->field_mask & layout::RkeyUnpackParams::has_sys_device) != 0;
-    note_own_key(packed);
     Runtime* runtime = Runtime::current();
     importer::RkeyHandle rkey =
         runtime == nullptr
             ? nullptr
             : runtime->sharing.importer.unpack(packed, has_hint ? device_of(params->sys_device)
                                                                 : cuda::no_device);
+    note_own_key(packed, rkey && (!rkey->needs_proxy() || rkey->may_be_mapped_later()));
     if (!rkey) {
         // UCP then stages the data. After any other error its sender would wait for ever.
         return UCS_ERR_UNREACHABLE;
+    }
+    if (rkey->may_be_mapped_later()) {
+        runtime->proxies.late_mapper().add(*rkey);
     }
     *handle = nullptr;
     *key = reinterpret_cast<uct_rkey_t>(rkey.release());
@@ -84,10 +94,8 @@ ucs_status_t rkey_ptr(layout::Component* /*component*/, uct_rkey_t key, void* /*
                       uint64_t remote, void** pointer)
 {
     try {
-        auto& rkey = *reinterpret_cast<importer::UnpackedRkey*>(key);
-        const cuda::Context context =
-            importer::context_for_import(cuda::no_device, rkey.owning_device());
-        *pointer = reinterpret_cast<void*>(rkey.lend_pointer(remote, context));
+        *pointer = reinterpret_cast<void*>(
+            Runtime::lend_pointer(*reinterpret_cast<importer::UnpackedRkey*>(key), remote));
         return UCS_OK;
     } catch (...) {
         const Error error = current_error();

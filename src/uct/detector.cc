@@ -70,6 +70,7 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
         if (allocation.allocator == cuda::Allocator::managed) {
             report(FallbackReason::managed, buffer.length);
         }
+        // UCX classes it as managed, and so asks for no key.
         if (cuda::is_graph_memory(allocation)) {
             report(FallbackReason::graph_memory, allocation.span.length);
         }
@@ -77,10 +78,6 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
             return claim_chunks(allocation, buffer, attributes);
         }
         if (allocation.allocator != cuda::Allocator::pool) {
-            return UCS_ERR_INVALID_ADDR;
-        }
-        if (allocation.handle_type == cuda::ShareableType::none) {
-            report(FallbackReason::pool_not_exportable, allocation.span.length);
             return UCS_ERR_INVALID_ADDR;
         }
         if (allocation.device < 0 || allocation.device >= std::ssize(cuda::devices()) ||

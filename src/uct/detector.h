@@ -1,6 +1,6 @@
 // UCX classes all pool memory as managed, and stages it. Offering to take managed memory would
 // bring truly managed buffers along, at a high price. So ipcx looks at each new buffer before UCX
-// does, and claims just the memory of exportable pools as plain GPU memory.
+// does, and claims just pool memory as plain GPU memory.
 #pragma once
 
 #include "rkey/fallback.h"

@@ -10,9 +10,9 @@ inline copy::Iov part_of(const void* buffer, size_t length, uint64_t remote, uct
     if (length != 0 && (key == 0 || key == UCT_INVALID_RKEY)) {
         throw Error(Status::bad_range, "the key has not been unpacked");
     }
-    return {{reinterpret_cast<uintptr_t>(buffer), length},
-            remote,
-            reinterpret_cast<importer::UnpackedRkey*>(key)};
+    auto* const rkey = reinterpret_cast<importer::UnpackedRkey*>(key);
+    return {
+        {reinterpret_cast<uintptr_t>(buffer), length}, remote, length != 0 ? &rkey->best() : rkey};
 }
 
 } // namespace

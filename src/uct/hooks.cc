@@ -59,8 +59,9 @@ void patch_driver(bool sees_unmaps)
 
 } // namespace
 
-MemoryHooks::MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues)
-    : sharing_(sharing), contexts_(contexts), queues_(queues),
+MemoryHooks::MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues,
+                         proxy::FreeGate& gate)
+    : sharing_(sharing), contexts_(contexts), queues_(queues), gate_(gate),
       installed_(ucx.ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, priority, on_allocation,
                                            this) == UCS_OK)
 {
@@ -101,10 +102,13 @@ void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*
     }
 }
 
-void MemoryHooks::before(Span freed) noexcept
+template <typename Call>
+int MemoryHooks::around(Span freed, Call call) noexcept
 {
+    const proxy::FreeGate::Pass pass(gate_, proxy::FreeGate::Side::free, {&freed, 1});
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     queues_.before_free(freed);
+    return call();
 }
 
 template <typename Call>
@@ -118,20 +122,19 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
     }
     MemoryHooks* const self = active;
     cuda::Allocation freed;
-    try {
-        freed = self != nullptr ? cuda::allocation_at(address) : freed;
-    } catch (const Error& error) {
-        IPCX_LOG(diag, "memory may come back late: %s", error.what());
+    if (self != nullptr) {
+        exporter::or_memory_stays([&] { freed = cuda::allocation_at(address); });
     }
     if (freed.allocator == cuda::Allocator::none) {
         return call();
     }
-    self->before(freed.span);
-    if (stream) {
-        self->sharing_.exporter.before_free_on(*stream, freed);
-    }
     const cuda::OwnCall own; // A call of the runtime's passes here again as the driver's.
-    const int result = call();
+    const int result = self->around(freed.span, [&] {
+        if (stream) {
+            self->sharing_.exporter.before_free_on(*stream, freed);
+        }
+        return call();
+    });
     if (result == 0 && !stream) {
         self->sharing_.after_free(freed);
     }
@@ -155,8 +158,7 @@ int MemoryHooks::unmap(Span span, Call call) noexcept
     if (self == nullptr || cuda::OwnCall::is_active()) {
         return call();
     }
-    self->before(span);
-    const int result = call();
+    const int result = self->around(span, call);
     if (result == 0) {
         self->sharing_.exporter.after_unmap(span);
     }

@@ -15,7 +15,8 @@ namespace ipcx::uct {
 class MemoryHooks {
 public:
     // `contexts` is null if the kernel is not to be loaded.
-    MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues);
+    MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues,
+                proxy::FreeGate& gate);
     MemoryHooks(const MemoryHooks&) = delete;
     MemoryHooks& operator=(const MemoryHooks&) = delete;
     ~MemoryHooks();
@@ -32,11 +33,13 @@ private:
     static int allocate(Call call) noexcept;
     template <typename Call>
     static int unmap(Span span, Call call) noexcept;
-    void before(Span freed) noexcept;
+    template <typename Call>
+    int around(Span freed, Call call) noexcept;
 
     Sharing& sharing_;
     copy::Contexts* contexts_;
     copy::ProgressThread& queues_;
+    proxy::FreeGate& gate_;
     bool installed_;
 };
 

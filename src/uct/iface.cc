@@ -1,17 +1,43 @@
 #include "uct/iface.h"
 
+#include "uct/address.h"
 #include "uct/completion.h"
 #include "uct/ep.h"
-#include "uct/shared_memory.h"
+#include "uct/neighbours.h"
+#include "uct/selection.h"
 
 namespace ipcx::uct {
+namespace {
 
-Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params)
-    : runtime_(runtime), worker_(worker),
+Mutex ifaces_mutex{LockRank::ifaces};
+
+std::multimap<uct_worker_h, Iface*>& all_ifaces() IPCX_REQUIRES(ifaces_mutex)
+{
+    static auto& all = *new std::multimap<uct_worker_h, Iface*>; // Threads may outlive exit.
+    return all;
+}
+
+// Users of UCT have always been able to give any name.
+Device device_named(std::string_view name)
+{
+    const auto* const found = std::ranges::find(device_names, name);
+    return found == device_names.end() ? Device::cuda
+                                       : static_cast<Device>(found - device_names.begin());
+}
+
+} // namespace
+
+Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params,
+             const uct_iface_h* opened)
+    : runtime_(runtime), worker_(worker), device_(device_named(params.mode.device.dev_name)),
+      is_by_ucp_(is_by_ucp(params)),
+      has_rma_(!is_by_ucp_ || (params.features & UCT_IFACE_FEATURE_FLUSH_REMOTE) != 0),
+      host_lane_(device_, opened),
       storage_(2 + ucx.uct_base_iface_t_class->size / sizeof(std::max_align_t)),
       queue_(runtime.contexts, runtime.progress_thread,
              {runtime.forced_engine, runtime.timeout, complete,
-              [this](Status failure) { on_failed_transfer(failure); }})
+              [this](Status failure) { on_failed_transfer(failure); },
+              [&runtime] { return runtime.proxies.make(); }})
 {
     reinterpret_cast<Iface**>(handle())[-1] = this;
     if ((params.field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0) {
@@ -24,11 +50,20 @@ Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& pa
     if (runtime.uses_kernel()) {
         runtime.contexts.load_into_all();
     }
+    std::multimap<uct_worker_h, Iface*> entry{{worker, this}};
     runtime.sharing.failed_peers.subscribe(this, [this] { notice_failure(); });
+    const Lock lock(ifaces_mutex);
+    all_ifaces().merge(entry);
 }
 
 Iface::~Iface()
 {
+    {
+        const Lock lock(ifaces_mutex);
+        const auto [first, end] = all_ifaces().equal_range(worker_);
+        all_ifaces().erase(
+            std::find_if(first, end, [&](const auto& each) { return each.second == this; }));
+    }
     while (!eps_.empty()) {
         delete *eps_.begin();
     }
@@ -37,14 +72,43 @@ Iface::~Iface()
         &worker_->progress_q, this, [](const ucs_callbackq_elem_t*, void*) { return 1; }, nullptr);
 }
 
+void Iface::for_each_of(uct_worker_h worker, const std::function<void(Iface&)>& visit)
+{
+    const Lock lock(ifaces_mutex);
+    for (auto [each, end] = all_ifaces().equal_range(worker); each != end; ++each) {
+        visit(*each->second);
+    }
+}
+
+const char* Iface::why_unreachable(const layout::AddressParams& peer) const
+{
+    if (const char* const reason = why_foreign(device_, peer)) {
+        return reason;
+    }
+    const bool is_own = identity_in(peer.iface_addr) == runtime_.sharing.channel.self();
+    if (device_ == Device::cuda) {
+        return is_own && is_by_ucp_ ? "the same process" : nullptr;
+    }
+    if (device_ == Device::process) {
+        return is_own ? nullptr : "another process";
+    }
+    // Without the lane, messages from host memory are spared a key.
+    if (!has_rma_) {
+        return "the program uses no put or get";
+    }
+    return host_lane_.is_needed() ? nullptr : "another device serves";
+}
+
 void Iface::add(Ep& ep)
 {
-    runtime_.detector.note_peer();
+    if (device_ == Device::cuda) {
+        runtime_.detector.note_peer();
+    }
     {
         const Lock lock(eps_mutex_);
         eps_.insert(&ep);
     }
-    if (!has_just_connected_shared_memory()) {
+    if (!is_for_host_memory(device_) && !has_just_connected_shared_memory()) {
         has_peer_by_network_ = true;
     }
     if (runtime_.sharing.failed_peers.contains(ep.peer())) {

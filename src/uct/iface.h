@@ -2,6 +2,7 @@
 #pragma once
 
 #include "copy/op_queue.h"
+#include "uct/host_lane.h"
 #include "uct/runtime.h"
 #include "util/mutex.h"
 
@@ -15,7 +16,9 @@ class Ep;
 // the worker's thread, unless a member says otherwise.
 class Iface {
 public:
-    Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params);
+    // `opened` is where UCT will store the handle.
+    Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params,
+          const uct_iface_h* opened);
     Iface(const Iface&) = delete;
     Iface& operator=(const Iface&) = delete;
     ~Iface();
@@ -24,10 +27,18 @@ public:
     static Iface& of(uct_iface_h iface) { return *reinterpret_cast<Iface**>(iface)[-1]; }
     [[nodiscard]] uct_iface_h handle() { return reinterpret_cast<uct_iface_h>(&storage_[1]); }
 
+    // On the thread that is creating the worker.
+    static void for_each_of(uct_worker_h worker, const std::function<void(Iface&)>& visit);
+
     [[nodiscard]] uct_worker_h worker() const { return worker_; }
+    [[nodiscard]] Device device() const { return device_; }
+    HostLane& host_lane() { return host_lane_; }
     Runtime& runtime() { return runtime_; }
     copy::OpQueue& queue() { return queue_; }
     std::vector<copy::Iov>& scratch_parts() { return parts_; }
+
+    // Null if the peer can be reached, or else the reason. For any thread.
+    [[nodiscard]] const char* why_unreachable(const layout::AddressParams& peer) const;
 
     // Also on UCX's own thread, which makes an endpoint when a peer connects.
     void add(Ep& ep);
@@ -57,6 +68,10 @@ private:
 
     Runtime& runtime_;
     uct_worker_h worker_;
+    const Device device_;
+    const bool is_by_ucp_;
+    const bool has_rma_; // Whether the program may post puts and gets.
+    HostLane host_lane_;
     uct_error_handler_t error_handler_ = nullptr;
     void* error_handler_argument_ = nullptr;
     std::vector<std::max_align_t> storage_;

@@ -21,7 +21,7 @@ void md_close(uct_md_h md)
     delete &Md::of(md);
 }
 
-ucs_status_t md_query(uct_md_h /*md*/, layout::MdAttr* attributes)
+ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
 {
     constexpr uint64_t gpu_memory = UCS_BIT(UCS_MEMORY_TYPE_CUDA);
     // Without the INVALIDATE flags, endpoints with error handling would skip the transport. Without
@@ -29,12 +29,17 @@ ucs_status_t md_query(uct_md_h /*md*/, layout::MdAttr* attributes)
     attributes->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_RKEY_PTR |
                         UCT_MD_FLAG_INVALIDATE | layout::MdAttr::invalidate_rma |
                         layout::MdAttr::invalidate_amo | layout::MdAttr::memtype_copy;
-    attributes->reg_mem_types = gpu_memory;
-    attributes->cache_mem_types = gpu_memory;
-    // Else UCP would take 512 MiB of GPU memory for fragments to reach these through.
-    attributes->access_mem_types =
-        gpu_memory | UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED);
-    attributes->detect_mem_types = gpu_memory;
+    if (Md::of(md).is_for_host_memory) {
+        attributes->reg_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+        attributes->access_mem_types = gpu_memory; // So host-to-host traffic never comes here.
+    } else {
+        attributes->reg_mem_types = gpu_memory;
+        attributes->cache_mem_types = gpu_memory;
+        // Else UCP would take 512 MiB of GPU memory for fragments to reach these through.
+        attributes->access_mem_types =
+            gpu_memory | UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED);
+        attributes->detect_mem_types = gpu_memory;
+    }
     attributes->max_reg = SIZE_MAX;
     attributes->reg_alignment = 1;
     attributes->rkey_packed_size = sizeof(PackedRkey);
@@ -43,11 +48,13 @@ ucs_status_t md_query(uct_md_h /*md*/, layout::MdAttr* attributes)
 }
 
 // ucp_mem_map hides no errors, and the receiver of a message asks for less access.
-bool is_for_sending_a_message(const layout::RegParams& params)
+constexpr uint64_t for_a_message = UCT_MD_MEM_FLAG_HIDE_ERRORS;
+constexpr uint64_t for_sending_a_message = for_a_message | UCT_MD_MEM_ACCESS_REMOTE_GET;
+
+bool has_flags(const layout::RegParams& params, uint64_t flags)
 {
-    constexpr uint64_t signs = UCT_MD_MEM_ACCESS_REMOTE_GET | UCT_MD_MEM_FLAG_HIDE_ERRORS;
     return (params.field_mask & layout::RegParams::has_flags) != 0 &&
-           (params.flags & signs) == signs;
+           (params.flags & flags) == flags;
 }
 
 ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::RegParams* params,
@@ -56,9 +63,15 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
     return guarded("cannot register memory", [&] {
         Sharing& sharing = Md::of(md).runtime->sharing;
         const Span span = span_of(address, length);
+        if (Md::of(md).is_for_host_memory) {
+            *registered = new Memh(sharing.exporter.credentials(), span,
+                                   has_flags(*params, for_a_message) ? Memh::Kind::host_message
+                                                                     : Memh::Kind::host);
+            return UCS_OK;
+        }
         // A message without a key is put. That needs the sender's progress, which a program owes
         // only where the built-in puts too.
-        if (is_for_sending_a_message(*params) && builtin_never_gets() &&
+        if (has_flags(*params, for_sending_a_message) && builtin_never_gets() &&
             sharing.exporter.turnover().is_better_put(span.start)) {
             return UCS_ERR_UNSUPPORTED;
         }
@@ -78,8 +91,9 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
     }
     const std::unique_ptr<Memh> memh(static_cast<Memh*>(params->memh));
     if (invalidates) {
-        if (Runtime& runtime = *Md::of(md).runtime; !runtime.is_inherited()) {
-            runtime.sharing.exporter.invalidate(*memh);
+        if (Runtime& runtime = *Md::of(md).runtime;
+            !runtime.is_inherited() && memh->kind() != Memh::Kind::host_message) {
+            runtime.invalidate(*memh);
         }
         complete(params->comp, Status::ok); // UCP expects that before this call returns.
     }
@@ -116,7 +130,7 @@ ucs_status_t detect_memory_type(uct_md_h md, const void* address, size_t length,
 
 } // namespace
 
-ucs_status_t md_open(layout::Component* component, const char* /*name*/, const void* config,
+ucs_status_t md_open(layout::Component* component, const char* name, const void* config,
                      uct_md_h* opened)
 {
     static const OpsTable ops(ucx.release->md_ops, {{"close", md_close},
@@ -134,7 +148,8 @@ ucs_status_t md_open(layout::Component* component, const char* /*name*/, const v
         const BuiltinSettings builtin = builtin_settings();
         settings.puts_messages = builtin.is_get_turned_off;
         settings.sharing.cache.keeps_unused_mappings = builtin.has_cache;
-        layout::Md* md = new Md{{ops.slots(), component}, Runtime::acquire(settings)};
+        layout::Md* md =
+            new Md{{ops.slots(), component}, Runtime::acquire(settings), name == md_names[1]};
         *opened = reinterpret_cast<uct_md_h>(md);
         return UCS_OK;
     });

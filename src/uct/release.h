@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <span>
 #include <string_view>
+#include <utility>
 
 namespace ipcx::uct {
 
@@ -58,6 +59,14 @@ public:
 private:
     std::array<layout::Slot, size> slots_{};
 };
+
+// In one of UCX's own tables, which are writable. Returns the function that was there.
+template <typename Pointer>
+Pointer replace_slot(const layout::Slot* table, size_t slot, Pointer replacement)
+{
+    return reinterpret_cast<Pointer>(std::exchange(const_cast<layout::Slot*>(table)[slot],
+                                                   reinterpret_cast<layout::Slot>(replacement)));
+}
 
 ucs_status_t unsupported();
 

@@ -42,9 +42,27 @@ static_assert(std::is_trivially_destructible_v<Mutex>);
 Runtime::Runtime(copy::Contexts& kept, const Settings& settings)
     : timeout(settings.sharing.channel.timeout), forced_engine(settings.engine),
       puts_messages(settings.puts_messages), sharing(settings.sharing), contexts(kept),
-      progress_thread(timeout), detector(sharing.fallbacks),
-      hooks_(sharing, uses_kernel() ? &contexts : nullptr, progress_thread)
+      progress_thread(timeout), proxies({sharing.channel, sharing.exporter, sharing.importer,
+                                         contexts, progress_thread, forced_engine}),
+      detector(sharing.fallbacks),
+      hooks_(sharing, uses_kernel() ? &contexts : nullptr, progress_thread, proxies.gate())
 {
+    sharing.proxies = &proxies;
+}
+
+Runtime::~Runtime()
+{
+    proxies.stop(Time::max());
+    sharing.channel.stop(); // Its thread calls the proxies.
+}
+
+void Runtime::invalidate(const exporter::Memh& memh) noexcept
+{
+    sharing.exporter.invalidate(memh);
+    sharing.importer.cache().invalidate_own(memh.serial());
+    const Span span = memh.span();
+    const proxy::FreeGate::Pass after_requests(proxies.gate(), proxy::FreeGate::Side::free,
+                                               {&span, 1});
 }
 
 Runtime::Handle Runtime::acquire(const Settings& settings)
@@ -77,6 +95,15 @@ void Runtime::Release::operator()(Runtime* runtime) const
 Runtime* Runtime::current()
 {
     return running.load(std::memory_order_acquire);
+}
+
+uint64_t Runtime::lend_pointer(importer::UnpackedRkey& rkey, uint64_t remote)
+{
+    Runtime* const runtime = current();
+    importer::UnpackedRkey& best =
+        runtime != nullptr ? runtime->sharing.importer.map_late(rkey) : rkey.best();
+    return best.lend_pointer(remote,
+                             importer::context_for_import(cuda::no_device, rkey.owning_device()));
 }
 
 void Runtime::install_process_handlers()
@@ -126,6 +153,7 @@ void Runtime::at_exit(int status, void* /*unused*/)
         const Lock lock(process_mutex, std::adopt_lock);
         if (Runtime* const runtime = running) {
             MemoryHooks::ignore();
+            runtime->proxies.stop(Clock::now() + runtime->timeout);
             runtime->progress_thread.prepare_exit();
             runtime->sharing.prepare_exit(status == 0);
         }

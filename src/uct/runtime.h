@@ -2,14 +2,15 @@
 // opening to the last one's closing, with the first one's settings.
 #pragma once
 
+#include "proxy/proxies.h"
 #include "uct/detector.h"
 #include "uct/hooks.h"
 #include "uct/settings.h"
 
 namespace ipcx::uct {
 
-// Owns the channel, the cache, the progress thread and the memory hooks. For any thread; `acquire`
-// throws std::bad_alloc.
+// Owns the channel, the cache, the progress thread, the proxies and the memory hooks. For any
+// thread; `acquire` throws std::bad_alloc.
 class Runtime {
 public:
     struct Release {
@@ -22,6 +23,9 @@ public:
     // Null while no memory domain is open. Keys are unpacked with none at hand.
     static Runtime* current();
 
+    // See UnpackedRkey::lend_pointer. Maps the key first if that was left for later.
+    static uint64_t lend_pointer(importer::UnpackedRkey& rkey, uint64_t remote);
+
     // In a forked child, what the parent had is left alone.
     [[nodiscard]] bool is_inherited() const { return inherited_; }
 
@@ -30,16 +34,21 @@ public:
         return forced_engine.value_or(copy::Engine::kernel) == copy::Engine::kernel;
     }
 
+    // Returns once nobody uses the memh's keys any more, or the time is up.
+    void invalidate(const exporter::Memh& memh) noexcept;
+
     const Duration timeout;
     const std::optional<copy::Engine> forced_engine;
     const bool puts_messages;
     Sharing sharing;
     copy::Contexts& contexts;
     copy::ProgressThread progress_thread;
+    proxy::Proxies proxies;
     Detector detector;
 
 private:
     Runtime(copy::Contexts& kept, const Settings& settings);
+    ~Runtime();
 
     static void install_process_handlers();
     static void before_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS;

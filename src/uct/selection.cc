@@ -53,12 +53,6 @@ void say_once(const std::string& why)
     }
 }
 
-// Only UCP states its features.
-bool is_by_ucp(const uct_iface_params_t& params)
-{
-    return (params.field_mask & UCT_IFACE_PARAM_FIELD_FEATURES) != 0;
-}
-
 } // namespace
 
 bool is_to_be_offered(const Settings& settings)
@@ -87,6 +81,12 @@ bool is_to_be_offered(const Settings& settings)
     }
     is_expected = is_wanted;
     return true;
+}
+
+// Only UCP states its features.
+bool is_by_ucp(const uct_iface_params_t& params)
+{
+    return (params.field_mask & UCT_IFACE_PARAM_FIELD_FEATURES) != 0;
 }
 
 bool is_offered_as_builtin()

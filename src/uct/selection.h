@@ -8,6 +8,8 @@ namespace ipcx::uct {
 // Says why not, once, unless the user has turned ipcx off or the host has no GPU.
 bool is_to_be_offered(const Settings& settings);
 
+bool is_by_ucp(const uct_iface_params_t& params);
+
 // UCP's aliases are fixed, and it has read UCX_TLS before it loads a plugin. So ipcx passes a list
 // that allows only the built-in by going by that name too.
 bool is_offered_as_builtin();

@@ -26,7 +26,7 @@ void Sharing::after_free(const cuda::Allocation& allocation) noexcept
 
 bool Sharing::make_room() noexcept
 {
-    bool was_held = false;
+    bool was_held = proxies != nullptr && proxies->make_room();
     exporter::or_memory_stays([&] {
         const std::optional<cuda::Context> context = cuda::Context::current();
         if (!context) {
@@ -40,7 +40,7 @@ bool Sharing::make_room() noexcept
             gpu, std::make_shared<importer::Acknowledgement>([closed] { closed->set_value(); }));
         closed->get_future().wait_until(deadline);
         exporter::Subscribers::wait_for(replies, deadline);
-        was_held = is_held_here || !replies.empty();
+        was_held = was_held || is_held_here || !replies.empty();
     });
     return was_held;
 }
@@ -58,8 +58,12 @@ void Sharing::on_message(const std::shared_ptr<channel::Connection>& connection,
 {
     if (connection->is_outgoing()) {
         importer.cache().on_notice(connection, message);
-    } else {
-        exporter.on_request(connection, message);
+        return;
+    }
+    exporter.on_request(connection, message);
+    if (message.header.type == channel::Type::open_proxy && proxies != nullptr &&
+        exporter.has_made(message.header.token)) {
+        proxies->serve(connection, std::move(message.descriptors));
     }
 }
 

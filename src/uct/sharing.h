@@ -3,6 +3,7 @@
 
 #include "exporter/exporter.h"
 #include "importer/importer.h"
+#include "proxy/proxies.h"
 
 namespace ipcx::uct {
 
@@ -37,6 +38,7 @@ public:
     channel::Channel channel;
     exporter::Exporter exporter;
     importer::Importer importer;
+    proxy::Proxies* proxies = nullptr; // Set before the first key is packed.
 
 private:
     void on_message(const std::shared_ptr<channel::Connection>& connection,

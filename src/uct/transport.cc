@@ -4,20 +4,13 @@
 #include "uct/capabilities.h"
 #include "uct/ep.h"
 #include "uct/md.h"
+#include "uct/neighbours.h"
 #include "uct/selection.h"
 
 #include <cstdio>
 
 namespace ipcx::uct {
 namespace {
-
-// Under any other name than the built-in's, UCP would stripe each message over both transports.
-constexpr const char* device_name = "cuda";
-
-const channel::Identity& own_identity(uct_iface_h iface)
-{
-    return Iface::of(iface).runtime().sharing.channel.self();
-}
 
 template <copy::Direction Direction>
 ucs_status_t ep_zcopy(uct_ep_h ep, const uct_iov_t* iov, size_t count, uint64_t remote,
@@ -61,9 +54,9 @@ ucs_status_t ep_create(const uct_ep_params_t* params, uct_ep_h* created)
     if ((params->field_mask & addresses) != addresses) {
         return UCS_ERR_INVALID_PARAM;
     }
-    if (why_unreachable(own_identity(params->iface),
-                        {Params::has_device_addr | Params::has_iface_addr, params->dev_addr,
-                         params->iface_addr}) != nullptr) {
+    if (Iface::of(params->iface)
+            .why_unreachable({Params::has_device_addr | Params::has_iface_addr, params->dev_addr,
+                              params->iface_addr}) != nullptr) {
         return UCS_ERR_UNREACHABLE;
     }
     return guarded("cannot create an endpoint", [&] {
@@ -81,7 +74,7 @@ void ep_destroy(uct_ep_h ep)
 
 int ep_is_connected(uct_ep_h ep, const layout::AddressParams* params)
 {
-    return static_cast<int>(why_unreachable(own_identity(ep->iface), *params) == nullptr &&
+    return static_cast<int>(Iface::of(ep->iface).why_unreachable(*params) == nullptr &&
                             identity_in(params->iface_addr) == Ep::of(ep).peer());
 }
 
@@ -89,7 +82,8 @@ int iface_is_reachable(uct_iface_h iface, const layout::ReachableParams* params)
 {
     using Params = layout::ReachableParams;
     constexpr uint64_t wants_reason = Params::has_info_string | Params::has_info_string_length;
-    const char* reason = why_unreachable(own_identity(iface), params->addresses);
+    note_lane_selection();
+    const char* reason = Iface::of(iface).why_unreachable(params->addresses);
     if (reason != nullptr && (params->addresses.field_mask & wants_reason) == wants_reason &&
         params->info_string != nullptr) {
         (void)std::snprintf(params->info_string, params->info_string_length, "%s", reason);
@@ -155,12 +149,12 @@ uct_iface_ops_t public_ops()
     ops.iface_event_arm = iface_event_arm;
     ops.iface_close = iface_close;
     ops.iface_query = iface_query;
-    ops.iface_get_device_address = [](uct_iface_h, uct_device_addr_t* address) {
-        write_device_address(address);
+    ops.iface_get_device_address = [](uct_iface_h iface, uct_device_addr_t* address) {
+        write_device_address(Iface::of(iface).device(), address);
         return UCS_OK;
     };
     ops.iface_get_address = [](uct_iface_h iface, uct_iface_addr_t* address) {
-        write_iface_address(own_identity(iface), address);
+        write_iface_address(Iface::of(iface).runtime().sharing.channel.self(), address);
         return UCS_OK;
     };
     ops.iface_is_reachable = ucx.uct_base_iface_is_reachable;
@@ -178,7 +172,7 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
                                         {"ep_put_sgl_zcopy", ep_sgl_zcopy<copy::Direction::put>},
                                         {"ep_get_sgl_zcopy", ep_sgl_zcopy<copy::Direction::get>}});
     return guarded("cannot open the transport", [&] {
-        auto iface = std::make_unique<Iface>(*Md::of(md).runtime, worker, *params);
+        auto iface = std::make_unique<Iface>(*Md::of(md).runtime, worker, *params, opened);
         const uct_iface_ops_t ops = public_ops();
         const bool has_stats = (params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) != 0;
         int initialised_classes = 1;
@@ -196,10 +190,23 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
 
 ucs_status_t query_devices(uct_md_h md, layout::DeviceResource** devices, unsigned* count)
 {
-    // No system device: the transport serves every GPU alike, and UCP would hold its distance from
-    // the others against it.
-    return ucx.uct_single_device_resource(md, device_name, UCT_DEVICE_TYPE_SHM,
-                                          UCS_SYS_DEVICE_ID_UNKNOWN, devices, count);
+    return guarded("cannot list the devices", [&] {
+        const auto names =
+            std::span(device_names)
+                .subspan(static_cast<size_t>(Md::of(md).is_for_host_memory ? Device::host
+                                                                           : Device::cuda),
+                         2);
+        const std::span resources = allocate_for_ucx<layout::DeviceResource>(names.size());
+        for (size_t i = 0; i < names.size(); ++i) {
+            // No system device: the transport serves every GPU alike, and UCP would hold its
+            // distance from the others against it.
+            resources[i] = {{}, UCT_DEVICE_TYPE_SHM, UCS_SYS_DEVICE_ID_UNKNOWN};
+            std::string_view(names[i]).copy(resources[i].name, sizeof(resources[i].name) - 1);
+        }
+        *devices = resources.data();
+        *count = resources.size();
+        return UCS_OK;
+    });
 }
 
 } // namespace

@@ -4,6 +4,8 @@
 #include "util/log.h"
 #include "util/symbol.h"
 
+#include <algorithm>
+
 namespace ipcx::uct {
 namespace {
 
@@ -24,6 +26,16 @@ constexpr log::Sink ucx_log{
         ucx.ucs_log_dispatch(file, line, "", ucs_level_of(level),
                              &ucx.ucs_global_opts->log_component, "cuda_ipcx: %s", text);
     }};
+
+template <typename Member>
+std::vector<Member*> members_of(ucs_list_link_t& head)
+{
+    std::vector<Member*> members;
+    for (ucs_list_link_t* link = head.next; link != &head; link = link->next) {
+        members.push_back(ucs_container_of(link, Member, list));
+    }
+    return members;
+}
 
 } // namespace
 
@@ -47,8 +59,7 @@ void bind_ucx(void* library)
     IPCX_RESOLVE(uct_base_iface_t_class)
     IPCX_RESOLVE(uct_component_register)
     IPCX_RESOLVE(uct_tl_register)
-    IPCX_RESOLVE(uct_md_query_single_md_resource)
-    IPCX_RESOLVE(uct_single_device_resource)
+    IPCX_RESOLVE(ucs_calloc)
     IPCX_RESOLVE(uct_base_iface_t_init)
     IPCX_RESOLVE(uct_base_iface_query)
     IPCX_RESOLVE(uct_base_iface_progress_enable)
@@ -64,6 +75,7 @@ void bind_ucx(void* library)
         resolve(library, "ucs_topo_find_device_by_bus_id_and_user_value",
                 bound.find_device_with_value, not_exported);
     }
+    bound.uct_md_mem_elem_release = dlsym(library, "uct_md_mem_elem_release");
     ucx = bound;
     log::set_sink(&ucx_log);
 }
@@ -121,25 +133,30 @@ ucs_status_t to_ucs(Status status)
     return UCS_ERR_IO_ERROR;
 }
 
+std::vector<layout::Component*> components()
+{
+    return members_of<layout::Component>(*ucx.uct_components_list);
+}
+
+std::vector<layout::Transport*> transports_of(layout::Component& component)
+{
+    return members_of<layout::Transport>(component.tl_list);
+}
+
 layout::Component* find_component(std::string_view name)
 {
-    for (ucs_list_link_t* link = ucx.uct_components_list->next; link != ucx.uct_components_list;
-         link = link->next) {
-        auto* component = ucs_container_of(link, layout::Component, list);
-        if (component->name == name) {
-            return component;
-        }
-    }
-    return nullptr;
+    const std::vector<layout::Component*> all = components();
+    const auto found =
+        std::ranges::find_if(all, [&](const auto* each) { return each->name == name; });
+    return found == all.end() ? nullptr : *found;
 }
 
 layout::Transport* find_transport(std::string_view component_name)
 {
     layout::Component* const component = find_component(component_name);
-    // Under AddressSanitizer, ucs_list_is_empty would link the module to libucs.
-    return component == nullptr || component->tl_list.next == &component->tl_list
-               ? nullptr
-               : ucs_container_of(component->tl_list.next, layout::Transport, list);
+    const auto all =
+        component == nullptr ? std::vector<layout::Transport*>() : transports_of(*component);
+    return all.empty() ? nullptr : all.front();
 }
 
 ucs_status_t report_current_error(const char* failure) noexcept

@@ -14,6 +14,8 @@
 #include <ucs/type/class.h>
 #include <ucs/vfs/base/vfs_obj.h>
 
+#include <vector>
+
 #define IPCX_PUBLIC_UCX_SYMBOLS(X)                                                                 \
     X(ucm_set_event_handler)                                                                       \
     X(ucm_unset_event_handler)                                                                     \
@@ -65,11 +67,7 @@ struct Ucx {
     ucs_class_t* uct_base_iface_t_class = nullptr;
     void (*uct_component_register)(layout::Component*) = nullptr;
     void (*uct_tl_register)(layout::Component*, layout::Transport*) = nullptr;
-    ucs_status_t (*uct_md_query_single_md_resource)(layout::Component*, uct_md_resource_desc_t**,
-                                                    unsigned*) = nullptr;
-    ucs_status_t (*uct_single_device_resource)(uct_md_h, const char*, uct_device_type_t,
-                                               ucs_sys_device_t, layout::DeviceResource**,
-                                               unsigned*) = nullptr;
+    void* (*ucs_calloc)(size_t count, size_t size, const char* name) = nullptr;
     // Only a build with statistics reads the last two arguments.
     ucs_status_t (*uct_base_iface_t_init)(uct_iface_h, ucs_class_t*, int*, const uct_iface_ops_t*,
                                           const layout::Slot*, uct_md_h, uct_worker_h,
@@ -84,6 +82,7 @@ struct Ucx {
 
     // Null in the releases that lack them.
     ucs_status_t (*uct_iface_base_query_v2)(uct_iface_h, layout::IfaceAttrV2*) = nullptr;
+    void* uct_md_mem_elem_release = nullptr; // Some builds of 1.22 have it.
     decltype(&::ucs_topo_find_device_by_bus_id_and_user_value) find_device_with_value = nullptr;
 };
 
@@ -98,6 +97,20 @@ ucs_sys_device_t system_device_of(int device);
 int device_of(ucs_sys_device_t system_device);
 
 ucs_status_t to_ucs(Status status);
+
+std::vector<layout::Component*> components();
+std::vector<layout::Transport*> transports_of(layout::Component& component);
+
+// A zeroed array that UCX will free. Throws std::bad_alloc.
+template <typename T>
+std::span<T> allocate_for_ucx(size_t count)
+{
+    auto* const array = static_cast<T*>(ucx.ucs_calloc(count, sizeof(T), "cuda_ipcx"));
+    if (array == nullptr) {
+        throw std::bad_alloc();
+    }
+    return {array, count};
+}
 
 // The component of that name, or null.
 layout::Component* find_component(std::string_view name);

@@ -13,12 +13,18 @@
     X(driver_bytes)                                                                                \
     X(bounce_transfers)                                                                            \
     X(bounce_bytes)                                                                                \
+    X(proxy_transfers)                                                                             \
+    X(proxy_bytes)                                                                                 \
     X(legacy_transfers)                                                                            \
     X(legacy_bytes)                                                                                \
     X(vmm_transfers)                                                                               \
     X(vmm_bytes)                                                                                   \
     X(pool_transfers)                                                                              \
     X(pool_bytes)                                                                                  \
+    X(own_transfers)                                                                               \
+    X(own_bytes)                                                                                   \
+    X(eager_copies)                                                                                \
+    X(eager_bytes)                                                                                 \
     X(failed_transfers)                                                                            \
     X(batches)                                                                                     \
     X(batches_of_1)                                                                                \

@@ -14,16 +14,25 @@ enum class LockRank : uint8_t {
     module,
     process,
     resource_names,
+    ifaces,
     builtin_estimate,
     endpoints,
     detector,
     // copy
     progress_queues,
     op_queue,
+    // proxy, which a queue calls
+    requester,
+    late_keys,
+    proxy_threads,
+    slots,
+    free_gate,
+    // copy
     progress_thread,
     contexts,
     context_state,
     // importer
+    late_import,
     region,
     pools,
     pool_slot,

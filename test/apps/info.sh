@@ -15,7 +15,11 @@ expect_status 0 "${without_mpi[@]}" "$info"
 expect_row cudaMalloc direct
 expect_row 'VMM \(cuMemCreate\)' direct
 expect_row 'exportable pool' direct
-expect_row 'default pool' 'staged: its memory pool is not IPC-enabled'
+expect_row 'default pool' proxy
+expect_row 'put from host' direct
+expect_row 'put to host' proxy
+expect_row 'eager, 256 bytes' direct
+expect_row 'within one process' direct
 expect_row managed 'staged: it is managed memory'
 expect_text 'Use cudaMalloc'
 (($(wc -l <"$output") <= 24)) || fail "more than one screen"

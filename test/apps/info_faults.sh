@@ -48,5 +48,5 @@ expect_status 0 env PATH="$scratch/bin" "$info" --json
 python3 - "$output" <<'END' || fail "the JSON has other paths"
 import json, sys
 paths = [transfer["path"] for transfer in json.load(open(sys.argv[1]))["transfers"]]
-assert paths == ["direct"] * 3 + ["staged"] * 2
+assert paths == ["direct"] * 3 + ["proxy", "staged", "direct", "proxy", "direct", "direct"]
 END

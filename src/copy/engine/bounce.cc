@@ -29,13 +29,25 @@ void BounceEngine::copy(const CopyDesc& copy)
     }
 }
 
+// With no copy from the GPU before it, a plain copy of any length waits for a time slice.
+void BounceEngine::copy_from_host(uint64_t to, std::span<const std::byte> bytes)
+{
+    std::ranges::copy(bytes, static_cast<std::byte*>(buffer_.data()));
+    copy_out_in_rows(to, bytes.size());
+}
+
 void BounceEngine::copy_out(uint64_t to, size_t length)
 {
-    const auto* const bytes = static_cast<const std::byte*>(buffer_.data());
     if (length >= shortest_plain_copy || length == 1) {
-        stream_.copy_to_device(to, bytes, length);
-        return;
+        stream_.copy_to_device(to, buffer_.data(), length);
+    } else {
+        copy_out_in_rows(to, length);
     }
+}
+
+void BounceEngine::copy_out_in_rows(uint64_t to, size_t length)
+{
+    const auto* const bytes = static_cast<const std::byte*>(buffer_.data());
     stream_.copy_two_rows_to_device(to, length / 2, bytes, length / 2);
     if (length % 2 != 0) {
         stream_.copy_two_rows_to_device(to + length - 2, 1, bytes + length - 2, 1);

@@ -17,7 +17,11 @@ public:
 
     void copy(const CopyDesc& copy);
 
+    // From any host memory, at least 2 bytes and at most the buffer's size. The stream is idle.
+    void copy_from_host(uint64_t to, std::span<const std::byte> bytes);
+
 private:
+    void copy_out_in_rows(uint64_t to, size_t length);
     void copy_out(uint64_t to, size_t length);
 
     cuda::Stream& stream_;

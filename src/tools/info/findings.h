@@ -50,25 +50,42 @@ struct OpenMpi {
     Problem problem;
 };
 
-enum class Memory : uint8_t { legacy, vmm, pool, default_pool, managed };
+enum class Memory : uint8_t { legacy, vmm, pool, default_pool, managed, pinned };
+enum class Way : uint8_t { message, put, put_to_itself };
 
+inline constexpr uint32_t transfer_size = 4 << 20;
+
+// One transfer that is tried.
 struct MemoryKind {
-    Memory memory;
     const char* name;
     const char* title;
-    const char* counter; // What counts its bytes when they go directly.
-    bool shareable;
+    Memory from;
+    Memory to;
+    const char* counter;   // What counts its bytes when they go directly.
+    bool shareable = true; // Anything but a direct transfer is a fault.
+    Way way = Way::message;
+    uint32_t size = transfer_size;
 };
 
 inline constexpr std::array memory_kinds{
-    MemoryKind{Memory::legacy, "legacy", "cudaMalloc", "legacy_bytes", true},
-    MemoryKind{Memory::vmm, "vmm", "VMM (cuMemCreate)", "vmm_bytes", true},
-    MemoryKind{Memory::pool, "pool", "exportable pool", "pool_bytes", true},
-    MemoryKind{Memory::default_pool, "default_pool", "default pool", "pool_bytes", false},
-    MemoryKind{Memory::managed, "managed", "managed", "legacy_bytes", false}};
+    MemoryKind{"legacy", "cudaMalloc", Memory::legacy, Memory::legacy, "legacy_bytes"},
+    MemoryKind{"vmm", "VMM (cuMemCreate)", Memory::vmm, Memory::vmm, "vmm_bytes"},
+    MemoryKind{"pool", "exportable pool", Memory::pool, Memory::pool, "pool_bytes"},
+    MemoryKind{"default_pool", "default pool", Memory::default_pool, Memory::default_pool,
+               "pool_bytes", false},
+    MemoryKind{"managed", "managed", Memory::managed, Memory::managed, "legacy_bytes", false},
+    MemoryKind{"from_host", "put from host", Memory::pinned, Memory::legacy, "legacy_bytes", false,
+               Way::put},
+    MemoryKind{"to_host", "put to host", Memory::legacy, Memory::pinned, "own_bytes", false,
+               Way::put},
+    MemoryKind{"eager", "eager, 256 bytes", Memory::pinned, Memory::legacy, "eager_bytes", false,
+               Way::message, 256},
+    // Last, because it takes another endpoint.
+    MemoryKind{"own_process", "within one process", Memory::legacy, Memory::legacy, "own_bytes",
+               false, Way::put_to_itself}};
 
-enum class Path : uint8_t { direct, staged, unsupported, failed };
-inline constexpr std::array path_names{"direct", "staged", "unsupported", "failed"};
+enum class Path : uint8_t { direct, staged, unsupported, failed, proxy };
+inline constexpr std::array path_names{"direct", "staged", "unsupported", "failed", "proxy"};
 
 struct Transfer {
     MemoryKind kind;
@@ -76,8 +93,6 @@ struct Transfer {
     uint64_t direct_bytes = 0;
     Problem problem{};
 };
-
-inline constexpr uint64_t transfer_size = 4 << 20;
 
 enum ExitStatus : uint8_t { all_direct = 0, not_direct = 1, cannot_run = 2, not_in_open_mpi = 3 };
 

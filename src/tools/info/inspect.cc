@@ -214,7 +214,8 @@ ExitStatus judge(const Findings& findings)
 {
     const auto disappoints = [](const Transfer& transfer) {
         return transfer.path == Path::failed ||
-               (transfer.path == Path::staged && transfer.kind.shareable);
+               ((transfer.path == Path::staged || transfer.path == Path::proxy) &&
+                transfer.kind.shareable);
     };
     if (!findings.plugin.active || std::ranges::any_of(findings.transfers, disappoints)) {
         return not_direct;

@@ -22,15 +22,20 @@ enum class Command : uint8_t {
     setting,   // The value of the variable in the text, as UCX has read it.
     address,   // The worker's, as one field.
     connect,   // To the address in the text.
-    allocate,  // Makes a buffer of `memory`.
-    send,      // Sends it. The bytes that went directly at this end.
-    receive,   // Receives into it and checks every byte. Likewise.
+    // The rest are for transfer `kind`. Those that count give the direct bytes and the proxy's.
+    allocate_source,
+    allocate_target,
+    expose,  // The target's address and key, as one field.
+    send,    // Counts.
+    put,     // With what `expose` has given in the text. Counts.
+    receive, // Counts.
+    check,   // Every byte of the target.
 };
 
 struct Request {
     Command command{};
     uint32_t device = 0;
-    Memory memory{};
+    uint32_t kind = 0; // Among `memory_kinds`.
 };
 
 struct Reply {

@@ -54,7 +54,7 @@ std::string as_json(const Findings& findings, ExitStatus status)
     for (const Transfer& transfer : findings.transfers) {
         transfers.push_back({{"memory", transfer.kind.name},
                              {"path", path_names.at(static_cast<size_t>(transfer.path))},
-                             {"bytes", transfer_size},
+                             {"bytes", transfer.kind.size},
                              {"direct_bytes", transfer.direct_bytes},
                              {"problem", describe(transfer.problem)}});
     }

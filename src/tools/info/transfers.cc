@@ -7,13 +7,15 @@
 namespace ipcx::info {
 namespace {
 
-// ipcx logs "... takes UCX's slower staging: CAUSE. CURE".
-Problem explain_staging(const Words& complaints)
+// ipcx logs "cuda_ipcx: a GPU buffer ...: CAUSE. CURE".
+constexpr std::string_view fallback_marker = "cuda_ipcx: a GPU buffer";
+
+Problem explain_fallback(const Words& complaints)
 {
-    constexpr std::string_view marker = "slower staging";
     for (const std::string& line : complaints) {
-        if (const size_t found = line.find(marker); found != std::string::npos) {
-            const std::string rest = line.substr(std::min(found + marker.size() + 2, line.size()));
+        if (const size_t found = line.find(fallback_marker); found != std::string::npos) {
+            const std::string rest =
+                line.substr(line.find(": ", found + fallback_marker.size()) + 2);
             const size_t end = rest.find(". ");
             return {rest.substr(0, end), end != std::string::npos ? rest.substr(end + 2) : ""};
         }
@@ -22,29 +24,53 @@ Problem explain_staging(const Words& complaints)
             "Look for UCX_RNDV_ and UCX_PROTO settings; UCX_PROTO_INFO=y shows what UCX chose"};
 }
 
-Transfer try_transfer(const MemoryKind& kind, Process& sender, Process& receiver, Words& warnings)
+// Gives the bytes that went directly, and those that went by proxy.
+std::array<uint64_t, 2> carry_out(uint32_t kind, Process& sender, Process& receiver)
 {
-    const Progress progress(std::string("sending ") + kind.title + " memory");
-    Transfer transfer{kind};
+    std::array<uint64_t, 2> bytes{};
+    const auto add = [&](const std::string& reply) {
+        size_t end = 0;
+        bytes[0] += std::stoull(reply, &end);
+        bytes[1] += std::stoull(reply.substr(end));
+    };
+    if (memory_kinds.at(kind).way == Way::message) {
+        sender.post({.command = Command::send, .kind = kind});
+        add(receiver.ask({.command = Command::receive, .kind = kind}));
+        add(sender.answer());
+    } else {
+        add(sender.ask({.command = Command::put, .kind = kind},
+                       receiver.ask({.command = Command::expose, .kind = kind})));
+    }
+    receiver.ask({.command = Command::check, .kind = kind});
+    return bytes;
+}
+
+Transfer try_transfer(uint32_t index, Process& sender, Process& other, Words& warnings)
+{
+    const MemoryKind& kind = memory_kinds.at(index);
+    const Progress progress(std::string("trying ") + kind.title);
+    Process& receiver = kind.way == Way::put_to_itself ? sender : other;
+    if (index == 0 || kind.way == Way::put_to_itself) {
+        sender.ask({Command::connect}, receiver.ask({Command::address}));
+    }
     try {
-        sender.ask({.command = Command::allocate, .memory = kind.memory});
-        receiver.ask({.command = Command::allocate, .memory = kind.memory});
+        sender.ask({.command = Command::allocate_source, .kind = index});
+        receiver.ask({.command = Command::allocate_target, .kind = index});
     } catch (const Unsupported& error) {
         return {kind, Path::unsupported, 0, {error.what(), "Use another kind of memory"}};
     }
-    sender.post({.command = Command::send, .memory = kind.memory});
-    transfer.direct_bytes =
-        std::stoull(receiver.ask({.command = Command::receive, .memory = kind.memory}));
-    transfer.direct_bytes += std::stoull(sender.answer());
+    const auto [direct_bytes, proxy_bytes] = carry_out(index, sender, receiver);
 
-    Words complaints = ucx_complaints(receiver);
+    Words complaints = ucx_complaints(other);
     std::ranges::move(ucx_complaints(sender), std::back_inserter(complaints));
     add_warnings(warnings, complaints);
-    transfer.path = transfer.direct_bytes >= transfer_size ? Path::direct : Path::staged;
-    if (transfer.path == Path::staged) {
-        transfer.problem = explain_staging(complaints);
+    if (proxy_bytes >= kind.size) {
+        return {kind, Path::proxy, 0, kind.shareable ? explain_fallback(complaints) : Problem{}};
     }
-    return transfer;
+    if (direct_bytes >= kind.size) {
+        return {kind, Path::direct, direct_bytes};
+    }
+    return {kind, Path::staged, direct_bytes, explain_fallback(complaints)};
 }
 
 Problem explain_failure(std::string cause, Process& sender, Process& receiver)
@@ -76,7 +102,7 @@ Words ucx_complaints(Process& process)
 void add_warnings(Words& warnings, const Words& complaints)
 {
     for (const std::string& complaint : complaints) {
-        if (complaint.find("slower staging") == std::string::npos &&
+        if (complaint.find(fallback_marker) == std::string::npos &&
             std::ranges::find(warnings, complaint) == warnings.end()) {
             warnings.push_back(complaint);
         }
@@ -87,8 +113,7 @@ std::vector<Transfer> try_transfers(Process& sender, Process& receiver, Words& w
 {
     std::vector<Transfer> transfers;
     try {
-        sender.ask({Command::connect}, receiver.ask({Command::address}));
-        for (const MemoryKind& kind : memory_kinds) {
+        for (uint32_t kind = 0; kind < memory_kinds.size(); ++kind) {
             transfers.push_back(try_transfer(kind, sender, receiver, warnings));
         }
     } catch (const std::runtime_error& error) {

@@ -27,10 +27,18 @@ public:
     IPCX_UCX_CALL(ucp_cleanup);
     IPCX_UCX_CALL(ucp_context_print_info);
     IPCX_UCX_CALL(ucp_ep_create);
+    IPCX_UCX_CALL(ucp_ep_flush_nbx);
+    IPCX_UCX_CALL(ucp_ep_rkey_unpack);
     IPCX_UCX_CALL(ucp_get_version_string);
     IPCX_UCX_CALL(ucp_init_version);
+    IPCX_UCX_CALL(ucp_mem_map);
+    IPCX_UCX_CALL(ucp_mem_unmap);
+    IPCX_UCX_CALL(ucp_put_nbx);
     IPCX_UCX_CALL(ucp_request_check_status);
     IPCX_UCX_CALL(ucp_request_free);
+    IPCX_UCX_CALL(ucp_rkey_buffer_release);
+    IPCX_UCX_CALL(ucp_rkey_destroy);
+    IPCX_UCX_CALL(ucp_rkey_pack);
     IPCX_UCX_CALL(ucp_tag_recv_nbx);
     IPCX_UCX_CALL(ucp_tag_send_nbx);
     IPCX_UCX_CALL(ucp_worker_create);

@@ -13,6 +13,8 @@
 namespace ipcx::info {
 namespace {
 
+constexpr ucp_request_param_t plain{};
+
 std::string fields(const Words& words)
 {
     std::string text;
@@ -38,10 +40,10 @@ std::string list_gpus()
 }
 
 // No byte is zero, as a fresh receive buffer's are.
-std::vector<uint8_t> message_for(Memory memory)
+std::vector<uint8_t> message_for(uint32_t kind)
 {
-    std::vector<uint8_t> bytes(transfer_size);
-    uint32_t state = static_cast<uint32_t>(memory);
+    std::vector<uint8_t> bytes(memory_kinds.at(kind).size);
+    uint32_t state = kind;
     for (uint8_t& byte : bytes) {
         state = state * 1664525 + 1013904223;
         byte = static_cast<uint8_t>(state >> 24U | 1U);
@@ -60,19 +62,26 @@ private:
     std::string address() const;
     void connect(const std::string& address);
     CUdeviceptr allocate(Memory memory);
-    std::string transfer(Memory memory, bool sends);
+    CUdeviceptr allocate_with(Memory memory, const std::vector<uint8_t>& bytes);
+    std::string expose(const MemoryKind& kind);
+    void put(const MemoryKind& kind, const std::string& exposed);
+    std::string transfer(const Request& request, const std::string& text);
+    void check(uint32_t kind) const;
     void wait(ucs_status_ptr_t request) const;
 
     std::optional<Device> device_;
     std::optional<UcpLibrary> ucx_;
+    ucp_context_h context_ = nullptr;
     ucp_worker_h worker_ = nullptr;
     ucp_ep_h endpoint_ = nullptr; // The worker owns it.
-    CUdeviceptr buffer_ = 0;
+    CUdeviceptr source_ = 0;
+    CUdeviceptr target_ = 0;
     Cleanup cleanup_;
 };
 
 std::string Worker::carry_out(const Request& request, const std::string& text)
 {
+    const MemoryKind& kind = memory_kinds.at(request.kind);
     switch (request.command) {
     case Command::list_gpus:
         return list_gpus();
@@ -93,12 +102,21 @@ std::string Worker::carry_out(const Request& request, const std::string& text)
     case Command::connect:
         connect(text);
         break;
-    case Command::allocate:
-        buffer_ = allocate(request.memory);
+    case Command::allocate_source:
+        source_ = allocate_with(kind.from, message_for(request.kind));
         break;
+    case Command::allocate_target:
+        target_ = allocate_with(kind.to, std::vector<uint8_t>(kind.size));
+        break;
+    case Command::expose:
+        return expose(kind);
     case Command::send:
+    case Command::put:
     case Command::receive:
-        return transfer(request.memory, request.command == Command::send);
+        return transfer(request, text);
+    case Command::check:
+        check(request.kind);
+        break;
     }
     return "";
 }
@@ -134,19 +152,18 @@ Words Worker::open_ucx(Cleanup& cleanup)
     const UcpLibrary& ucx = ucx_.value();
     ucp_params_t parameters{};
     parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
-    parameters.features = UCP_FEATURE_TAG;
-    ucp_context_h context = nullptr;
+    parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA;
     // An older UCX warns of a newer API than its own, and nothing newer than 1.19's is used.
-    ucx.check(ucx.ucp_init_version(1, 19, &parameters, nullptr, &context), "ucp_init");
-    cleanup.add([&ucx, context] { ucx.ucp_cleanup(context); });
+    ucx.check(ucx.ucp_init_version(1, 19, &parameters, nullptr, &context_), "ucp_init");
+    cleanup.add([&ucx, context = context_] { ucx.ucp_cleanup(context); });
 
     const ucp_worker_params_t defaults{};
-    ucx.check(ucx.ucp_worker_create(context, &defaults, &worker_), "ucp_worker_create");
+    ucx.check(ucx.ucp_worker_create(context_, &defaults, &worker_), "ucp_worker_create");
     cleanup.add([this] { ucx_->ucp_worker_destroy(std::exchange(worker_, nullptr)); });
 
     // Open MPI reads the same lines: "# resource 0 : md 0 dev 0 flags -- self/memory".
     const TextStream stream;
-    ucx.ucp_context_print_info(context, stream.file());
+    ucx.ucp_context_print_info(context_, stream.file());
     Words transports;
     for (const std::string& line : split(stream.text(), '\n')) {
         if (const Words words = split(line, ' '); words.size() > 2 && words[1] == "resource") {
@@ -187,31 +204,80 @@ CUdeviceptr Worker::allocate(Memory memory)
         return allocate_from_pool(transfer_size, Export::none, cleanup_);
     case Memory::managed:
         return allocate_managed(transfer_size, cleanup_);
+    case Memory::pinned:
+        return allocate_pinned(transfer_size, cleanup_);
     }
     throw std::logic_error("an unknown kind of memory");
 }
 
-std::string Worker::transfer(Memory memory, bool sends)
+CUdeviceptr Worker::allocate_with(Memory memory, const std::vector<uint8_t>& bytes)
 {
-    const char* counter = memory_kinds.at(static_cast<size_t>(memory)).counter;
-    const uint64_t before = ucx_->counter(counter);
-    const std::vector<uint8_t> message = message_for(memory);
-    std::vector<uint8_t> held = sends ? message : std::vector<uint8_t>(transfer_size);
-    IPCX_REQUIRE_CU(cuMemcpyHtoD, buffer_, held.data(), transfer_size);
+    const CUdeviceptr buffer = allocate(memory);
+    IPCX_REQUIRE_CU(cuMemcpyAsync, buffer, reinterpret_cast<CUdeviceptr>(bytes.data()),
+                    bytes.size(), nullptr);
     IPCX_REQUIRE_CU(cuStreamSynchronize, nullptr);
+    return buffer;
+}
 
-    void* const buffer = reinterpret_cast<void*>(buffer_);
-    const auto tag = static_cast<ucp_tag_t>(memory);
-    const ucp_request_param_t plain{};
-    wait(sends
-             ? ucx_->ucp_tag_send_nbx(endpoint_, buffer, transfer_size, tag, &plain)
-             : ucx_->ucp_tag_recv_nbx(worker_, buffer, transfer_size, tag, ~ucp_tag_t{0}, &plain));
+std::string Worker::expose(const MemoryKind& kind)
+{
+    ucp_mem_map_params_t parameters{};
+    parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    parameters.address = reinterpret_cast<void*>(target_);
+    parameters.length = kind.size;
+    ucp_mem_h memh = nullptr;
+    ucx_->check(ucx_->ucp_mem_map(context_, &parameters, &memh), "ucp_mem_map");
+    cleanup_.add([this, memh] { ucx_->ucp_mem_unmap(context_, memh); });
 
-    IPCX_REQUIRE_CU(cuMemcpyDtoH, held.data(), buffer_, transfer_size);
-    if (held != message) {
+    void* key = nullptr;
+    size_t length = 0;
+    ucx_->check(ucx_->ucp_rkey_pack(context_, memh, &key, &length), "ucp_rkey_pack");
+    std::string text =
+        std::to_string(target_) + " " + std::string(static_cast<const char*>(key), length);
+    ucx_->ucp_rkey_buffer_release(key);
+    return text;
+}
+
+void Worker::put(const MemoryKind& kind, const std::string& exposed)
+{
+    size_t space = 0;
+    const uint64_t target = std::stoull(exposed, &space);
+    ucp_rkey_h key = nullptr;
+    ucx_->check(ucx_->ucp_ep_rkey_unpack(endpoint_, &exposed.at(space + 1), &key),
+                "unpacking a key");
+    cleanup_.add([this, key] { ucx_->ucp_rkey_destroy(key); });
+    wait(ucx_->ucp_put_nbx(endpoint_, reinterpret_cast<void*>(source_), kind.size, target, key,
+                           &plain));
+    wait(ucx_->ucp_ep_flush_nbx(endpoint_, &plain));
+}
+
+std::string Worker::transfer(const Request& request, const std::string& text)
+{
+    const MemoryKind& kind = memory_kinds.at(request.kind);
+    const uint64_t direct = ucx_->counter(kind.counter);
+    const uint64_t by_proxy = ucx_->counter("proxy_bytes");
+    if (request.command == Command::put) {
+        put(kind, text);
+    } else if (request.command == Command::send) {
+        wait(ucx_->ucp_tag_send_nbx(endpoint_, reinterpret_cast<void*>(source_), kind.size,
+                                    request.kind, &plain));
+    } else {
+        wait(ucx_->ucp_tag_recv_nbx(worker_, reinterpret_cast<void*>(target_), kind.size,
+                                    request.kind, ~ucp_tag_t{0}, &plain));
+    }
+    return std::to_string(ucx_->counter(kind.counter) - direct) + " " +
+           std::to_string(ucx_->counter("proxy_bytes") - by_proxy);
+}
+
+void Worker::check(uint32_t kind) const
+{
+    std::vector<uint8_t> held(memory_kinds.at(kind).size);
+    IPCX_REQUIRE_CU(cuMemcpyAsync, reinterpret_cast<CUdeviceptr>(held.data()), target_, held.size(),
+                    nullptr);
+    IPCX_REQUIRE_CU(cuStreamSynchronize, nullptr);
+    if (held != message_for(kind)) {
         throw std::runtime_error("wrong bytes arrived");
     }
-    return std::to_string(ucx_->counter(counter) - before);
 }
 
 // ipcx_info ends a process that takes too long.

@@ -167,16 +167,21 @@ void add_gdrcopy()
     transport.config = uct::iface_config_entry();
     transport.config.prefix = "GDR_COPY_";
     transport.iface_open = iface_open;
-    transport.query_devices = [](uct_md_h md, layout::DeviceResource** devices, unsigned* count) {
-        return ucx.uct_single_device_resource(md, "cuda", UCT_DEVICE_TYPE_ACC,
-                                              UCS_SYS_DEVICE_ID_UNKNOWN, devices, count);
+    transport.query_devices = [](uct_md_h, layout::DeviceResource** devices, unsigned* count) {
+        *devices = uct::allocate_for_ucx<layout::DeviceResource>(*count = 1).data();
+        **devices = {"cuda", UCT_DEVICE_TYPE_ACC, UCS_SYS_DEVICE_ID_UNKNOWN};
+        return UCS_OK;
     };
 
     static std::array<ucs_config_field_t, 1> no_fields{};
     name.copy(component.name, name.size());
     component.md_config = {name.data(), "GDR_COPY_", no_fields.data(), 1, {}, 0};
     component.cm_config = {"", "", nullptr, 0, {}, 0};
-    component.query_md_resources = ucx.uct_md_query_single_md_resource;
+    component.query_md_resources = [](auto*, uct_md_resource_desc_t** resources, unsigned* count) {
+        *resources = uct::allocate_for_ucx<uct_md_resource_desc_t>(*count = 1).data();
+        name.copy((*resources)->md_name, name.size());
+        return UCS_OK;
+    };
     component.md_open = md_open;
     component.rkey_unpack = [](auto*, const void*, const auto*, uct_rkey_t* key, void** handle) {
         *key = 1;

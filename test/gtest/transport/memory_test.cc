@@ -198,40 +198,31 @@ TEST(Memory, LocalChunksAreAskedAboutOnceAndAgainAfterTheirAccessChanges)
     });
 }
 
-TEST(Memory, WhatCannotBeSharedIsStagedAndExplainedOnce)
+TEST(Memory, WhatCannotBeMappedIsExplainedOnce)
 {
-    const RunResult result = run_nodes(
-        {.messages =
-             {"its memory pool is not IPC-enabled, or is another process's. Allocate from",
-              "VMM chunks made without a handle type, or imported from another process. Send it"}},
-        [](Node& node) {
+    const RunResult result =
+        run_nodes({.options = with({{"UCX_LOG_LEVEL", "diag"}})}, [](Node& node) {
             for (const Memory kind : {Memory::private_vmm, Memory::default_pool,
                                       Memory::private_pool, Memory::managed}) {
                 SCOPED_TRACE(name_of(kind));
                 EXPECT_FALSE(get_and_put(node, kind, kind, mib));
-                EXPECT_EQ(counter("mapped_regions"), 0);
             }
-            // Here UCX may stage through GPU buffers of its own, which ipcx then carries.
-            for (const Memory kind : {Memory::private_vmm, Memory::default_pool, Memory::managed}) {
-                pass_message(node, 2 * mib, 1, kind, kind);
-            }
-            EXPECT_EQ(counter("vmm_bytes") + counter("pool_bytes"), 0);
-            EXPECT_NE(counter("fallbacks_pool_not_exportable"), 0);
+            EXPECT_EQ(sum_of_both(node, counter("fallbacks_pool_not_exportable")), 2);
+            EXPECT_EQ(sum_of_both(node, counter("fallbacks_vmm_not_exportable")), 1);
             EXPECT_NE(counter("fallbacks_managed"), 0);
-            EXPECT_NE(sum_of_both(node, counter("fallbacks_vmm_not_exportable")), 0);
             // Only the memory that the peer maps has to be shareable.
             EXPECT_TRUE(get_and_put(node, Memory::private_vmm, Memory::legacy, mib));
-            EXPECT_TRUE(pass_message(node, mib, 2));
         });
-    for (const std::string& output : result.output) {
-        EXPECT_LE(count_of(output, "not IPC-enabled"), 1);
-        EXPECT_LE(count_of(output, "without a handle type"), 1);
+    for (const char* reason : {"is copied by its owner: its memory pool is not IPC-enabled",
+                               "is copied by its owner: it lies in VMM chunks made without",
+                               "slower staging: it is managed memory"}) {
+        EXPECT_EQ(count_of(result.output.at(0), reason), 1) << reason;
     }
 }
 
-TEST(Memory, AnImportedChunkIsNamedAsTheCauseOfStaging)
+TEST(Memory, AnImportedChunkIsCopiedByItsImporter)
 {
-    run_nodes({.messages = {"or imported from another process"}}, [](Node& node) {
+    run_nodes({}, [](Node& node) {
         constexpr size_t size = 2 * mib;
         if (node.rank.index() == 0) {
             const VmmBuffer original({size});
@@ -240,6 +231,7 @@ TEST(Memory, AnImportedChunkIsNamedAsTheCauseOfStaging)
             const LegacyBuffer local(size);
             EXPECT_EQ(Remote(node).get(local.address(), size), UCS_OK);
             EXPECT_TRUE(same_bytes(local.read(), original.read()));
+            EXPECT_EQ(counter("proxy_bytes"), size);
             node.barrier();
             return;
         }
@@ -284,7 +276,7 @@ TEST(Memory, SmallBuffersAreNotWorthAWarningUnlessStrict)
 {
     const auto body = [](Node& node) {
         for (int round = 0; round < 3; ++round) {
-            EXPECT_FALSE(get_and_put(node, Memory::legacy, Memory::private_vmm, kib));
+            get_and_put(node, Memory::legacy, Memory::private_vmm, kib);
         }
     };
     const auto lines = [](const RunResult& result, const char* level) {
@@ -339,16 +331,14 @@ TEST(Memory, ManagedMessagesCostNoDeviceMemory)
 TEST(Memory, OneRefusalOfTheDriverStopsNoOtherSharing)
 {
     SKIP_UNLESS_SIMCUDA();
-    run_nodes({.messages = {"the driver would not import it (cuIpcOpenMemHandle failed with "
-                            "CUDA_ERROR_MAP_FAILED)"}},
-              [](Node& node) {
-                  simulator::inject(
-                      {.call = "cuIpcOpenMemHandle", .result = CUDA_ERROR_MAP_FAILED});
-                  EXPECT_FALSE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
-                  simulator::clear_faults();
-                  EXPECT_EQ(counter("mapped_regions"), 0);
-                  EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
-              });
+    run_nodes({}, [](Node& node) {
+        simulator::inject({.call = "cuIpcOpenMemHandle", .result = CUDA_ERROR_MAP_FAILED});
+        get_and_put(node, Memory::legacy, Memory::legacy, mib);
+        simulator::clear_faults();
+        EXPECT_EQ(sum_of_both(node, counter("fallbacks_import_failed")), 1);
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
+        EXPECT_EQ(sum_of_both(node, counter("proxy_bytes")), 2 * mib);
+    });
 }
 
 TEST(Memory, AHandleThatTheProgramHasOpenedTooOutlivesEitherClose)
@@ -394,16 +384,17 @@ Environment across_containers()
             {"UCX_NET_DEVICES", std::nullopt}};
 }
 
-TEST(Containers, VmmAndPoolsGoDirectlyBetweenEqualPids)
+TEST(Containers, BetweenEqualPidsOnlyCudaMallocMemoryNeedsItsOwner)
 {
     run_nodes({.options = {.environment = {{"UCX_TLS", "self,tcp,cuda_copy,cuda_ipcx"}},
-                           .pid_namespaces = true},
-               .messages = {"the two processes need different pids"}},
+                           .pid_namespaces = true}},
               [](Node& node) {
                   for (const Memory kind : {Memory::vmm, Memory::chunked_vmm, Memory::pool}) {
                       expect_direct(node, kind);
                   }
-                  EXPECT_FALSE(pass_message(node, mib, 1));
+                  pass_message(node, mib, 1);
+                  get_and_put(node, Memory::legacy, Memory::legacy, mib);
+                  EXPECT_EQ(sum_of_both(node, counter("proxy_bytes")), 3 * mib);
               });
 }
 

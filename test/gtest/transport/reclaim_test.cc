@@ -47,6 +47,10 @@ void expect_return_without_progress(const Node& node, Memory kind)
         return;
     }
     const Remote remote(node);
+    // So many chunks are mapped in the background.
+    for (const uint64_t before = bytes_moved(kind); bytes_moved(kind) == before;) {
+        ASSERT_EQ(remote.get(local.address(), kib), UCS_OK);
+    }
     ucs_status_ptr_t request = remote.post_get(local.address(), mib);
     node.rank.barrier();
     node.rank.barrier();

@@ -2,7 +2,6 @@
 #include "gtest/transport/fixture.h"
 
 #include <sys/mount.h>
-#include <ucp/api/device/ucp_host.h>
 
 #include <filesystem>
 #include <fstream>
@@ -142,35 +141,6 @@ TEST(ShortLivedBuffers, NeedNoProgressOfTheSenderWhereTheBuiltinNeedsNone)
 {
     run_nodes({.options = with_builtin_get("on")},
               [](Node& node) { EXPECT_EQ(send_from_new_buffers(node, 6), 0); });
-}
-
-TEST(Selection, TheGpuSideApiKeepsTheBuiltin)
-{
-    run_nodes({.options = with({{"UCX_TLS", "sm,cuda,self"}}), .checks_for_leaks = false},
-              {.more_features = UCP_FEATURE_DEVICE}, [](Node& node) {
-                  EXPECT_TRUE(pass_message(node, mib, 1));
-                  const Checked own(mib, 1);
-                  offer(node, own.address(), mib);
-                  const Remote remote(node);
-                  ucp_device_mem_list_elem_t element{};
-                  element.field_mask = UCP_DEVICE_MEM_LIST_ELEM_FIELD_RKEY |
-                                       UCP_DEVICE_MEM_LIST_ELEM_FIELD_EP |
-                                       UCP_DEVICE_MEM_LIST_ELEM_FIELD_REMOTE_ADDR;
-                  element.rkey = remote.key();
-                  element.ep = node.ep();
-                  element.remote_addr = remote.address();
-                  ucp_device_mem_list_params_t params{};
-                  params.field_mask = UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENTS |
-                                      UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENT_SIZE |
-                                      UCP_DEVICE_MEM_LIST_PARAMS_FIELD_NUM_ELEMENTS;
-                  params.element_size = sizeof(element);
-                  params.num_elements = 1;
-                  params.elements = &element;
-                  ucp_device_remote_mem_list_h list = nullptr;
-                  ASSERT_EQ(ucp_device_remote_mem_list_create(&params, &list), UCS_OK);
-                  ucp_device_mem_list_release(list);
-                  node.barrier();
-              });
 }
 
 TEST(Selection, EnableOffAndABadSettingLeaveTheJobToTheBuiltin)

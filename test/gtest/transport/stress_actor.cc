@@ -17,6 +17,14 @@ bool take(Window& window, Holder taker)
     return window.holder.compare_exchange_strong(free, taker);
 }
 
+Memory local_kind(int process, int place, int turn)
+{
+    if (process != 0 && place == 0) {
+        return process == 1 ? Memory::pinned : Memory::default_pool;
+    }
+    return shareable_kinds[turn % shareable_kinds.size()];
+}
+
 } // namespace
 
 void Board::forget_victim()
@@ -37,11 +45,8 @@ Actor::Actor(Board& board, const UcpContext& context, int process, int thread, u
     : board_(board), context_(context), process_(process), thread_(thread),
       random_((seed * processes + process) * threads + thread),
       source_bytes_(random_bytes(largest_window, random_())),
-      source_(allocate(process == 1 && thread == 0 ? Memory::pinned : shareable_kinds[thread],
-                       largest_window)),
-      fetched_(allocate(process == 1 && thread < 2 ? Memory::pinned
-                                                   : shareable_kinds[(thread + process) % 4],
-                        largest_window)),
+      source_(allocate(local_kind(process, thread, thread), largest_window)),
+      fetched_(allocate(local_kind(process, thread / 2, thread + process), largest_window)),
       server_(context, with_error_handling), client_(std::in_place, context, with_error_handling)
 {
     write_device(source_->address(), source_bytes_);
@@ -56,7 +61,7 @@ void Actor::run()
     while (!board_.stop && !board_.give_up) {
         serve();
         mourn();
-        const int peer = static_cast<int>((process_ + 1 + below(processes - 1)) % processes);
+        const int peer = static_cast<int>(below(processes));
         const size_t action = below(100);
         if (is_dying(peer)) {
             continue;
@@ -111,13 +116,14 @@ void Actor::renew(int peer)
         range->map_chunk(replaced);
     } else {
         // A killed peer's staged messages could arrive after the free.
-        const auto kind = static_cast<Memory>(below(peer == victim || process_ == victim ? 4 : 6));
+        const bool may_be_host = peer != victim && process_ != victim && below(6) == 0;
+        const auto kind = may_be_host ? Memory::pinned : static_cast<Memory>(below(6));
         const size_t offset = kind == Memory::chunked_vmm ? chunk - 1 - below(4 * kib) : below(64);
         const size_t size = offset + (kind == Memory::chunked_vmm ? largest_window : window.size);
         kept.buffer.reset();
         kept.buffer = kind == Memory::pool ? std::make_unique<PoolBuffer>(size, pool_.get())
                                            : allocate(kind, size);
-        window.is_staged = kind >= Memory::default_pool;
+        window.is_staged = kind == Memory::pinned;
         kept.start = kept.buffer->address() + offset;
     }
     const auto fresh =

@@ -1,5 +1,5 @@
-// One thread of the stress test. It keeps a window of GPU memory for the same thread of each other
-// process, and works in the windows that those keep for it.
+// One thread of the stress test. It keeps a window of GPU memory for the same thread of each
+// process, its own too, and works in the windows that those keep for it.
 #pragma once
 
 #include "util/span.h"

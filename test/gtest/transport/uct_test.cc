@@ -34,7 +34,7 @@ public:
         Bytes address(attributes.iface_addr_len);
         uct_iface_get_device_address(iface, reinterpret_cast<uct_device_addr_t*>(device.data()));
         uct_iface_get_address(iface, reinterpret_cast<uct_iface_addr_t*>(address.data()));
-        EXPECT_FALSE(reaches(device, address)) << "its own process";
+        EXPECT_TRUE(reaches(device, address)) << "its own process";
         rank.send_bytes(rank.other(), address);
         address = rank.receive_bytes(rank.other());
         EXPECT_TRUE(reaches(device, address));

@@ -295,7 +295,7 @@ TEST(Channel, WaitsOnceForAStoppedOwner)
         }
         EXPECT_GE(Clock::now() - start, timeout);
         EXPECT_LT(Clock::now() - start, timeout * tries / 2);
-        EXPECT_TRUE(one_mentions(take_messages(), {"UCX_CUDA_IPCX_TIMEOUT"}));
+        EXPECT_TRUE(one_mentions(take_messages(log::Level::diag), {"UCX_CUDA_IPCX_TIMEOUT"}));
         const RkeyHandle rkey = instance.unpack(legacy);
         ASSERT_TRUE(rkey);
         EXPECT_EQ(stamp_through(*rkey, legacy.bounds.start), stamp);

@@ -142,10 +142,10 @@ TEST(Import, SurvivesEachDriverCallFailing)
                     EXPECT_TRUE(current_context() == nullptr || call == "cuCtxPopCurrent");
                 });
                 SCOPED_TRACE(call);
-                const Lines warnings = take_messages();
+                const Lines warnings = take_messages(rkey ? log::Level::warn : log::Level::diag);
                 if (!rkey || undoes_a_step(call)) {
                     EXPECT_TRUE(one_mentions(
-                        warnings, {call, "CUDA_ERROR_UNKNOWN", rkey ? "leaked" : "staging"}));
+                        warnings, {call, "CUDA_ERROR_UNKNOWN", rkey ? "leaked" : "a GPU buffer"}));
                 }
                 trial.judge(std::move(rkey), device, call);
                 EXPECT_EQ(take_messages(), Lines());
@@ -309,7 +309,7 @@ TEST(Import, WithoutAContextMakesNone)
         ASSERT_EQ(before.active_contexts, 0);
         EXPECT_FALSE(instance.unpack(key));
         on_new_thread([&] { EXPECT_FALSE(instance.unpack(key, cuda::no_device)); });
-        EXPECT_TRUE(one_mentions(take_messages(), {"no CUDA context"}));
+        EXPECT_TRUE(one_mentions(take_messages(log::Level::diag), {"no CUDA context"}));
         EXPECT_EQ(held_resources(), before);
 
         const PrimaryContext again;

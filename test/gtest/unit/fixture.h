@@ -89,9 +89,13 @@ uct::SharingSettings patient_settings();
 struct Instance {
     explicit Instance(const uct::SharingSettings& settings = patient_settings());
 
+    // Null unless it is mapped.
     RkeyHandle unpack(const PackedRkey& key, int device = 0)
     {
-        return sharing.importer.unpack(&key, device);
+        RkeyHandle rkey = sharing.importer.unpack(&key, device);
+        return rkey && rkey->needs_proxy() && rkey->check(key.bounds) == Status::ok
+                   ? nullptr
+                   : std::move(rkey);
     }
 
     uct::Sharing sharing;

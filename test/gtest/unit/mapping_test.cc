@@ -310,14 +310,15 @@ TEST(VmmImport, TakesTheMostChunksWithFewDescriptorsAndNoMore)
         const size_t descriptors = open_descriptors();
         {
             Instance instance;
-            const RkeyHandle rkey = instance.unpack(owner.key_for(most));
+            const RkeyHandle rkey = instance.sharing.importer.map(owner.key_for(most), 0);
             ASSERT_TRUE(rkey);
             EXPECT_EQ(rkey->region().chunk_count(), 65536);
             for (const uint64_t address : {most.start, most.end() - chunk_size}) {
                 EXPECT_EQ(stamp_through(*rkey, address), owner.stamp_at(address));
             }
             EXPECT_FALSE(instance.unpack(owner.key_for({most.start, most.length + 1})));
-            EXPECT_TRUE(one_mentions(take_messages(), {"more than 65536 VMM chunks"}));
+            EXPECT_TRUE(
+                one_mentions(take_messages(log::Level::diag), {"more than 65536 VMM chunks"}));
         }
         EXPECT_EQ(open_descriptors(), descriptors);
     });

@@ -1,0 +1,65 @@
+#include "proxy/copier.h"
+
+#include <cstring>
+
+namespace ipcx::proxy {
+namespace {
+
+// A copy that takes longer than this waits for a busy GPU.
+constexpr Duration longest_busy_wait = std::chrono::milliseconds(10);
+
+// A process that only holds host memory may have no context.
+bool is_within_host(const copy::Iov& part)
+{
+    return part.rkey->is_own_host_memory() && !copy::inspect_local(part.local).context;
+}
+
+} // namespace
+
+Copier::Copier(const Process& process, const Threads& threads)
+    : threads_(threads), queue_(process.contexts, process.progress_thread,
+                                {process.forced_engine, process.channel.timeout()})
+{
+}
+
+void Copier::copy(copy::Direction direction, std::span<const copy::Iov> parts)
+{
+    while (!parts.empty()) {
+        const auto within_host = std::ranges::find_if(parts, is_within_host);
+        copy_by_gpu(direction, {parts.begin(), within_host});
+        if (within_host == parts.end()) {
+            return;
+        }
+        const auto [local, remote, rkey] = *within_host;
+        require_granted(rkey->grant().token, {remote, local.length});
+        const bool is_put = direction == copy::Direction::put;
+        // NOLINTBEGIN(performance-no-int-to-ptr)
+        std::memcpy(reinterpret_cast<void*>(is_put ? remote : local.start),
+                    reinterpret_cast<void*>(is_put ? local.start : remote), local.length);
+        // NOLINTEND(performance-no-int-to-ptr)
+        parts = {within_host + 1, parts.end()};
+    }
+}
+
+void Copier::copy_by_gpu(copy::Direction direction, std::span<const copy::Iov> parts)
+{
+    if (queue_.post(endpoint_, direction, parts, nullptr) == 0) {
+        return;
+    }
+    queue_.flush(endpoint_, nullptr, false);
+    for (const Time began = Clock::now(); queue_.progress(), !queue_.is_flushed();) {
+        if (threads_.are_stopped()) {
+            queue_.close(endpoint_);
+            threads_.require_running();
+        } else if (Clock::now() - began < longest_busy_wait) {
+            std::this_thread::yield();
+        } else {
+            std::this_thread::sleep_for(longest_spin);
+        }
+    }
+    if (const Status failure = endpoint_.failure; failure != Status::ok) {
+        throw Error(failure, "a copy for the proxy has failed");
+    }
+}
+
+} // namespace ipcx::proxy

@@ -1,0 +1,49 @@
+// Keeps a peer's request and the program's free of the same memory apart. Nothing else holds such
+// memory, and a kernel that found it gone would kill the program's context.
+#pragma once
+
+#include "util/mutex.h"
+#include "util/span.h"
+
+#include <span>
+
+namespace ipcx::proxy {
+
+// For any thread; never throws, and needs no memory.
+class FreeGate {
+public:
+    enum class Side : uint8_t { free, request };
+
+    // While it lives, the other side stays away from these spans, which outlive it.
+    class Pass {
+    public:
+        // A free waits up to the time limit for the requests that are under way. A request waits
+        // for as long as a free takes, as its driver calls would.
+        Pass(FreeGate& gate, Side side, std::span<const Span> spans) noexcept;
+        Pass(const Pass&) = delete;
+        Pass& operator=(const Pass&) = delete;
+        ~Pass();
+
+    private:
+        friend class FreeGate;
+
+        FreeGate& gate_;
+        Side side_;
+        std::span<const Span> spans_;
+        Pass* next_ = nullptr;
+    };
+
+    explicit FreeGate(Duration timeout) : timeout_(timeout) {}
+
+private:
+    void enter(Pass& pass);
+    void leave(const Pass& pass);
+    [[nodiscard]] bool is_opposed(const Pass& pass) const IPCX_REQUIRES(mutex_);
+
+    const Duration timeout_;
+    Mutex mutex_{LockRank::free_gate};
+    ConditionVariable changed_;
+    Pass* passes_ IPCX_GUARDED_BY(mutex_) = nullptr;
+};
+
+} // namespace ipcx::proxy

@@ -1,0 +1,28 @@
+// The transport's devices. UCP prices and selects a lane by its device alone, so each sort of
+// endpoint that needs other answers has a device of its own.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace ipcx::uct {
+
+enum class Device : uint8_t {
+    cuda,    // Other processes' GPU memory.
+    process, // This process's.
+    // Any process's host memory, on a memory domain of its own. UCP keeps only those lanes for host
+    // memory that are within a factor of its fastest, and which that is depends on whether the
+    // endpoint handles errors.
+    host,
+    host_err,
+};
+
+// Under any other name than the built-in's, UCP would stripe each message over both transports.
+inline constexpr std::array device_names{"cuda", "process", "host", "host_err"};
+
+inline bool is_for_host_memory(Device device)
+{
+    return device >= Device::host;
+}
+
+} // namespace ipcx::uct

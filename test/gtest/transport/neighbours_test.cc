@@ -1,0 +1,104 @@
+// What ipcx does to UCX's other transports: their lanes stay, and it lands eager messages.
+#include "gtest/transport/fixture.h"
+#include "gtest/transport/gdrcopy.h"
+
+namespace ipcx::test {
+namespace {
+
+// The transport of each lane but those for CUDA IPC, and whether it carries zero-copy transfers.
+std::string other_lanes_of(ucp_ep_h ep)
+{
+    std::string text(64 * kib, 0);
+    FILE* const stream = fmemopen(text.data(), text.size(), "w");
+    ucp_ep_print_info(ep, stream);
+    EXPECT_EQ(std::fclose(stream), 0);
+    std::istringstream lines(text);
+    std::string lanes;
+    for (std::string line; std::getline(lines, line);) {
+        if (count_of(line, " lane[") != 0 && count_of(line, "cuda_ipc") == 0) {
+            line.erase(0, line.find(':', line.find(':') + 1) + 1);
+            lanes += line.substr(0, line.find('/')) + (count_of(line, " rma_bw") != 0 ? "+ " : " ");
+        }
+    }
+    EXPECT_NE(lanes, "");
+    return lanes;
+}
+
+TEST(Lanes, ThoseForHostMemoryStayAndIpcxsIsAmongThem)
+{
+    const auto lanes = [](const char* transports, bool handles_errors, const char* enable) {
+        const Scenario scenario{
+            .options = with({{"UCX_TLS", transports}, {"UCX_CUDA_IPCX_ENABLE", enable}}),
+            .checks_for_leaks = false};
+        return run_nodes(scenario, {.error_handling = handles_errors},
+                         [&](Node& node) {
+                             std::cout << other_lanes_of(node.ep());
+                             get_and_put(node, Memory::legacy, Memory::pageable, mib);
+                             EXPECT_EQ(sum_of_both(node, counter("proxy_bytes")),
+                                       *enable == 'y' ? 2 * mib : 0);
+                             EXPECT_FALSE(get_and_put(node, Memory::pageable, Memory::pinned, mib));
+                             // Where TCP has a zero-copy lane, the built-in too carries these in
+                             // GPU fragments.
+                             EXPECT_TRUE(
+                                 !pass_message(node, mib, 1, Memory::pageable, Memory::pinned) ||
+                                 other_lanes_of(node.ep()) == "tcp+ ");
+                         })
+            .output.at(0);
+    };
+    for (const char* transports : {"all", "^cma", "tcp,cuda"}) {
+        for (const bool handles_errors : {false, true}) {
+            EXPECT_EQ(lanes(transports, handles_errors, "y"),
+                      lanes(transports, handles_errors, "n"))
+                << transports << ", error handling " << handles_errors;
+        }
+    }
+}
+
+// Returns how many of them ipcx has landed.
+uint64_t land_eager_messages(const Node& node, Memory kind, std::initializer_list<size_t> sizes)
+{
+    const uint64_t before = counter("eager_copies");
+    for (const size_t size : sizes) {
+        EXPECT_FALSE(pass_message(node, size, size, Memory::pageable, kind)) << size;
+    }
+    return sum_of_both(node, counter("eager_copies") - before);
+}
+
+TEST(EagerCopies, LandEveryLengthButOneByte)
+{
+    run_nodes({}, [](Node& node) {
+        for (const Memory kind : {Memory::legacy, Memory::chunked_vmm, Memory::default_pool}) {
+            EXPECT_EQ(land_eager_messages(node, kind, {2, 3, 64, 255, 1001, 4096}), 6)
+                << name_of(kind);
+            EXPECT_EQ(land_eager_messages(node, kind, {1}), 0);
+        }
+        EXPECT_EQ(land_eager_messages(node, Memory::managed, {64}), 0);
+    });
+}
+
+TEST(EagerCopies, WhatTheDriverRefusesIsLeftToUcx)
+{
+    SKIP_UNLESS_SIMCUDA();
+    for (const auto& [call, nth] : {std::pair{"cuMemcpy2DAsync", 1U},
+                                    {"cuMemcpy2DAsync", 2U},
+                                    {"cuMemHostRegister", 1U},
+                                    {"cuStreamCreateWithPriority", 1U}}) {
+        run_nodes({}, [call = call, nth = nth](Node& node) {
+            simulator::inject({call, CUDA_ERROR_OUT_OF_MEMORY, nth});
+            EXPECT_EQ(land_eager_messages(node, Memory::legacy, {101}), 0) << call;
+            simulator::clear_faults();
+        });
+    }
+}
+
+TEST(EagerCopies, AreLeftToGdrcopy)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_scenario({}, [](Rank& rank) {
+        add_gdrcopy();
+        EXPECT_EQ(land_eager_messages(Node(rank), Memory::legacy, {64}), 0);
+    });
+}
+
+} // namespace
+} // namespace ipcx::test

@@ -1,0 +1,434 @@
+// Memory that cannot be mapped is copied by its owner.
+#include "gtest/transport/fixture.h"
+
+#include "rkey/packed_rkey.h"
+
+#include <deque>
+#include <future>
+
+namespace ipcx::test {
+namespace {
+
+constexpr std::array unmappable_kinds{Memory::default_pool, Memory::private_pool,
+                                      Memory::private_vmm, Memory::pinned, Memory::pageable};
+
+// Rank 0 gets and puts. Returns how often each byte was copied, or 0 unless the proxy had them all.
+uint64_t copies_of_each_byte(const Node& node, Memory local, Memory remote, size_t size)
+{
+    SCOPED_TRACE(testing::Message()
+                 << name_of(local) << " with " << name_of(remote) << ", " << size);
+    const uint64_t proxied = counter("proxy_bytes");
+    const uint64_t moved = bytes_moved();
+    get_and_put(node, local, remote, size);
+    const bool is_all = sum_of_both(node, counter("proxy_bytes") - proxied) == 2 * size;
+    const uint64_t copies = sum_of_both(node, bytes_moved() - moved) / (2 * size);
+    return is_all ? copies : 0;
+}
+
+// The owner keeps `target` until rank 0 has run `body`.
+void with_target(const Node& node, const Checked& target,
+                 const std::function<void(const Remote&)>& body)
+{
+    if (node.rank.index() == owner) {
+        offer(node, target.address(), target.size());
+    } else {
+        body(Remote(node));
+    }
+    node.barrier();
+}
+
+TEST(Proxy, TheOwnerCopiesOnceIfItCanMapTheOtherSideAndElseThroughStaging)
+{
+    for (const bool handles_errors : {false, true}) {
+        run_nodes({}, {.error_handling = handles_errors}, [](Node& node) {
+            for (const Memory remote : unmappable_kinds) {
+                for (const size_t size : {size_t{1}, 100 * kib + 1}) {
+                    EXPECT_EQ(copies_of_each_byte(node, Memory::legacy, remote, size), 1);
+                    EXPECT_NE(copies_of_each_byte(node, Memory::default_pool, remote, size), 0);
+                }
+                EXPECT_EQ(copies_of_each_byte(node, Memory::chunked_vmm, remote, mib), 2);
+            }
+            for (const Memory local : {Memory::pinned, Memory::pageable, Memory::managed}) {
+                EXPECT_EQ(copies_of_each_byte(node, local, Memory::default_pool, mib), 2);
+            }
+        });
+    }
+}
+
+TEST(Proxy, MessagesArriveBetweenAnyTwoKinds)
+{
+    run_nodes({}, [](Node& node) {
+        using enum Memory;
+        constexpr size_t size = 3 * mib + 5;
+        for (const auto& [from, to] : {std::pair{default_pool, default_pool},
+                                       {default_pool, legacy},
+                                       {legacy, default_pool},
+                                       {private_vmm, private_pool},
+                                       {pageable, default_pool},
+                                       {default_pool, pinned}}) {
+            const uint64_t before = bytes_moved();
+            pass_message(node, size, 1, from, to);
+            EXPECT_GE(sum_of_both(node, bytes_moved() - before), size)
+                << name_of(from) << " to " << name_of(to);
+        }
+        EXPECT_TRUE(!on_simcuda() || simulator::resources().device_bytes < 64 * mib)
+            << "UCP has taken fragments";
+    });
+}
+
+TEST(Proxy, StagingTakesAtMost128MiBAndOnlyWhileInUse)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        constexpr size_t size = 150 * mib;
+        const std::unique_ptr<Buffer> buffer = allocate(Memory::private_vmm, size);
+        const CUdeviceptr tail = buffer->address() + size - mib;
+        if (node.rank.index() == owner) {
+            offer(node, buffer->address(), size);
+            node.barrier();
+            EXPECT_TRUE(same_bytes(read_device(tail, mib), random_bytes(mib, 1)));
+        } else {
+            write_device(tail, random_bytes(mib, 1));
+            const size_t before = simulator::resources().device_bytes;
+            const Remote remote(node);
+            EXPECT_EQ(remote.put(buffer->address(), mib), UCS_OK);
+            EXPECT_EQ(remote.put(buffer->address(), size), UCS_OK);
+            EXPECT_EQ(simulator::resources().device_bytes - before, 128 * mib);
+            EXPECT_TRUE(eventually([&] { return simulator::resources().device_bytes == before; }));
+            node.barrier();
+        }
+        EXPECT_TRUE(eventually([] {
+            return count_threads("ipcx-request") + count_threads("ipcx-serve") +
+                       counter("mapped_bytes") ==
+                   0;
+        }));
+    });
+}
+
+TEST(Proxy, WhatTheDriverRefusesGoesThroughTheHost)
+{
+    SKIP_UNLESS_SIMCUDA();
+    for (const char* call : {"cuMemCreate", "cuMemImportFromShareableHandle"}) {
+        run_nodes({}, [&](Node& node) {
+            simulator::inject({call, CUDA_ERROR_OUT_OF_MEMORY, 1, true});
+            EXPECT_EQ(
+                copies_of_each_byte(node, Memory::default_pool, Memory::default_pool, 9 * mib + 3),
+                2);
+            EXPECT_NE(sum_of_both(node, simulator::fired_faults().count), 0);
+            simulator::clear_faults();
+        });
+    }
+}
+
+TEST(Proxy, AnOwnerOfHostMemoryNeedsNoContext)
+{
+    run_nodes({.makes_own_contexts = true}, [](Node& node) {
+        if (node.rank.index() == owner) {
+            Bytes target(mib);
+            offer(node, reinterpret_cast<CUdeviceptr>(target.data()), mib);
+            node.barrier();
+            EXPECT_TRUE(same_bytes(target, random_bytes(mib, 1)));
+            node.barrier();
+            return;
+        }
+        const PrimaryContext context;
+        const Checked source(mib, 1);
+        EXPECT_EQ(Remote(node).put(source.address(), mib), UCS_OK);
+        EXPECT_EQ(counter("proxy_bytes"), mib);
+        node.barrier();
+        node.barrier();
+    });
+}
+
+// Each op reads what the one before has written, by every way in turn, with no flush between.
+TEST(Proxy, OpsTakeEffectInTheOrderOfPostingAlsoBesideDirectOnes)
+{
+    run_nodes({}, [](Node& node) {
+        constexpr size_t size = 300 * kib;
+        const Checked unmappable(size, 2, Memory::default_pool);
+        const Checked mappable(size, 3);
+        if (node.rank.index() == owner) {
+            offer(node, unmappable.address(), size);
+            offer(node, mappable.address(), size);
+            node.barrier();
+            return;
+        }
+        const Remote by_proxy(node);
+        const Remote direct(node);
+        for (uint64_t seed = 10; seed < 20; ++seed) {
+            const Checked first(size, seed, Memory::private_vmm);
+            const Checked second(size, 4);
+            const Checked third(size, 5, Memory::default_pool);
+            Checked last(size, 6, Memory::default_pool);
+            by_proxy.put_and_forget(first.address(), size);
+            by_proxy.get_and_forget(second.address(), size);
+            direct.put_and_forget(second.address(), size);
+            direct.get_and_forget(third.address(), size);
+            by_proxy.put_and_forget(third.address(1), size - 1);
+            by_proxy.get_and_forget(last.address(), size - 1);
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+            last.expect(slice(random_bytes(size, seed), 1, size - 1));
+            EXPECT_TRUE(last.is_as_expected());
+        }
+        node.barrier();
+    });
+}
+
+TEST(Proxy, ScatteredBlocksOfManyBuffersArrive)
+{
+    run_nodes({}, [](Node& node) {
+        constexpr size_t blocks = 5000;
+        constexpr size_t block = 101;
+        constexpr size_t buffers = 100; // More than one request holds.
+        Checked target(blocks * 128, 1, Memory::pinned);
+        const auto place = [](size_t index) { return index * 7 % blocks * 128; };
+        with_target(node, target, [&](const Remote& remote) {
+            std::deque<Checked> sources;
+            for (size_t i = 0; i < buffers; ++i) {
+                sources.emplace_back(block, i, i % 10 == 9 ? Memory::default_pool : Memory::legacy);
+            }
+            for (size_t i = 0; i < blocks; ++i) {
+                remote.put_and_forget(sources[i < 3000 ? i / 30 : i % buffers].address(), block,
+                                      place(i));
+            }
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+            EXPECT_EQ(counter("proxy_transfers"), blocks);
+        });
+        for (size_t i = 0; i < blocks && node.rank.index() == owner; ++i) {
+            target.expect(random_bytes(block, i < 3000 ? i / 30 : i % buffers), place(i));
+        }
+        EXPECT_TRUE(target.is_as_expected());
+    });
+}
+
+TEST(Proxy, TwoProcessesHelpEachOtherWithNoProgressCall)
+{
+    run_nodes({}, [](Node& node) {
+        constexpr size_t size = 3 * mib;
+        const Checked source(size, node.rank.index(), Memory::default_pool);
+        Checked target(size, 9, Memory::default_pool);
+        offer(node, target.address(), size);
+        const Remote remote(node);
+        node.barrier();
+        remote.put_and_forget(source.address(), size);
+        target.expect_seed(node.rank.other());
+        EXPECT_TRUE(eventually([&] { return static_cast<bool>(target.is_as_expected()); }));
+        EXPECT_EQ(node.worker.flush(), UCS_OK);
+        node.barrier();
+    });
+}
+
+TEST(Proxy, AKeyDoesNotReachNewMemoryAtItsAddress)
+{
+    run_nodes({.messages = {"has freed the memory"}}, [](Node& node) {
+        if (node.rank.index() == owner) {
+            VmmBuffer range({2 * mib}, CU_MEM_HANDLE_TYPE_NONE);
+            offer(node, range.address(), mib);
+            node.barrier();
+            range.unmap_chunk(0);
+            range.map_chunk(0);
+            range.write(random_bytes(2 * mib, 2));
+            node.barrier();
+            node.barrier();
+            EXPECT_TRUE(same_bytes(range.read(), random_bytes(2 * mib, 2)));
+            return;
+        }
+        const Checked source(mib, 1);
+        const Remote remote(node);
+        EXPECT_EQ(remote.put(source.address(), mib), UCS_OK);
+        node.barrier();
+        node.barrier();
+        EXPECT_EQ(remote.put(source.address(), mib), UCS_ERR_INVALID_ADDR);
+        node.barrier();
+    });
+}
+
+TEST(Proxy, AKeyThatWasWidenedIsRefused)
+{
+    run_nodes({.messages = {"the key's owner cannot make the copy"}, .allows_other_messages = true},
+              [](Node& node) {
+                  const Checked target(2 * kib, 2, Memory::default_pool);
+                  if (node.rank.index() == owner) {
+                      Exposed(node.context, target.address(), kib).key().send(node.rank, importer);
+                  } else {
+                      PackedKey packed = PackedKey::receive(node.rank, owner);
+                      const Remote honest(node.worker, node.ep(), packed);
+                      EXPECT_EQ(honest.get(target.address(), kib), UCS_OK);
+                      PackedRkey key;
+                      std::memcpy(&key, packed.own_part().data(), sizeof(key));
+                      key.bounds.length = key.token.span.length = 2 * kib;
+                      write_key(key, packed.own_part().data());
+                      const Checked source(2 * kib, 1);
+                      EXPECT_EQ(
+                          Remote(node.worker, node.ep(), packed).put(source.address(), 2 * kib),
+                          UCS_ERR_UNREACHABLE);
+                  }
+                  node.barrier();
+                  EXPECT_TRUE(target.is_as_expected());
+              });
+}
+
+// The kernel would fault on the chunk, and take the owner's context along.
+TEST(Proxy, AnUnmapWaitsForTheRequestThatUsesTheMemory)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.options = by_kernel}, [](Node& node) {
+        if (node.rank.index() == importer) {
+            Checked fetched(mib, 2);
+            const Remote remote(node);
+            node.barrier();
+            EXPECT_EQ(remote.get(fetched.address(), mib), UCS_OK);
+            fetched.expect_seed(1);
+            EXPECT_TRUE(fetched.is_as_expected());
+            node.barrier();
+            return;
+        }
+        VmmBuffer range({2 * mib}, CU_MEM_HANDLE_TYPE_NONE);
+        write_device(range.address(), random_bytes(mib, 1));
+        offer(node, range.address(), mib);
+        // After the request's check of the key, and before it posts.
+        std::atomic<bool> has_begun{false};
+        std::future<void> unmapped;
+        const simulator::ScopedHook hook(
+            "cuMemGetAccess", simcuda::Moment::after, [&](const char*) {
+                if (!has_begun.exchange(true)) {
+                    unmapped = std::async(std::launch::async, [&] { range.unmap_chunk(0); });
+                    unmapped.wait_for(200ms);
+                }
+            });
+        node.barrier();
+        node.barrier();
+        EXPECT_TRUE(has_begun);
+    });
+}
+
+TEST(Proxy, AStoppedOwnerIsWaitedForAndHoldsUpNoOther)
+{
+    run_nodes({.ranks = 3, .options = with({{"UCX_CUDA_IPCX_TIMEOUT", "100ms"}})}, [](Node& node) {
+        const Checked own(mib, node.rank.index(), Memory::default_pool);
+        if (node.rank.index() != 0) {
+            offer(node, own.address(), mib, 0);
+            node.barrier();
+            node.barrier();
+            return;
+        }
+        const Remote stopped(node, 1);
+        const Remote running(node, 2);
+        Checked late(mib, 7, Memory::default_pool);
+        Checked soon(mib, 8, Memory::default_pool);
+        node.barrier();
+        node.rank.stop(1);
+        ucs_status_ptr_t request = stopped.post_get(late.address(), mib);
+        EXPECT_EQ(running.get(soon.address(), mib), UCS_OK);
+        soon.expect_seed(2);
+        EXPECT_TRUE(soon.is_as_expected());
+        EXPECT_FALSE(eventually(
+            [&] {
+                node.worker.progress();
+                return ucp_request_check_status(request) != UCS_INPROGRESS;
+            },
+            400ms));
+        node.rank.resume(1);
+        EXPECT_EQ(node.worker.wait(request), UCS_OK);
+        late.expect_seed(1);
+        EXPECT_TRUE(late.is_as_expected());
+        node.barrier();
+    });
+}
+
+TEST(Proxy, AKeyThatIsUnpackedWithoutAContextIsMappedOnceThereIsOne)
+{
+    run_nodes({.makes_own_contexts = true, .checks_for_leaks = false}, [](Node& node) {
+        if (node.rank.index() == owner) {
+            const PrimaryContext context;
+            with_target(node, Checked(mib, 1), {});
+            return;
+        }
+        const Remote remote(node);
+        Bytes fetched(mib);
+        EXPECT_EQ(remote.get(reinterpret_cast<CUdeviceptr>(fetched.data()), mib), UCS_OK);
+        EXPECT_TRUE(same_bytes(fetched, random_bytes(mib, 1)));
+        const PrimaryContext context;
+        EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 1; }));
+        EXPECT_EQ(remote.get(Checked(mib, 2).address(), mib), UCS_OK);
+        EXPECT_EQ(counter("proxy_bytes"), mib);
+        node.barrier();
+    });
+}
+
+TEST(Proxy, AKeyThatIsUnpackedWhileItsOwnerIsStoppedIsMappedOnceItRuns)
+{
+    run_nodes({.options = with({{"UCX_CUDA_IPCX_TIMEOUT", "200ms"}})}, [](Node& node) {
+        const Checked source(mib, 1, Memory::vmm);
+        if (node.rank.index() == owner) {
+            with_target(node, source, {});
+            return;
+        }
+        const PackedKey key = PackedKey::receive(node.rank, owner);
+        node.rank.stop(owner);
+        const Remote remote(node.worker, node.ep(), key);
+        EXPECT_EQ(counter("fallbacks_timed_out"), 1);
+        node.rank.resume(owner);
+        EXPECT_TRUE(eventually([&] {
+            EXPECT_EQ(remote.get(source.address(), mib), UCS_OK);
+            return counter("vmm_bytes") != 0;
+        }));
+        EXPECT_TRUE(source.is_as_expected());
+        node.barrier();
+    });
+}
+
+TEST(Proxy, TheFirstTransferWaitsForNoMappingOfManyChunks)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        if (node.rank.index() == owner) {
+            const VmmBuffer range(std::vector(100, 2 * mib));
+            write_device(range.address(), random_bytes(mib, 1));
+            offer(node, range.address(), range.size());
+            node.barrier();
+            return;
+        }
+        std::atomic<bool> may_map{false};
+        const simulator::ScopedHook hook(
+            "cuMemImportFromShareableHandle", simcuda::Moment::before,
+            [&](const char*) { EXPECT_TRUE(eventually([&] { return may_map.load(); })); });
+        const Remote remote(node);
+        Checked fetched(mib, 2);
+        EXPECT_EQ(remote.get(fetched.address(), mib), UCS_OK);
+        fetched.expect_seed(1);
+        EXPECT_TRUE(fetched.is_as_expected());
+        may_map = true;
+        EXPECT_TRUE(eventually([&] {
+            return remote.get(fetched.address(), mib) == UCS_OK && counter("vmm_bytes") != 0;
+        }));
+        node.barrier();
+    });
+}
+
+TEST(Proxy, AnOwnerThatDiesGivesAnError)
+{
+    RunOptions options;
+    options.ranks[owner].ending = Ending::killed;
+    run_nodes({.options = options}, {.error_handling = true}, [](Node& node) {
+        const Checked own(mib, node.rank.index(), Memory::default_pool);
+        if (node.rank.index() == owner) {
+            offer(node, own.address(), mib);
+            node.barrier();
+            Rank::wait_to_be_killed();
+        }
+        const Remote remote(node);
+        node.barrier();
+        node.rank.stop(owner);
+        ucs_status_ptr_t request = remote.post_get(own.address(), mib);
+        node.worker.progress();
+        node.rank.kill(owner);
+        EXPECT_NE(node.worker.wait(request), UCS_OK);
+        EXPECT_TRUE(own.is_as_expected());
+        EXPECT_TRUE(
+            eventually(node.worker, [&] { return node.worker.failure_of(node.ep()) != UCS_OK; }));
+    });
+}
+
+} // namespace
+} // namespace ipcx::test
