@@ -31,3 +31,8 @@ sed -i '/cuDevicePrimaryCtxGetState.*error code 4$/d' "$output"
 expect_direct_path "$(payload)" legacy
 echo "NIXL: $(counter_sum "$output" legacy_transfers) blocks in" \
     "$(counter_sum "$output" batches) batches"
+
+expect_status 0 with_module python3 "$IPCX_SOURCE_DIR/test/apps/nixl_offload.py" --blocks 40 --repeats 1
+# Two requests each way, for three pairs of memory within the process and for one with a proxy.
+(($(counter_sum "$output" own_transfers) >= 12 && $(counter_sum "$output" proxy_bytes) == 4 * 40 * 32768)) ||
+    fail "an offload has not gone through cuda_ipcx"

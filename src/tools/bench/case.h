@@ -22,9 +22,9 @@ struct Target {
 };
 
 // Where a rival has several settings, the fastest for the case is found by measuring.
-enum class Rival : uint8_t { builtin, staging, best, ipcx, none };
-inline constexpr std::array<std::string_view, 5> rival_names = {"built-in", "staging", "best",
-                                                                "ipcx", "none"};
+enum class Rival : uint8_t { builtin, staging, best, ipcx, none, pipelined };
+inline constexpr std::array<std::string_view, 6> rival_names = {"built-in", "staging", "best",
+                                                                "ipcx",     "none",    "pipelined"};
 
 struct Comparison {
     Rival rival;

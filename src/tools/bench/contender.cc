@@ -55,6 +55,11 @@ Contender builtin_contender(bool get_zcopy)
         "built-in, get " + value, Transport::builtin, {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY=" + value}};
 }
 
+Contender pipelined_contender()
+{
+    return {"built-in, pipelined", Transport::builtin, {"UCX_RMA_PPLN_ENABLE=y"}};
+}
+
 Contender staging_contender()
 {
     return {"host staging", Transport::staging};

@@ -26,6 +26,7 @@ struct Contender {
 };
 
 Contender builtin_contender(bool get_zcopy);
+Contender pipelined_contender(); // Its puts and gets are staged as its messages are.
 Contender staging_contender();
 
 // This process's environment, changed for the contender.

@@ -96,6 +96,7 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
     app.add_option("--kernel-us", custom.kernel_us, "a kernel on every SM before each transfer")
         ->transform(decimal_between(0, 1000000));
     add_list(app, "--polling", custom.pollings, list_names(polling_names) + " (default: spin)");
+    app.add_flag("--own-process", custom.own_process, "put or get within the initiator's process");
     app.add_flag("--first-use", custom.first_use, "time the first round of new processes");
     app.add_flag("--p99", custom.p99, "give the 99th percentile of 1,000 or more lone transfers");
 }

@@ -194,6 +194,8 @@ std::vector<Contender> Runner::contenders_for(Rival rival) const
         return {staging_contender()};
     case Rival::best:
         return {builtin_contender(true), builtin_contender(false), staging_contender()};
+    case Rival::pipelined:
+        return {builtin_contender(true), pipelined_contender()};
     case Rival::ipcx:
         return {{"ipcx again", Transport::ipcx, settings_.subjects.front().settings}};
     case Rival::none:

@@ -26,6 +26,7 @@ struct CustomCases {
     std::vector<std::string> pollings = {"spin"};
     uint32_t kernel_us = 0;
     bool first_use = false;
+    bool own_process = false;
     bool p99 = false;
 };
 

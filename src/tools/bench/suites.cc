@@ -51,6 +51,11 @@ Comparison versus_own_device_memory(Operation operation, Target target)
     return {Rival::ipcx, target, large_messages(operation), "ipcx, device"};
 }
 
+Target rate_at_least(const Workload& workload, double bytes_per_second)
+{
+    return {Target::Kind::value_at_most, static_cast<double>(workload.size) / bytes_per_second};
+}
+
 Cases core()
 {
     // It needs processes that have done nothing yet, so it comes first.
@@ -96,10 +101,29 @@ Cases memory()
 Cases unshareable()
 {
     Cases cases;
-    for (const Memory kind : {Memory::default_pool, Memory::private_vmm, Memory::managed}) {
-        for (const Operation operation : all_operations) {
-            cases.push_back(versus(Rival::builtin, no_slower, stream(operation, 8 * mib, 1, kind)));
+    for (const Operation operation : all_operations) {
+        for (const Memory kind : {Memory::default_pool, Memory::private_vmm}) {
+            const Workload both = stream(operation, 256 * mib, 1, kind);
+            cases.push_back(
+                {both,
+                 {{Rival::pipelined, rate_at_least(both, operation == tag ? 200e9 : 100e9)}}});
         }
+        for (const bool is_source : {true, false}) {
+            Workload one =
+                large_messages(operation, is_source ? Memory::default_pool : Memory::device);
+            one.target_memory = is_source ? Memory::device : Memory::default_pool;
+            cases.push_back({one, {versus_own_device_memory(operation, at_least(0.5))}});
+        }
+        for (const auto& [size, window] :
+             {std::pair{4 * kib, 1U}, {4 * kib, 32U}, {64 * kib, 1U}, {mib, 1U}, {8 * mib, 1U}}) {
+            cases.push_back(versus(Rival::builtin, no_slower,
+                                   stream(operation, size, window, Memory::default_pool)));
+        }
+        cases.push_back(
+            versus(Rival::builtin, no_slower, stream(operation, 8 * mib, 1, Memory::managed)));
+    }
+    for (const uint64_t size : {16 * kib, mib}) {
+        cases.push_back(versus(Rival::builtin, no_slower, pingpong(size, Memory::default_pool)));
     }
     return cases;
 }
@@ -110,9 +134,11 @@ Cases containers()
     for (const Isolation isolation :
          {Isolation{.pid_namespace = true}, {.deny_pidfd_getfd = true}}) {
         for (const Memory kind : {Memory::vmm, Memory::chunked_vmm, Memory::pool, Memory::device}) {
-            // Whether a legacy handle opens in another namespace is up to the driver.
-            const Target target = kind == Memory::device ? Target{} : at_least(0.9);
             for (const Operation operation : all_operations) {
+                // Between equal pids, cudaMalloc memory is copied by its owner.
+                const Target target = kind == Memory::device && isolation.pid_namespace
+                                          ? rate_at_least(large_messages(operation), 100e9)
+                                          : at_least(0.9);
                 cases.push_back({.workload = large_messages(operation, kind),
                                  .comparisons = {versus_own_device_memory(operation, target)},
                                  .isolation = isolation});
@@ -149,9 +175,8 @@ Cases lifetime()
 Cases shared()
 {
     Cases cases;
-    // Where the built-in sends these eagerly, ipcx does too, and gains nothing.
-    for (const uint64_t size : {uint64_t{8}, uint64_t{256}, 4 * kib}) {
-        cases.push_back(versus(Rival::builtin, no_slower, pingpong(size)));
+    for (const uint64_t size : {uint64_t{2}, uint64_t{8}, uint64_t{256}, 4 * kib}) {
+        cases.push_back(versus(Rival::builtin, 5, pingpong(size)));
     }
     for (const uint64_t size : {8 * kib, 64 * kib}) {
         cases.push_back(versus(Rival::builtin, 7, pingpong(size)));
@@ -298,14 +323,25 @@ Cases offload()
         workload.target_memory = workload.operation == get ? kind : Memory::device;
         return workload;
     };
-    constexpr uint64_t block = 32 * kib;
     Cases cases;
     for (const Operation operation : {put, get}) {
-        cases.push_back({with_host(Memory::pinned, {.pattern = Pattern::scatter,
-                                                    .operation = operation,
-                                                    .size = block,
-                                                    .window = 8192}),
-                         {{Rival::builtin, {Target::Kind::value_at_most, block / 35e9}}}});
+        for (const bool own_process : {false, true}) {
+            const Workload blocks{.pattern = Pattern::scatter,
+                                  .operation = operation,
+                                  .size = 32 * kib,
+                                  .window = 8192,
+                                  .own_process = own_process};
+            Workload with_targets_host = with_host(Memory::pinned, blocks);
+            std::swap(with_targets_host.memory, *with_targets_host.target_memory);
+            for (const Workload& workload :
+                 {with_host(Memory::pinned, blocks), with_targets_host}) {
+                cases.push_back({workload, {{Rival::pipelined, rate_at_least(workload, 35e9)}}});
+            }
+        }
+        Workload within = scattered(operation);
+        within.own_process = true;
+        cases.push_back(
+            {within, {{Rival::ipcx, at_least(0.9), scattered(operation), "ipcx, two processes"}}});
         const Workload pageable = with_host(Memory::host, stream(operation, 256 * mib, 1));
         Workload copy = pageable;
         copy.pattern = Pattern::copy;
@@ -376,7 +412,7 @@ Cases programs()
 constexpr std::array<Suite, 15> suites = {{
     {"core", "windows, scattered blocks, lone transfers and a worker's memory", core},
     {"memory", "VMM ranges and exportable pools", memory},
-    {"unshareable", "memory that UCX has to stage", unshareable},
+    {"unshareable", "memory that cannot be exported", unshareable},
     {"containers", "in pid namespaces, and with pidfd_getfd denied", containers},
     {"lifetime", "new allocations, frees, reclaim and a full cache", lifetime},
     {"shared", "a shared or busy GPU: ping-pong, running kernels, halo exchange", shared},
@@ -388,7 +424,7 @@ constexpr std::array<Suite, 15> suites = {{
     {"floors", "UCP's own cost, and one driver copy of the same bytes", floors},
     {"programs", "as MPI and NIXL use UCP: first use, fences, sleep, all-to-all", programs},
     {"tensors", "many new tensors, each sent once, and their frees", tensors},
-    {"offload", "between the initiator's host memory and a peer's GPU", offload},
+    {"offload", "between host memory and a GPU, in two processes and in one", offload},
 }};
 
 } // namespace

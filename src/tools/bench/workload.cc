@@ -151,6 +151,7 @@ std::string describe(const Workload& workload)
     add_if(workload.polling == Polling::sleep, "sleeping");
     add_if(workload.polling == Polling::locked, "locked");
     add_if(workload.polling == Polling::thread, "progress thread");
+    add_if(workload.own_process, "one process");
     add_if(workload.first_use, "first use");
     add_if(workload.p99, "p99");
     return text;
@@ -181,6 +182,10 @@ void validate(const Workload& workload)
     require(!has_offsets ||
                 (workload.moves_data() && pattern != Pattern::halo && !has_new_tensors(pattern)),
             subject + "has no offsets");
+    require(!workload.own_process ||
+                ((is_stream || is_scatter) && workload.operation != Operation::tag &&
+                 workload.ranks == 2 && workload.regions == 0),
+            "one process can only put or get, with 2 ranks and no regions");
     require(is_stream || (workload.working_set == 0 && workload.regions == 0),
             subject + "has no working set and no regions");
     require(pattern != Pattern::halo || workload.size % sizeof(uint32_t) == 0,

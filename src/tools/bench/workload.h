@@ -103,6 +103,7 @@ struct Workload {
     uint32_t regions = 0;     // Other allocations that each rank keeps mapped from its neighbour.
     uint32_t kernel_us = 0;   // A kernel on every SM, and the wait for it, before a lone transfer.
     bool first_use = false;   // Each sample is the first round of new processes.
+    bool own_process = false; // The target is the initiator's own, as when NIXL offloads a cache.
     bool p99 = false; // The figure is the 99th percentile of lone transfers, not their mean.
 
     bool operator==(const Workload&) const = default;

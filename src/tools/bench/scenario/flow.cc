@@ -38,7 +38,7 @@ bool Flow::initiates(const Stage& stage)
 
 bool Flow::responds(const Stage& stage)
 {
-    return stage.workload.ranks > 2 || stage.rank() == 1;
+    return stage.workload.ranks > 2 || stage.rank() == stage.step();
 }
 
 Flow::Role Flow::ring_role(const Stage& stage)

@@ -14,8 +14,9 @@ struct Stage {
     uint64_t seed;
 
     uint32_t rank() const { return link.rank(); }
-    uint32_t next() const { return (rank() + 1) % workload.ranks; }
-    uint32_t previous() const { return (rank() + workload.ranks - 1) % workload.ranks; }
+    uint32_t step() const { return workload.own_process ? 0 : 1; }
+    uint32_t next() const { return (rank() + step()) % workload.ranks; }
+    uint32_t previous() const { return (rank() + workload.ranks - step()) % workload.ranks; }
     uint64_t seed_of(uint32_t rank) const { return seed * max_ranks + rank; }
 
     // The seconds until every rank is through. A rank with nothing to do serves the others.

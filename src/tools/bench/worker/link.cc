@@ -25,6 +25,19 @@ ucp_request_param_t with_flags(uint32_t flags) noexcept
     return parameters;
 }
 
+ucp_ep_h create_endpoint(ucp_worker_h worker, const std::string& address,
+                         ucp_err_handling_mode_t mode)
+{
+    ucp_ep_params_t parameters{};
+    parameters.field_mask =
+        UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+    parameters.address = reinterpret_cast<const ucp_address_t*>(address.data());
+    parameters.err_mode = mode;
+    ucp_ep_h endpoint = nullptr;
+    check_ucx(ucp_ep_create(worker, &parameters, &endpoint), "ucp_ep_create");
+    return endpoint;
+}
+
 } // namespace
 
 const ucp_request_param_t Link::nonblocking = with_flags(UCP_OP_ATTR_FLAG_MULTI_SEND);
@@ -82,10 +95,15 @@ std::string Link::address() const
 
 void Link::connect(uint32_t peer, const std::string& address)
 {
-    ucp_ep_params_t parameters{};
-    parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
-    parameters.address = reinterpret_cast<const ucp_address_t*>(address.data());
-    check_ucx(ucp_ep_create(worker_, &parameters, &endpoints_.at(peer)), "ucp_ep_create");
+    endpoints_.at(peer) = create_endpoint(worker_, address, UCP_ERR_HANDLING_MODE_NONE);
+}
+
+ucp_ep_h Link::loopback() const
+{
+    if (loopback_ == nullptr) {
+        loopback_ = create_endpoint(worker_, address(), UCP_ERR_HANDLING_MODE_PEER);
+    }
+    return loopback_;
 }
 
 std::string Link::transports_to(uint32_t peer) const

@@ -46,7 +46,10 @@ public:
 
     uint32_t rank() const { return rank_; }
     ucp_context_h context() const { return context_; }
-    ucp_ep_h endpoint(uint32_t peer) const { return endpoints_.at(peer); }
+    ucp_ep_h endpoint(uint32_t peer) const
+    {
+        return peer == rank_ ? loopback() : endpoints_.at(peer);
+    }
 
     std::string address() const;
     void connect(uint32_t peer, const std::string& address);
@@ -83,11 +86,13 @@ public:
 
 private:
     void sleep() const;
+    ucp_ep_h loopback() const; // Made at its first use. It handles errors, as NIXL's does.
 
     ucp_context_h context_;
     uint32_t rank_;
     ucp_worker_h worker_ = nullptr;
     std::array<ucp_ep_h, max_ranks> endpoints_{}; // The worker owns them.
+    mutable ucp_ep_h loopback_ = nullptr;         // Likewise.
     int descriptor_ = -1;                         // Likewise.
     bool yielding_ = false;
 };

@@ -1,0 +1,152 @@
+"""Moves 2,000 scattered blocks of 32 KiB through NIXL, between a GPU and host memory or a GPU.
+
+The target is the agent itself, or an agent in another process. It runs with the environment as it
+is, checks every byte, and prints each request's median time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import statistics
+import time
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+from multiprocessing.connection import Connection
+
+import numpy as np
+from nixl_kv_agent import TIME_LIMIT_S, import_nixl
+from nixl_kv_cache import Gpu, Words
+
+BLOCK = 32 << 10
+KINDS = ("VRAM", "DRAM")
+# A buffer's kind of memory and its address.
+Buffer = tuple[str, int]
+
+
+class Side:
+    """An agent, with two buffers of each kind. DRAM is pinned."""
+
+    def __init__(self, name: str, blocks: int) -> None:
+        self.size = 2 * blocks * BLOCK
+        self.gpu = Gpu(BLOCK)
+        nixl = import_nixl()
+        self.agent = nixl.nixl_agent(name, nixl.nixl_agent_config(num_threads=4))
+        self.locals, self.targets = ({kind: self.allocate(kind) for kind in KINDS} for _ in "lt")
+
+    def allocate(self, kind: str) -> int:
+        address = c_uint64()
+        call = "cuMemAlloc_v2" if kind == "VRAM" else "cuMemAllocHost_v2"
+        self.gpu.call(call, byref(address), c_size_t(self.size))
+        self.agent.register_memory([(address.value, self.size, 0, "")], kind)
+        return address.value
+
+    def copy(self, to: int, source: int) -> None:
+        self.gpu.call("cuMemcpy", c_void_p(to), c_void_p(source), c_size_t(self.size))
+        self.gpu.call("cuCtxSynchronize")
+
+    def fill(self, address: int, seed: int) -> None:
+        words = pattern(self.size, seed)
+        self.copy(address, words.ctypes.data)
+
+    def read(self, address: int) -> Words:
+        words = np.empty((self.size // BLOCK, BLOCK // 4), np.uint32)
+        self.copy(words.ctypes.data, address)
+        return words
+
+    def holds(self, address: int, places: Words, sources: Words) -> bool:
+        expected = pattern(self.size, 0)
+        expected[places] = pattern(self.size, 1)[sources]
+        return bool((self.read(address) == expected).all())
+
+    def describe(self) -> tuple[bytes, dict[str, int]]:
+        return self.agent.get_agent_metadata(), self.targets
+
+
+def pattern(size: int, seed: int) -> Words:
+    words = np.arange(size // 4, dtype=np.uint32) * np.uint32(2 * seed + 2654435761)
+    return words.reshape(-1, BLOCK // 4)
+
+
+def serve(socket: Connection, blocks: int) -> None:
+    side = Side("target", blocks)
+    while socket.poll(5 * TIME_LIMIT_S) and (call := socket.recv()):
+        socket.send(getattr(side, call[0])(*call[1:]))
+
+
+class Remote:
+    """The Side of another process."""
+
+    def __init__(self, blocks: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.socket, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(theirs, blocks), daemon=True)
+        self.process.start()
+
+    def __getattr__(self, method: str):
+        def call(*arguments: object) -> object:
+            self.socket.send((method, *arguments))
+            if not self.socket.poll(TIME_LIMIT_S):
+                raise RuntimeError(f"the target gave no answer in {TIME_LIMIT_S} s")
+            return self.socket.recv()
+
+        return call
+
+
+def time_requests(own, other, peer, operation, local: Buffer, remote: Buffer, repeats) -> float:
+    count = own.size // BLOCK
+    random = np.random.default_rng(1)
+    ours, theirs = (random.permutation(count)[: count // 2].astype(np.int32) for _ in range(2))
+    lists = []
+    for owner, (kind, address) in (("NIXL_INIT_AGENT", local), (peer, remote)):
+        rows = np.zeros((count, 3), np.uint64)
+        rows[:, 0], rows[:, 1] = address + np.arange(count) * BLOCK, BLOCK
+        lists.append(own.agent.prep_xfer_dlist(owner, rows, kind))
+    writes = operation == "WRITE"
+    own.fill(local[1], int(writes))
+    other.fill(remote[1], int(not writes))
+
+    times = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        handle = own.agent.make_prepped_xfer(operation, lists[0], ours, lists[1], theirs)
+        state = own.agent.transfer(handle)
+        while state == "PROC" and time.perf_counter() < start + TIME_LIMIT_S:
+            state = own.agent.check_xfer_state(handle)
+        times.append(time.perf_counter() - start)
+        if state != "DONE":
+            raise RuntimeError(f"a {operation} ended as {state}")
+        handle.release()
+    for each in lists:
+        each.release()
+    if not (other.holds(remote[1], theirs, ours) if writes else own.holds(local[1], ours, theirs)):
+        raise RuntimeError("wrong bytes arrived")
+    return statistics.median(times[1:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--blocks", type=int, default=2000)
+    parser.add_argument("--repeats", type=int, default=15)
+    arguments = parser.parse_args()
+    if arguments.blocks < 1 or arguments.repeats < 1:
+        parser.error("--blocks and --repeats must be at least 1")
+
+    remote = Remote(arguments.blocks)
+    own = Side("initiator", arguments.blocks)
+    metadata, targets = remote.describe()
+    for where, other, peer, buffers in (
+        ("one process", own, "initiator", own.targets),
+        ("two processes", remote, own.agent.add_remote_agent(metadata), targets),
+    ):
+        for ours, theirs in (("VRAM", "DRAM"), ("DRAM", "VRAM"), ("VRAM", "VRAM")):
+            ends = (ours, own.locals[ours]), (theirs, buffers[theirs])
+            for operation in ("WRITE", "READ"):
+                seconds = time_requests(own, other, peer, operation, *ends, arguments.repeats)
+                figure = "right" if own.gpu.simulated else f"{seconds * 1e3:.3f} ms"
+                print(f"{where}, {operation}, own {ours}, target's {theirs}: {figure}", flush=True)
+    remote.socket.send(None)
+    remote.process.join(TIME_LIMIT_S)
+
+
+if __name__ == "__main__":
+    main()
