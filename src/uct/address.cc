@@ -2,6 +2,8 @@
 
 #include "rkey/packed_rkey.h"
 
+#include <sys/stat.h>
+
 #include <cstring>
 
 namespace ipcx::uct {
@@ -15,11 +17,21 @@ uint64_t host_mark()
     return mark;
 }
 
+uint64_t pid_namespace()
+{
+    static const uint64_t inode = [] {
+        struct stat link {};
+        return stat("/proc/self/ns/pid", &link) == 0 ? link.st_ino : 0;
+    }();
+    return inode;
+}
+
 } // namespace
 
 void write_device_address(Device device, void* address)
 {
-    const uint64_t mark = host_mark() + static_cast<uint64_t>(device);
+    const uint64_t mark = host_mark() + static_cast<uint64_t>(device) +
+                          (device == Device::host ? mix(pid_namespace()) : 0);
     std::memcpy(address, &mark, sizeof(mark));
 }
 

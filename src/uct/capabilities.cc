@@ -144,9 +144,6 @@ ucs_status_t iface_query(uct_iface_h iface, uct_iface_attr_t* attributes)
     attributes->priority = 1;
     if (Iface& own = Iface::of(iface); is_for_host_memory(own.device())) {
         own.host_lane().fill_in(*attributes);
-        if (own.device() == Device::host) {
-            attributes->cap.flags &= ~UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
-        }
     }
     if (ucx.release->minor >= 22) {
         attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;

@@ -41,9 +41,9 @@ ucs_status_t query_md_resources(layout::Component* /*self*/, uct_md_resource_des
             return UCS_OK;
         }
         meet_builtin(settings.replace_builtin);
-        const std::span all = allocate_for_ucx<uct_md_resource_desc_t>(md_names.size());
+        const std::span all = allocate_for_ucx<uct_md_resource_desc_t>(md_kinds.size());
         for (size_t i = 0; i < all.size(); ++i) {
-            md_names[i].copy(all[i].md_name, sizeof(all[i].md_name) - 1);
+            md_kinds[i].name.copy(all[i].md_name, sizeof(all[i].md_name) - 1);
         }
         *resources = all.data();
         *count = all.size();

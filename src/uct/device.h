@@ -10,15 +10,13 @@ namespace ipcx::uct {
 enum class Device : uint8_t {
     cuda,    // Other processes' GPU memory.
     process, // This process's.
-    // Any process's host memory, on a memory domain of its own. UCP keeps only those lanes for host
-    // memory that are within a factor of its fastest, and which that is depends on whether the
-    // endpoint handles errors.
-    host,
-    host_err,
+    // Any process's host memory. See HostLane.
+    host,     // On the endpoints that cma serves,
+    host_net, // and on those that have only a network for it.
 };
 
 // Under any other name than the built-in's, UCP would stripe each message over both transports.
-inline constexpr std::array device_names{"cuda", "process", "host", "host_err"};
+inline constexpr std::array device_names{"cuda", "process", "host", "host_net"};
 
 inline bool is_for_host_memory(Device device)
 {

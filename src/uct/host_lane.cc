@@ -15,7 +15,8 @@ void HostLane::meet(uct_iface_h neighbour)
     constexpr double share = 1.0 / 3;
     uct_iface_attr_t theirs{};
     if (kept_by_ucp_ == nullptr || neighbour->ops.iface_query(neighbour, &theirs) != UCS_OK ||
-        (theirs.cap.flags & (UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY)) == 0) {
+        (theirs.cap.flags & (UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY)) == 0 ||
+        (theirs.cap.flags & UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE) == 0) {
         return;
     }
     const bool is_network = (theirs.cap.flags & UCT_IFACE_FLAG_INTER_NODE) != 0;

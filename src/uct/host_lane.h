@@ -1,9 +1,10 @@
 // The bandwidth that a device for host memory claims when UCP selects lanes.
 //
 // UCP drops every lane for host memory that has less than a quarter of the fastest one's bandwidth.
-// To be kept, and to push no other lane out, the device claims a third of what the fastest of the
-// worker's other transports does: of its networks, if the device is for endpoints that handle
-// errors, since those cannot use cma.
+// To be kept, and to push no other lane out, a device claims a third of what the fastest of the
+// worker's other transports does. cma drops out in another pid namespace, and where an endpoint
+// needs keys that can be invalidated. `host` drops out with it, and `host_net` looks only at
+// networks.
 #pragma once
 
 #include "uct/device.h"
@@ -25,7 +26,7 @@ public:
     // If a network is the fastest, the other device serves every endpoint.
     [[nodiscard]] bool is_needed() const
     {
-        return device_ == Device::host_err || !is_network_fastest_;
+        return device_ == Device::host_net || !is_network_fastest_;
     }
 
 private:

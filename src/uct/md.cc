@@ -27,9 +27,12 @@ ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
     // Without the INVALIDATE flags, endpoints with error handling would skip the transport. Without
     // RKEY_PTR, UCP would use it for its own copies between host and GPU.
     attributes->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_RKEY_PTR |
-                        UCT_MD_FLAG_INVALIDATE | layout::MdAttr::invalidate_rma |
-                        layout::MdAttr::invalidate_amo | layout::MdAttr::memtype_copy;
-    if (Md::of(md).is_for_host_memory) {
+                        layout::MdAttr::memtype_copy;
+    if (Md::of(md).kind.first_device != Device::host) {
+        attributes->flags |= UCT_MD_FLAG_INVALIDATE | layout::MdAttr::invalidate_rma |
+                             layout::MdAttr::invalidate_amo;
+    }
+    if (is_for_host_memory(Md::of(md).kind.first_device)) {
         attributes->reg_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
         attributes->access_mem_types = gpu_memory; // So host-to-host traffic never comes here.
     } else {
@@ -63,7 +66,7 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
     return guarded("cannot register memory", [&] {
         Sharing& sharing = Md::of(md).runtime->sharing;
         const Span span = span_of(address, length);
-        if (Md::of(md).is_for_host_memory) {
+        if (is_for_host_memory(Md::of(md).kind.first_device)) {
             *registered = new Memh(sharing.exporter.credentials(), span,
                                    has_flags(*params, for_a_message) ? Memh::Kind::host_message
                                                                      : Memh::Kind::host);
@@ -148,8 +151,10 @@ ucs_status_t md_open(layout::Component* component, const char* name, const void*
         const BuiltinSettings builtin = builtin_settings();
         settings.puts_messages = builtin.is_get_turned_off;
         settings.sharing.cache.keeps_unused_mappings = builtin.has_cache;
-        layout::Md* md =
-            new Md{{ops.slots(), component}, Runtime::acquire(settings), name == md_names[1]};
+        const auto* const kind = std::ranges::find(md_kinds, name, &MdKind::name);
+        layout::Md* md = new Md{{ops.slots(), component},
+                                Runtime::acquire(settings),
+                                kind != md_kinds.end() ? *kind : md_kinds.front()};
         *opened = reinterpret_cast<uct_md_h>(md);
         return UCS_OK;
     });

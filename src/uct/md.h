@@ -1,16 +1,25 @@
 // The memory domains: registration, and packing keys.
 #pragma once
 
+#include "uct/device.h"
 #include "uct/runtime.h"
 
 namespace ipcx::uct {
 
+struct MdKind {
+    std::string_view name;
+    Device first_device;
+    size_t device_count;
+};
+
 // If one of them registered both sorts of memory, its lane would push out cma's or InfiniBand's.
-inline constexpr std::array<std::string_view, 2> md_names{"cuda_ipcx", "cuda_ipcx_host"};
+inline constexpr std::array md_kinds{MdKind{"cuda_ipcx", Device::cuda, 2},
+                                     MdKind{"cuda_ipcx_host", Device::host, 1},
+                                     MdKind{"cuda_ipcx_net", Device::host_net, 1}};
 
 struct Md : layout::Md {
     Runtime::Handle runtime;
-    bool is_for_host_memory;
+    const MdKind& kind;
 
     static Md& of(uct_md_h md) { return static_cast<Md&>(*reinterpret_cast<layout::Md*>(md)); }
 };

@@ -191,11 +191,9 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
 ucs_status_t query_devices(uct_md_h md, layout::DeviceResource** devices, unsigned* count)
 {
     return guarded("cannot list the devices", [&] {
-        const auto names =
-            std::span(device_names)
-                .subspan(static_cast<size_t>(Md::of(md).is_for_host_memory ? Device::host
-                                                                           : Device::cuda),
-                         2);
+        const MdKind& kind = Md::of(md).kind;
+        const auto names = std::span(device_names)
+                               .subspan(static_cast<size_t>(kind.first_device), kind.device_count);
         const std::span resources = allocate_for_ucx<layout::DeviceResource>(names.size());
         for (size_t i = 0; i < names.size(); ++i) {
             // No system device: the transport serves every GPU alike, and UCP would hold its

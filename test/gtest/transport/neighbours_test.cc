@@ -26,10 +26,9 @@ std::string other_lanes_of(ucp_ep_h ep)
 
 TEST(Lanes, ThoseForHostMemoryStayAndIpcxsIsAmongThem)
 {
-    const auto lanes = [](const char* transports, bool handles_errors, const char* enable) {
-        const Scenario scenario{
-            .options = with({{"UCX_TLS", transports}, {"UCX_CUDA_IPCX_ENABLE", enable}}),
-            .checks_for_leaks = false};
+    const auto lanes = [](RunOptions options, bool handles_errors, const char* enable) {
+        options.environment["UCX_CUDA_IPCX_ENABLE"] = enable;
+        const Scenario scenario{.options = options, .checks_for_leaks = false};
         return run_nodes(scenario, {.error_handling = handles_errors},
                          [&](Node& node) {
                              std::cout << other_lanes_of(node.ep());
@@ -43,13 +42,20 @@ TEST(Lanes, ThoseForHostMemoryStayAndIpcxsIsAmongThem)
                                  !pass_message(node, mib, 1, Memory::pageable, Memory::pinned) ||
                                  other_lanes_of(node.ep()) == "tcp+ ");
                          })
-            .output.at(0);
+            .output;
     };
-    for (const char* transports : {"all", "^cma", "tcp,cuda"}) {
+    const RunOptions like_nixl = with({{"UCX_RNDV_THRESH", "inf"}});
+    RunOptions like_nixl_in_pods = like_nixl;
+    like_nixl_in_pods.environment["UCX_TLS"] = "^posix,sysv";
+    like_nixl_in_pods.pid_namespaces = true;
+    for (const RunOptions& options :
+         {RunOptions{}, with({{"UCX_TLS", "^cma"}}), with({{"UCX_TLS", "tcp,cuda"}}), like_nixl,
+          like_nixl_in_pods}) {
         for (const bool handles_errors : {false, true}) {
-            EXPECT_EQ(lanes(transports, handles_errors, "y"),
-                      lanes(transports, handles_errors, "n"))
-                << transports << ", error handling " << handles_errors;
+            const auto without = lanes(options, handles_errors, "n");
+            EXPECT_EQ(lanes(options, handles_errors, "y"), without)
+                << testing::PrintToString(options.environment) << ", error handling "
+                << handles_errors;
         }
     }
 }
