@@ -217,6 +217,8 @@ plugin_sources = \
     src/uct/transport.h \
     src/uct/ucx.cc \
     src/uct/ucx.h \
+    src/uct/worker.cc \
+    src/uct/worker.h \
     src/util/assert.h \
     src/util/bytes.h \
     src/util/clock.h \

@@ -125,6 +125,12 @@ bool OpQueue::arm(const EventFd& event) noexcept
     return has_thread_ || outstanding_ == 0;
 }
 
+void OpQueue::disarm() noexcept
+{
+    const Lock lock(lock_);
+    armed_ = nullptr;
+}
+
 Time OpQueue::advance_in_background() noexcept
 {
     const Time now = Clock::now();

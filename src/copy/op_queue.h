@@ -65,6 +65,7 @@ public:
     // Has `event` signalled when there is news, also of later ops. Returns false if there is news
     // now, or will be sooner than a sleep would end.
     bool arm(const EventFd& event) noexcept;
+    void disarm() noexcept;
 
     // For the progress thread. Returns when to call it again, unless the thread is woken first.
     Time advance_in_background() noexcept;

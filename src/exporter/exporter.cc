@@ -34,7 +34,7 @@ Exporter::Exporter(channel::Channel& channel)
 
 void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
 {
-    if (memh.kind() == Memh::Kind::host_message) {
+    if (!memh.has_keys()) {
         std::memset(packed, no_key, sizeof(PackedRkey));
         return;
     }

@@ -71,8 +71,8 @@ void add_fabric_handle(PackedRkey& key, Allocation& allocation)
 
 } // namespace
 
-Memh::Memh(const Credentials& credentials, Span span, Kind kind)
-    : credentials_(credentials), span_(span), serial_(++last_serial), kind_(kind)
+Memh::Memh(const Credentials& credentials, Span span, Use use)
+    : credentials_(credentials), span_(span), serial_(++last_serial), use_(use)
 {
 }
 
@@ -80,7 +80,7 @@ PackedRkey Memh::make_key(Span buffer) noexcept
 {
     PackedRkey key;
     try {
-        key = kind_ == Kind::gpu ? describe(buffer) : unshareable(FallbackReason::host_memory);
+        key = describe(buffer);
     } catch (...) {
         key = unshareable(FallbackReason::export_failed, current_error().what());
     }
@@ -94,6 +94,7 @@ PackedRkey Memh::make_key(Span buffer) noexcept
     key.exporter = credentials_.identity;
     key.bounds = buffer;
     key.memh_id = serial_;
+    key.is_for_a_message = use_.is_for_a_message ? 1 : 0;
     return key;
 }
 
@@ -103,9 +104,13 @@ PackedRkey Memh::describe(Span buffer)
     if (first.allocator == Allocator::managed) {
         return unshareable(FallbackReason::managed);
     }
-    if (first.allocator == Allocator::none || first.allocator == Allocator::pinned_host ||
-        buffer.wraps()) {
+    const bool is_host =
+        first.allocator == Allocator::none || first.allocator == Allocator::pinned_host;
+    if (buffer.wraps() || (is_host && !use_.is_for_host_lane)) {
         return unshareable(FallbackReason::not_one_allocation);
+    }
+    if (is_host) {
+        return unshareable(FallbackReason::host_memory);
     }
     if (cuda::is_graph_memory(first)) {
         return unshareable(FallbackReason::graph_memory);
@@ -131,15 +136,13 @@ PackedRkey Memh::describe(Span buffer)
 // What cannot be exported can still be copied, if it is all of one sort.
 void Memh::add_token(PackedRkey& key, Span buffer) const
 {
-    if (buffer.wraps() || key.reason == FallbackReason::managed ||
-        key.reason == FallbackReason::not_one_allocation) {
+    // A graph frees its memory unseen, so a kernel might find it gone.
+    if (key.reason == FallbackReason::not_one_allocation ||
+        key.reason == FallbackReason::graph_memory) {
         return;
     }
-    if (const Allocator first = cuda::allocation_at(buffer.start).allocator;
-        kind_ != Kind::gpu && first != Allocator::none && first != Allocator::pinned_host) {
-        return;
-    }
-    for (uint64_t at = buffer.start; kind_ == Kind::gpu && at < buffer.end();) {
+    for (uint64_t at = buffer.start;
+         key.reason != FallbackReason::host_memory && at < buffer.end();) {
         const Allocation part = cuda::allocation_at(at);
         if (part.allocator != Allocator::vmm && !part.span.contains(buffer)) {
             throw Error(Status::bad_range, "the buffer is not one allocation");

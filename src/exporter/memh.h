@@ -17,15 +17,19 @@ struct Credentials {
 // alive, and may outlive the memory. For any thread; never throws.
 class Memh {
 public:
-    // The key of host memory is good for put and get alone. UCP moves messages from and to it
-    // without a key of ipcx's, and yet packs one for each.
-    enum class Kind : uint8_t { gpu, host, host_message };
+    struct Use {
+        bool is_for_a_message = false;
+        // On a memory domain for what UCX classes as host or managed memory. Its keys serve put and
+        // get alone, and yet UCP packs one for each message.
+        bool is_for_host_lane = false;
+    };
 
-    Memh(const Credentials& credentials, Span span, Kind kind = Kind::gpu);
+    Memh(const Credentials& credentials, Span span) : Memh(credentials, span, {false, false}) {}
+    Memh(const Credentials& credentials, Span span, Use use);
 
     [[nodiscard]] Span span() const { return span_; }
     [[nodiscard]] uint64_t serial() const { return serial_; }
-    [[nodiscard]] Kind kind() const { return kind_; }
+    [[nodiscard]] bool has_keys() const { return !use_.is_for_a_message || !use_.is_for_host_lane; }
 
     // Asks the driver afresh, so the key is for the memory that is there now. Never fails: the
     // key of a buffer that cannot be shared says why.
@@ -40,7 +44,7 @@ private:
     const Credentials& credentials_;
     const Span span_;
     const uint64_t serial_;
-    const Kind kind_;
+    const Use use_;
 
     Mutex mutex_{LockRank::memh};
     // Of one allocation. Rendezvous asks for a key with every message.

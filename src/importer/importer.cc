@@ -16,6 +16,17 @@ bool is_gpu_unseen(const PackedRkey& key)
     return key.gpu != cuda::Uuid{} && cuda::find_device(key.gpu) == cuda::no_device;
 }
 
+// Where UCX has a receiver's key that it cannot use, or cannot use its own fragments either, it
+// sends 8 KB at a time. A pool's key may be a receiver's only because ipcx has claimed the memory.
+bool is_better_staged(const PackedRkey& key, FallbackReason reason)
+{
+    constexpr uint64_t longest_in_pieces = uint64_t{64} << 10;
+    const bool has_fragments =
+        key.handle_type == HandleType::unshareable && reason != FallbackReason::pool_not_exportable;
+    return key.is_for_a_message != 0 &&
+           key.bounds.length < (has_fragments ? least_message_by_proxy : longest_in_pieces + 1);
+}
+
 const char* detail_in(const PackedRkey& unshareable)
 {
     return reinterpret_cast<const char*>(unshareable.handle.data());
@@ -105,13 +116,17 @@ UnpackedRkey& Importer::map_late(UnpackedRkey& rkey)
 
 RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device)
 {
-    const auto explained = [&](RkeyHandle rkey, FallbackReason reason, const char* detail) {
-        fallbacks_.report(reason, key.bounds.length, detail, Fallbacks::Way::proxy);
+    const auto unmapped = [&](FallbackReason reason, const char* detail, bool may_pass) {
+        RkeyHandle rkey =
+            is_better_staged(key, reason) ? nullptr : by_proxy(key, local_device, may_pass);
+        fallbacks_.report(reason, key.bounds.length, detail,
+                          rkey ? Fallbacks::Way::proxy : Fallbacks::Way::staging);
+        is_last_key_out_of_reach = !rkey && reason == FallbackReason::import_failed;
         return rkey;
     };
     if (key.exporter != channel_.self()) {
         if (key.handle_type == HandleType::unshareable) {
-            return explained(by_proxy(key, local_device, false), key.reason, detail_in(key));
+            return unmapped(key.reason, detail_in(key), false);
         }
         if (key.chunk_count > most_chunks_mapped_at_once && !cache_->has(key)) {
             return by_proxy(key, local_device, true);
@@ -127,7 +142,7 @@ RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device)
         if (!may_pass && reason != FallbackReason::import_failed) {
             throw;
         }
-        return explained(by_proxy(key, local_device, may_pass), reason, error.what());
+        return unmapped(reason, error.what(), may_pass);
     }
 }
 

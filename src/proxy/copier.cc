@@ -8,6 +8,8 @@ namespace {
 // A copy that takes longer than this waits for a busy GPU.
 constexpr Duration longest_busy_wait = std::chrono::milliseconds(10);
 
+constexpr size_t parts_in_a_post = 32;
+
 // A process that only holds host memory may have no context.
 bool is_within_host(const copy::Iov& part)
 {
@@ -43,9 +45,21 @@ void Copier::copy(copy::Direction direction, std::span<const copy::Iov> parts)
 
 void Copier::copy_by_gpu(copy::Direction direction, std::span<const copy::Iov> parts)
 {
-    if (queue_.post(endpoint_, direction, parts, nullptr) == 0) {
-        return;
+    try {
+        // In slices, so that the GPU begins while the rest is posted.
+        for (size_t count = 0; !parts.empty(); parts = parts.subspan(count)) {
+            count = std::min(parts.size(), parts_in_a_post);
+            queue_.post(endpoint_, direction, parts.first(count), nullptr);
+        }
+    } catch (...) {
+        wait();
+        throw;
     }
+    wait();
+}
+
+void Copier::wait()
+{
     queue_.flush(endpoint_, nullptr, false);
     for (const Time began = Clock::now(); queue_.progress(), !queue_.is_flushed();) {
         if (threads_.are_stopped()) {

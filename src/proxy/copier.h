@@ -19,6 +19,7 @@ public:
 
 private:
     void copy_by_gpu(copy::Direction direction, std::span<const copy::Iov> parts);
+    void wait();
 
     const Threads& threads_;
     copy::Endpoint endpoint_;

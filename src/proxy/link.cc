@@ -112,7 +112,7 @@ void Link::map(const Descriptor& memory)
     pages_.reset(pages);
     madvise(pages, host_buffer_size, MADV_DONTFORK);
     const Span span{reinterpret_cast<uintptr_t>(pages), host_buffer_size};
-    exporter::Memh memh(process_.exporter.credentials(), span, exporter::Memh::Kind::host);
+    exporter::Memh memh(process_.exporter.credentials(), span, {.is_for_host_lane = true});
     host_rkey_ = process_.importer.map(memh.make_key(span), cuda::no_device);
 }
 

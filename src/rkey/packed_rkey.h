@@ -20,6 +20,10 @@ inline constexpr uint32_t max_chunks = 65536;
 // gathered, and nobody waits for them.
 inline constexpr uint64_t least_large_allocation = uint64_t{64} << 20;
 
+// Below this size, UCX stages a message from memory that cannot be exported faster than a proxy
+// does.
+inline constexpr uint64_t least_message_by_proxy = uint64_t{8} << 20;
+
 // `own` is in no packed key. It is what any key becomes in the process that has packed it.
 enum class HandleType : uint8_t { legacy, vmm, pool, own, unshareable };
 
@@ -34,7 +38,8 @@ struct PackedRkey {
     HandleType handle_type = HandleType::unshareable;
     FallbackReason reason = FallbackReason::export_failed; // Of an unshareable buffer.
     uint8_t has_fabric_handle : 1 = 0;
-    uint8_t is_alias : 7 = 0; // The exporter has some of this memory at another address too.
+    uint8_t is_for_a_message : 1 = 0;
+    uint8_t is_alias : 6 = 0; // The exporter has some of this memory at another address too.
     uint32_t chunk_count = 0;
     channel::Identity exporter{};
     cuda::Uuid gpu{}; // Zero if the chunks lie on several, or on the host.

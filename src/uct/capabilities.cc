@@ -59,7 +59,7 @@ layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_g
     if (const std::optional<double> link = has_links ? cuda::link_bandwidth(0) : std::nullopt) {
         builtin.perf.bandwidth.dedicated = *link;
     }
-    builtin = builtin_estimate(iface.worker()).value_or(builtin);
+    builtin = builtin_estimate(iface.worker().handle).value_or(builtin);
     layout::PerfAttr& cost = builtin.perf;
 
     const bool puts = iface.runtime().puts_messages || (!builtin.has_get && is_local_on_gpu &&
@@ -176,6 +176,12 @@ ucs_status_t iface_estimate_perf(uct_iface_h iface, layout::PerfAttr* attributes
             member = value;
         }
     };
+    // By this answer UCP keeps host-to-host traffic off the lane.
+    if (has(Attributes::has_local_memory_type) && has(Attributes::has_remote_memory_type) &&
+        attributes->local_memory_type == UCS_MEMORY_TYPE_HOST &&
+        attributes->remote_memory_type == UCS_MEMORY_TYPE_HOST) {
+        return UCS_ERR_UNSUPPORTED;
+    }
     return guarded("cannot estimate a transfer's cost", [&] {
         Iface& own = Iface::of(iface);
         const bool is_get =

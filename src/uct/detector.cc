@@ -3,6 +3,7 @@
 #include "cuda/allocation.h"
 #include "cuda/context.h"
 #include "cuda/device.h"
+#include "rkey/packed_rkey.h"
 #include "util/log.h"
 
 namespace ipcx::uct {
@@ -78,6 +79,11 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
             return claim_chunks(allocation, buffer, attributes);
         }
         if (allocation.allocator != cuda::Allocator::pool) {
+            return UCS_ERR_INVALID_ADDR;
+        }
+        // As managed memory it is staged only in messages.
+        if (allocation.handle_type == cuda::ShareableType::none &&
+            allocation.span.length < least_message_by_proxy) {
             return UCS_ERR_INVALID_ADDR;
         }
         if (allocation.device < 0 || allocation.device >= std::ssize(cuda::devices()) ||

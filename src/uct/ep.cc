@@ -18,7 +18,8 @@ inline copy::Iov part_of(const void* buffer, size_t length, uint64_t remote, uct
 } // namespace
 
 Ep::Ep(Iface& owner, const channel::Identity& peer)
-    : uct_ep_t{owner.handle()}, owner_(owner), peer_(peer)
+    : uct_ep_t{owner.handle()}, owner_(owner),
+      peer_(peer), queued_{.bit = owner.worker().endpoint_bit_of(peer)}
 {
     owner.add(*this);
 }
@@ -107,6 +108,7 @@ ucs_status_t Ep::post(copy::Direction direction, std::span<const copy::Iov> part
                       uct_completion_t* completion)
 {
     const size_t transfers = owner_.queue().post(queued_, direction, parts, completion);
+    owner_.note_post();
     // The caller counts one; each transfer will count one off.
     if (transfers > 1 && completion != nullptr) {
         completion->count += static_cast<int>(transfers - 1);

@@ -1,21 +1,12 @@
 #include "uct/iface.h"
 
 #include "uct/address.h"
-#include "uct/completion.h"
 #include "uct/ep.h"
 #include "uct/neighbours.h"
 #include "uct/selection.h"
 
 namespace ipcx::uct {
 namespace {
-
-Mutex ifaces_mutex{LockRank::ifaces};
-
-std::multimap<uct_worker_h, Iface*>& all_ifaces() IPCX_REQUIRES(ifaces_mutex)
-{
-    static auto& all = *new std::multimap<uct_worker_h, Iface*>; // Threads may outlive exit.
-    return all;
-}
 
 // Users of UCT have always been able to give any name.
 Device device_named(std::string_view name)
@@ -29,15 +20,11 @@ Device device_named(std::string_view name)
 
 Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params,
              const uct_iface_h* opened)
-    : runtime_(runtime), worker_(worker), device_(device_named(params.mode.device.dev_name)),
-      is_by_ucp_(is_by_ucp(params)),
+    : runtime_(runtime), worker_(Worker::open(runtime, worker)),
+      device_(device_named(params.mode.device.dev_name)), is_by_ucp_(is_by_ucp(params)),
       has_rma_(!is_by_ucp_ || (params.features & UCT_IFACE_FEATURE_FLUSH_REMOTE) != 0),
       host_lane_(device_, opened),
-      storage_(2 + ucx.uct_base_iface_t_class->size / sizeof(std::max_align_t)),
-      queue_(runtime.contexts, runtime.progress_thread,
-             {runtime.forced_engine, runtime.timeout, complete,
-              [this](Status failure) { on_failed_transfer(failure); },
-              [&runtime] { return runtime.proxies.make(); }})
+      storage_(2 + ucx.uct_base_iface_t_class->size / sizeof(std::max_align_t))
 {
     reinterpret_cast<Iface**>(handle())[-1] = this;
     if ((params.field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0) {
@@ -46,38 +33,22 @@ Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& pa
     if ((params.field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG) != 0) {
         error_handler_argument_ = params.err_handler_arg;
     }
-    // No kernel can be waiting for a worker that does not exist yet.
-    if (runtime.uses_kernel()) {
-        runtime.contexts.load_into_all();
-    }
-    std::multimap<uct_worker_h, Iface*> entry{{worker, this}};
+    worker_->ifaces.reserve(worker_->ifaces.size() + 1);
     runtime.sharing.failed_peers.subscribe(this, [this] { notice_failure(); });
-    const Lock lock(ifaces_mutex);
-    all_ifaces().merge(entry);
+    worker_->ifaces.push_back(this);
 }
 
 Iface::~Iface()
 {
-    {
-        const Lock lock(ifaces_mutex);
-        const auto [first, end] = all_ifaces().equal_range(worker_);
-        all_ifaces().erase(
-            std::find_if(first, end, [&](const auto& each) { return each.second == this; }));
-    }
+    std::erase(worker_->ifaces, this);
     while (!eps_.empty()) {
         delete *eps_.begin();
     }
+    queue().disarm();
     runtime_.sharing.failed_peers.unsubscribe(this);
     ucx.ucs_callbackq_remove_oneshot(
-        &worker_->progress_q, this, [](const ucs_callbackq_elem_t*, void*) { return 1; }, nullptr);
-}
-
-void Iface::for_each_of(uct_worker_h worker, const std::function<void(Iface&)>& visit)
-{
-    const Lock lock(ifaces_mutex);
-    for (auto [each, end] = all_ifaces().equal_range(worker); each != end; ++each) {
-        visit(*each->second);
-    }
+        &worker_->handle->progress_q, this, [](const ucs_callbackq_elem_t*, void*) { return 1; },
+        nullptr);
 }
 
 const char* Iface::why_unreachable(const layout::AddressParams& peer) const
@@ -126,7 +97,7 @@ void Iface::notice_failure()
 {
     if (error_handler_ != nullptr && !has_failures_.exchange(true)) {
         // UCP calls this iface's own progress only once a protocol has used it.
-        ucx.ucs_callbackq_add_oneshot(&worker_->progress_q, this, progress_once, this);
+        ucx.ucs_callbackq_add_oneshot(&worker_->handle->progress_q, this, progress_once, this);
         if (const EventFd* const event = made_event_) {
             event->signal();
         }
@@ -135,8 +106,8 @@ void Iface::notice_failure()
 
 ucs_status_t Iface::flush(uct_completion_t* completion)
 {
-    if (queue_.is_flushed()) {
-        return to_ucs(std::exchange(unflushed_failure_, Status::ok));
+    if (queue().is_flushed()) {
+        return to_ucs(std::exchange(worker_->unflushed_failure, Status::ok));
     }
     // As in UCX's own transports, this flush is only for polling.
     return completion == nullptr ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;
@@ -146,8 +117,6 @@ int Iface::event_descriptor()
 {
     if (!event_) {
         made_event_ = &event_.emplace();
-        // UCP arms this iface only once a protocol has used it, and the worker may sleep by then.
-        queue_.arm(*event_);
     }
     return event_->descriptor();
 }
@@ -156,21 +125,12 @@ ucs_status_t Iface::arm()
 {
     event_descriptor();
     event_->clear();
-    return queue_.arm(*event_) && !has_failures_ ? UCS_OK : UCS_ERR_BUSY;
+    return queue().arm(*event_) && !has_failures_ ? UCS_OK : UCS_ERR_BUSY;
 }
 
 unsigned Iface::progress_once(void* iface)
 {
     return static_cast<Iface*>(iface)->progress();
-}
-
-void Iface::on_failed_transfer(Status failure)
-{
-    // Programs that outlive their peers go on flushing the worker.
-    if (failure != Status::peer_gone) {
-        unflushed_failure_ = failure;
-    }
-    notice_failure();
 }
 
 unsigned Iface::tell_eps() noexcept

@@ -1,9 +1,8 @@
-// One worker's end of the transport: its queue, its wake-ups, and telling endpoints of failures.
+// One worker's end of a device: whom it reaches, its wake-ups, and telling endpoints of failures.
 #pragma once
 
-#include "copy/op_queue.h"
 #include "uct/host_lane.h"
-#include "uct/runtime.h"
+#include "uct/worker.h"
 #include "util/mutex.h"
 
 #include <unordered_set>
@@ -12,7 +11,7 @@ namespace ipcx::uct {
 
 class Ep;
 
-// Owns the worker's queue, its event descriptor and the endpoints that UCX has not destroyed. For
+// Owns its event descriptor and the endpoints that UCX has not destroyed. For
 // the worker's thread, unless a member says otherwise.
 class Iface {
 public:
@@ -27,14 +26,11 @@ public:
     static Iface& of(uct_iface_h iface) { return *reinterpret_cast<Iface**>(iface)[-1]; }
     [[nodiscard]] uct_iface_h handle() { return reinterpret_cast<uct_iface_h>(&storage_[1]); }
 
-    // On the thread that is creating the worker.
-    static void for_each_of(uct_worker_h worker, const std::function<void(Iface&)>& visit);
-
-    [[nodiscard]] uct_worker_h worker() const { return worker_; }
+    Worker& worker() { return *worker_; }
     [[nodiscard]] Device device() const { return device_; }
     HostLane& host_lane() { return host_lane_; }
     Runtime& runtime() { return runtime_; }
-    copy::OpQueue& queue() { return queue_; }
+    copy::OpQueue& queue() { return worker_->queue; }
     std::vector<copy::Iov>& scratch_parts() { return parts_; }
 
     // Null if the peer can be reached, or else the reason. For any thread.
@@ -52,22 +48,30 @@ public:
 
     unsigned progress() noexcept
     {
-        const unsigned ended = queue_.progress();
+        const unsigned ended = queue().progress();
         return ended + (has_failures_.load(std::memory_order_relaxed) ? tell_eps() : 0);
     }
 
     ucs_status_t flush(uct_completion_t* completion);
+
+    // After each post. UCP arms this iface only once a protocol has used it, and the worker may
+    // sleep by then.
+    void note_post() noexcept
+    {
+        if (!std::exchange(has_posted_, true) && event_ && !queue().arm(*event_)) {
+            event_->signal();
+        }
+    }
 
     int event_descriptor();
     ucs_status_t arm();
 
 private:
     static unsigned progress_once(void* iface);
-    void on_failed_transfer(Status failure);
     unsigned tell_eps() noexcept;
 
     Runtime& runtime_;
-    uct_worker_h worker_;
+    const std::shared_ptr<Worker> worker_;
     const Device device_;
     const bool is_by_ucp_;
     const bool has_rma_; // Whether the program may post puts and gets.
@@ -78,9 +82,8 @@ private:
 
     std::optional<EventFd> event_;
     std::atomic<const EventFd*> made_event_{nullptr}; // For other threads.
-    Status unflushed_failure_ = Status::ok;
+    bool has_posted_ = false;
 
-    copy::OpQueue queue_;
     std::vector<copy::Iov> parts_;
     // Not held around the error handler, which takes UCP's locks.
     Mutex eps_mutex_{LockRank::endpoints};

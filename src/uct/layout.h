@@ -129,6 +129,7 @@ struct DeregParams { // uct_md_mem_dereg_params
 struct PerfAttr { // uct_perf_attr_t
     static constexpr uint64_t has_operation = 1U << 0;
     static constexpr uint64_t has_local_memory_type = 1U << 1;
+    static constexpr uint64_t has_remote_memory_type = 1U << 2;
     static constexpr int get_zcopy = 8;
     static constexpr uint64_t wants_send_pre_overhead = 1U << 5;
     static constexpr uint64_t wants_send_post_overhead = 1U << 6;

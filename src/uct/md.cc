@@ -32,17 +32,16 @@ ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
         attributes->flags |= UCT_MD_FLAG_INVALIDATE | layout::MdAttr::invalidate_rma |
                              layout::MdAttr::invalidate_amo;
     }
+    constexpr uint64_t other_memory =
+        UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED);
     if (is_for_host_memory(Md::of(md).kind.first_device)) {
-        attributes->reg_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
-        attributes->access_mem_types = gpu_memory; // So host-to-host traffic never comes here.
+        attributes->reg_mem_types = other_memory;
     } else {
-        attributes->reg_mem_types = gpu_memory;
-        attributes->cache_mem_types = gpu_memory;
-        // Else UCP would take 512 MiB of GPU memory for fragments to reach these through.
-        attributes->access_mem_types =
-            gpu_memory | UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED);
-        attributes->detect_mem_types = gpu_memory;
+        attributes->reg_mem_types = attributes->cache_mem_types = attributes->detect_mem_types =
+            gpu_memory;
     }
+    // Else UCP would take 512 MiB of GPU memory for fragments to reach the other types through.
+    attributes->access_mem_types = gpu_memory | other_memory;
     attributes->max_reg = SIZE_MAX;
     attributes->reg_alignment = 1;
     attributes->rkey_packed_size = sizeof(PackedRkey);
@@ -66,19 +65,15 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
     return guarded("cannot register memory", [&] {
         Sharing& sharing = Md::of(md).runtime->sharing;
         const Span span = span_of(address, length);
-        if (is_for_host_memory(Md::of(md).kind.first_device)) {
-            *registered = new Memh(sharing.exporter.credentials(), span,
-                                   has_flags(*params, for_a_message) ? Memh::Kind::host_message
-                                                                     : Memh::Kind::host);
-            return UCS_OK;
-        }
+        const Memh::Use use{has_flags(*params, for_a_message),
+                            is_for_host_memory(Md::of(md).kind.first_device)};
         // A message without a key is put. That needs the sender's progress, which a program owes
         // only where the built-in puts too.
-        if (has_flags(*params, for_sending_a_message) && builtin_never_gets() &&
-            sharing.exporter.turnover().is_better_put(span.start)) {
+        if (!use.is_for_host_lane && has_flags(*params, for_sending_a_message) &&
+            builtin_never_gets() && sharing.exporter.turnover().is_better_put(span.start)) {
             return UCS_ERR_UNSUPPORTED;
         }
-        *registered = new Memh(sharing.exporter.credentials(), span);
+        *registered = new Memh(sharing.exporter.credentials(), span, use);
         return UCS_OK;
     });
 }
@@ -94,8 +89,7 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
     }
     const std::unique_ptr<Memh> memh(static_cast<Memh*>(params->memh));
     if (invalidates) {
-        if (Runtime& runtime = *Md::of(md).runtime;
-            !runtime.is_inherited() && memh->kind() != Memh::Kind::host_message) {
+        if (Runtime& runtime = *Md::of(md).runtime; !runtime.is_inherited() && memh->has_keys()) {
             runtime.invalidate(*memh);
         }
         complete(params->comp, Status::ok); // UCP expects that before this call returns.

@@ -50,15 +50,18 @@ void note_opened(std::string_view component, uct_worker_h worker, uct_iface_h if
     } else if (component == "self") {
         watch_shared_memory<1>(iface);
     }
-    Iface::for_each_of(worker, [&](Iface& own) {
-        if (component == "cuda_cpy") {
-            if (own.device() == Device::cuda) {
-                serve_eager_copies(iface);
-            }
-        } else if (is_for_host_memory(own.device())) {
-            own.host_lane().meet(iface);
+    const std::shared_ptr<Worker> own = Worker::find(worker);
+    if (!own) {
+        return;
+    }
+    if (component == "cuda_cpy") {
+        serve_eager_copies(iface);
+    }
+    for (Iface* const each : own->ifaces) {
+        if (is_for_host_memory(each->device())) {
+            each->host_lane().meet(iface);
         }
-    });
+    }
 }
 
 ucs_status_t open_neighbour(uct_md_h md, uct_worker_h worker, const uct_iface_params_t* params,

@@ -14,7 +14,7 @@ enum class LockRank : uint8_t {
     module,
     process,
     resource_names,
-    ifaces,
+    workers,
     builtin_estimate,
     endpoints,
     detector,

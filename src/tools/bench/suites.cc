@@ -119,6 +119,12 @@ Cases unshareable()
             cases.push_back(versus(Rival::builtin, no_slower,
                                    stream(operation, size, window, Memory::default_pool)));
         }
+        // Parts of a large allocation.
+        for (const uint64_t size : {16 * kib, 256 * kib, 2 * mib}) {
+            Workload part = stream(operation, size, 1, Memory::default_pool);
+            part.working_set = 64 * mib;
+            cases.push_back(versus(Rival::builtin, no_slower, part));
+        }
         cases.push_back(
             versus(Rival::builtin, no_slower, stream(operation, 8 * mib, 1, Memory::managed)));
     }

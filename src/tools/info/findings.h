@@ -51,7 +51,8 @@ struct OpenMpi {
 };
 
 enum class Memory : uint8_t { legacy, vmm, pool, default_pool, managed, pinned };
-enum class Way : uint8_t { message, put, put_to_itself };
+// The last two each replace the endpoint.
+enum class Way : uint8_t { message, put, put_to_itself, eager };
 
 inline constexpr uint32_t transfer_size = 4 << 20;
 
@@ -72,17 +73,16 @@ inline constexpr std::array memory_kinds{
     MemoryKind{"vmm", "VMM (cuMemCreate)", Memory::vmm, Memory::vmm, "vmm_bytes"},
     MemoryKind{"pool", "exportable pool", Memory::pool, Memory::pool, "pool_bytes"},
     MemoryKind{"default_pool", "default pool", Memory::default_pool, Memory::default_pool,
-               "pool_bytes", false},
+               "pool_bytes", false, Way::put},
     MemoryKind{"managed", "managed", Memory::managed, Memory::managed, "legacy_bytes", false},
     MemoryKind{"from_host", "put from host", Memory::pinned, Memory::legacy, "legacy_bytes", false,
                Way::put},
     MemoryKind{"to_host", "put to host", Memory::legacy, Memory::pinned, "own_bytes", false,
                Way::put},
-    MemoryKind{"eager", "eager, 256 bytes", Memory::pinned, Memory::legacy, "eager_bytes", false,
-               Way::message, 256},
-    // Last, because it takes another endpoint.
     MemoryKind{"own_process", "within one process", Memory::legacy, Memory::legacy, "own_bytes",
-               false, Way::put_to_itself}};
+               false, Way::put_to_itself},
+    MemoryKind{"eager", "eager, 256 bytes", Memory::pinned, Memory::legacy, "eager_bytes", false,
+               Way::eager, 256}};
 
 enum class Path : uint8_t { direct, staged, unsupported, failed, proxy };
 inline constexpr std::array path_names{"direct", "staged", "unsupported", "failed", "proxy"};

@@ -18,10 +18,11 @@ enum class Command : uint8_t {
     use_gpu,   // Makes the context of GPU `device` current.
     load_ucx,  // Opens the libucp in the text. Its path, its version, and why ipcx stays out.
     start_ucx, // The names of the transports.
-    plugin,    // The path of the loaded plugin, if any.
-    setting,   // The value of the variable in the text, as UCX has read it.
-    address,   // The worker's, as one field.
-    connect,   // To the address in the text.
+    restart_with_bounce, // Otherwise ipcx lands eager messages only where the GPU is shared.
+    plugin,              // The path of the loaded plugin, if any.
+    setting,             // The value of the variable in the text, as UCX has read it.
+    address,             // The worker's, as one field.
+    connect,             // To the address in the text.
     // The rest are for transfer `kind`. Those that count give the direct bytes and the proxy's.
     allocate_source,
     allocate_target,

@@ -33,7 +33,7 @@ std::array<uint64_t, 2> carry_out(uint32_t kind, Process& sender, Process& recei
         bytes[0] += std::stoull(reply, &end);
         bytes[1] += std::stoull(reply.substr(end));
     };
-    if (memory_kinds.at(kind).way == Way::message) {
+    if (const Way way = memory_kinds.at(kind).way; way == Way::message || way == Way::eager) {
         sender.post({.command = Command::send, .kind = kind});
         add(receiver.ask({.command = Command::receive, .kind = kind}));
         add(sender.answer());
@@ -50,7 +50,11 @@ Transfer try_transfer(uint32_t index, Process& sender, Process& other, Words& wa
     const MemoryKind& kind = memory_kinds.at(index);
     const Progress progress(std::string("trying ") + kind.title);
     Process& receiver = kind.way == Way::put_to_itself ? sender : other;
-    if (index == 0 || kind.way == Way::put_to_itself) {
+    if (kind.way == Way::eager) {
+        sender.ask({Command::restart_with_bounce});
+        receiver.ask({Command::restart_with_bounce});
+    }
+    if (index == 0 || kind.way >= Way::put_to_itself) {
         sender.ask({Command::connect}, receiver.ask({Command::address}));
     }
     try {

@@ -76,7 +76,7 @@ private:
     ucp_ep_h endpoint_ = nullptr; // The worker owns it.
     CUdeviceptr source_ = 0;
     CUdeviceptr target_ = 0;
-    Cleanup cleanup_;
+    std::optional<Cleanup> cleanup_{std::in_place};
 };
 
 std::string Worker::carry_out(const Request& request, const std::string& text)
@@ -93,6 +93,10 @@ std::string Worker::carry_out(const Request& request, const std::string& text)
         return fields({ucx_->path(), ucx_->ucp_get_version_string(), ucx_->why_unknown()});
     case Command::start_ucx:
         return start_ucx();
+    case Command::restart_with_bounce:
+        setenv("UCX_CUDA_IPCX_ENGINE", "bounce", 1);
+        open_ucx(cleanup_.emplace());
+        break;
     case Command::plugin:
         return loaded_library("libuct_ipcx");
     case Command::setting:
@@ -142,7 +146,7 @@ std::string Worker::start_ucx()
     }
     if (std::ranges::find(transports, "cuda_ipcx") != transports.end()) {
         setenv("UCX_CUDA_IPCX_STRICT", "y", 1);
-        open_ucx(cleanup_);
+        open_ucx(*cleanup_);
     }
     return fields(transports);
 }
@@ -195,17 +199,17 @@ CUdeviceptr Worker::allocate(Memory memory)
 {
     switch (memory) {
     case Memory::legacy:
-        return allocate_device(transfer_size, cleanup_);
+        return allocate_device(transfer_size, *cleanup_);
     case Memory::vmm:
-        return allocate_virtual(transfer_size, transfer_size, Export::by_descriptor, cleanup_);
+        return allocate_virtual(transfer_size, transfer_size, Export::by_descriptor, *cleanup_);
     case Memory::pool:
-        return allocate_from_pool(transfer_size, Export::by_descriptor, cleanup_);
+        return allocate_from_pool(transfer_size, Export::by_descriptor, *cleanup_);
     case Memory::default_pool:
-        return allocate_from_pool(transfer_size, Export::none, cleanup_);
+        return allocate_from_pool(transfer_size, Export::none, *cleanup_);
     case Memory::managed:
-        return allocate_managed(transfer_size, cleanup_);
+        return allocate_managed(transfer_size, *cleanup_);
     case Memory::pinned:
-        return allocate_pinned(transfer_size, cleanup_);
+        return allocate_pinned(transfer_size, *cleanup_);
     }
     throw std::logic_error("an unknown kind of memory");
 }
@@ -227,7 +231,7 @@ std::string Worker::expose(const MemoryKind& kind)
     parameters.length = kind.size;
     ucp_mem_h memh = nullptr;
     ucx_->check(ucx_->ucp_mem_map(context_, &parameters, &memh), "ucp_mem_map");
-    cleanup_.add([this, memh] { ucx_->ucp_mem_unmap(context_, memh); });
+    cleanup_->add([this, memh] { ucx_->ucp_mem_unmap(context_, memh); });
 
     void* key = nullptr;
     size_t length = 0;
@@ -245,7 +249,7 @@ void Worker::put(const MemoryKind& kind, const std::string& exposed)
     ucp_rkey_h key = nullptr;
     ucx_->check(ucx_->ucp_ep_rkey_unpack(endpoint_, &exposed.at(space + 1), &key),
                 "unpacking a key");
-    cleanup_.add([this, key] { ucx_->ucp_rkey_destroy(key); });
+    cleanup_->add([this, key] { ucx_->ucp_rkey_destroy(key); });
     wait(ucx_->ucp_put_nbx(endpoint_, reinterpret_cast<void*>(source_), kind.size, target, key,
                            &plain));
     wait(ucx_->ucp_ep_flush_nbx(endpoint_, &plain));

@@ -60,6 +60,8 @@ TEST(Lanes, ThoseForHostMemoryStayAndIpcxsIsAmongThem)
     }
 }
 
+const RunOptions by_bounce = with({{"UCX_CUDA_IPCX_ENGINE", "bounce"}});
+
 // Returns how many of them ipcx has landed.
 uint64_t land_eager_messages(const Node& node, Memory kind, std::initializer_list<size_t> sizes)
 {
@@ -70,9 +72,32 @@ uint64_t land_eager_messages(const Node& node, Memory kind, std::initializer_lis
     return sum_of_both(node, counter("eager_copies") - before);
 }
 
+TEST(EagerCopies, AreLandedByIpcxOnlyAfterCudaCopyHasHadToWait)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        const auto comes_to = [&](uint64_t landed) {
+            for (int round = 0; round < 1000; ++round) {
+                if (land_eager_messages(node, Memory::legacy, {64}) == landed) {
+                    return true;
+                }
+                std::this_thread::sleep_for(1ms);
+            }
+            return false;
+        };
+        {
+            const simulator::ScopedHook time_slice(
+                "cuStreamSynchronize", simcuda::Moment::before,
+                [](const char*) { std::this_thread::sleep_for(150us); });
+            EXPECT_TRUE(comes_to(1));
+        }
+        EXPECT_TRUE(comes_to(0));
+    });
+}
+
 TEST(EagerCopies, LandEveryLengthButOneByte)
 {
-    run_nodes({}, [](Node& node) {
+    run_nodes({.options = by_bounce}, [](Node& node) {
         for (const Memory kind : {Memory::legacy, Memory::chunked_vmm, Memory::default_pool}) {
             EXPECT_EQ(land_eager_messages(node, kind, {2, 3, 64, 255, 1001, 4096}), 6)
                 << name_of(kind);
@@ -89,7 +114,7 @@ TEST(EagerCopies, WhatTheDriverRefusesIsLeftToUcx)
                                     {"cuMemcpy2DAsync", 2U},
                                     {"cuMemHostRegister", 1U},
                                     {"cuStreamCreateWithPriority", 1U}}) {
-        run_nodes({}, [call = call, nth = nth](Node& node) {
+        run_nodes({.options = by_bounce}, [call = call, nth = nth](Node& node) {
             simulator::inject({call, CUDA_ERROR_OUT_OF_MEMORY, nth});
             EXPECT_EQ(land_eager_messages(node, Memory::legacy, {101}), 0) << call;
             simulator::clear_faults();
@@ -100,7 +125,7 @@ TEST(EagerCopies, WhatTheDriverRefusesIsLeftToUcx)
 TEST(EagerCopies, AreLeftToGdrcopy)
 {
     SKIP_UNLESS_SIMCUDA();
-    run_scenario({}, [](Rank& rank) {
+    run_scenario({.options = by_bounce}, [](Rank& rank) {
         add_gdrcopy();
         EXPECT_EQ(land_eager_messages(Node(rank), Memory::legacy, {64}), 0);
     });

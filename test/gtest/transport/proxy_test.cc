@@ -9,8 +9,8 @@
 namespace ipcx::test {
 namespace {
 
-constexpr std::array unmappable_kinds{Memory::default_pool, Memory::private_pool,
-                                      Memory::private_vmm, Memory::pinned, Memory::pageable};
+constexpr std::array unmappable_kinds{Memory::default_pool, Memory::managed, Memory::private_pool,
+                                      Memory::private_vmm,  Memory::pinned,  Memory::pageable};
 
 // Rank 0 gets and puts. Returns how often each byte was copied, or 0 unless the proxy had them all.
 uint64_t copies_of_each_byte(const Node& node, Memory local, Memory remote, size_t size)
@@ -55,11 +55,21 @@ TEST(Proxy, TheOwnerCopiesOnceIfItCanMapTheOtherSideAndElseThroughStaging)
     }
 }
 
-TEST(Proxy, MessagesArriveBetweenAnyTwoKinds)
+TEST(Proxy, ShortMessagesAreLeftToUcxsFasterStaging)
+{
+    run_nodes({}, [](Node& node) {
+        for (const Memory kind : {Memory::default_pool, Memory::private_vmm}) {
+            pass_message(node, 512 * kib, 1, kind, kind);
+        }
+        EXPECT_EQ(counter("proxy_bytes"), 0);
+    });
+}
+
+TEST(Proxy, LongMessagesArriveBetweenAnyTwoKinds)
 {
     run_nodes({}, [](Node& node) {
         using enum Memory;
-        constexpr size_t size = 3 * mib + 5;
+        constexpr size_t size = 8 * mib + 5;
         for (const auto& [from, to] : {std::pair{default_pool, default_pool},
                                        {default_pool, legacy},
                                        {legacy, default_pool},

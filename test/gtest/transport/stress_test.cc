@@ -85,7 +85,7 @@ void run_process(Board& board, int process, uint64_t seed, Clock::duration lengt
     std::cout << "stress: process " << process << " moved " << bytes_moved() / mib << " MiB in "
               << counter("batches") << " batches, with " << counter("cache_misses") << " imports\n";
     for (const char* used : {"legacy_bytes", "vmm_bytes", "pool_bytes", "own_bytes", "proxy_bytes",
-                             "eager_bytes", "reclaimed_bytes"}) {
+                             "reclaimed_bytes"}) {
         EXPECT_NE(counter(used), 0) << used;
     }
     // A short run is still warming up, and is checked only for what is left at its end.

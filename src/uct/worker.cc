@@ -1,0 +1,77 @@
+#include "uct/worker.h"
+
+#include "uct/completion.h"
+#include "uct/iface.h"
+
+namespace ipcx::uct {
+namespace {
+
+Mutex workers_mutex{LockRank::workers};
+
+std::map<uct_worker_h, std::weak_ptr<Worker>>& all_workers() IPCX_REQUIRES(workers_mutex)
+{
+    static auto& all =
+        *new std::map<uct_worker_h, std::weak_ptr<Worker>>; // Threads may outlive exit.
+    return all;
+}
+
+} // namespace
+
+Worker::Worker(Runtime& runtime, uct_worker_h handle)
+    : handle(handle), queue(runtime.contexts, runtime.progress_thread,
+                            {runtime.forced_engine, runtime.timeout, complete,
+                             [this](Status failure) { on_failed_transfer(failure); },
+                             [&runtime] { return runtime.proxies.make(); }})
+{
+    // No kernel can be waiting for a worker that does not exist yet.
+    if (runtime.uses_kernel()) {
+        runtime.contexts.load_into_all();
+    }
+}
+
+Worker::~Worker()
+{
+    const Lock lock(workers_mutex);
+    all_workers().erase(handle);
+}
+
+std::shared_ptr<Worker> Worker::open(Runtime& runtime, uct_worker_h handle)
+{
+    std::shared_ptr<Worker> worker = find(handle);
+    if (!worker) {
+        worker = std::make_shared<Worker>(runtime, handle);
+        const Lock lock(workers_mutex);
+        all_workers()[handle] = worker;
+    }
+    return worker;
+}
+
+std::shared_ptr<Worker> Worker::find(uct_worker_h handle)
+{
+    const Lock lock(workers_mutex);
+    const auto known = all_workers().find(handle);
+    return known != all_workers().end() ? known->second.lock() : nullptr;
+}
+
+uint64_t Worker::endpoint_bit_of(const channel::Identity& peer)
+{
+    constexpr size_t most_peers = 4096; // Those of a server come and go.
+    const Lock lock(mutex_);
+    if (bits_.size() == most_peers && !bits_.contains(peer)) {
+        return uint64_t{1} << peer[0] % 64;
+    }
+    return bits_.try_emplace(peer, uint64_t{1} << bits_.size() % 64).first->second;
+}
+
+void Worker::on_failed_transfer(Status failure)
+{
+    // Programs that outlive their peers go on flushing the worker.
+    if (failure != Status::peer_gone) {
+        unflushed_failure = failure;
+    }
+    for (Iface* const iface : ifaces) {
+        iface->notice_failure();
+    }
+}
+
+} // namespace ipcx::uct
