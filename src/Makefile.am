@@ -168,6 +168,8 @@ plugin_sources = \
     src/proxy/threads.h \
     src/rkey/fallback.cc \
     src/rkey/fallback.h \
+    src/rkey/grant.cc \
+    src/rkey/grant.h \
     src/rkey/packed_rkey.cc \
     src/rkey/packed_rkey.h \
     src/uct/address.cc \

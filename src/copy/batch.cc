@@ -13,10 +13,9 @@ Batch gather(Ring<Op>& ops, uint64_t first, Hazards& hazards)
     hazards.clear();
 
     uint64_t end = std::min(ops.tail(), first + max_batch_ops);
-    const uint64_t enough_bytes = enough_batch_bytes(batch.route.path);
     bool follows_fence = false; // Since the batch began.
     const Endpoint* last_endpoint = nullptr;
-    for (; batch.end != end && batch.size.bytes < enough_bytes; ++batch.end) {
+    for (; batch.end != end && batch.size.bytes < enough_batch_bytes; ++batch.end) {
         Op& op = ops[batch.end];
         if (op.context != batch.context || !batch.route.can_share_batch(op.route)) {
             break;

@@ -9,12 +9,7 @@
 namespace ipcx::copy {
 
 inline constexpr uint32_t max_batch_ops = 1024;
-
-// Within a GPU, copying 16 MiB takes about as long as a launch does beside other threads' launches.
-constexpr uint64_t enough_batch_bytes(Path path)
-{
-    return uint64_t{path == Path::small ? 16U : 8U} << 20;
-}
+inline constexpr uint64_t enough_batch_bytes = uint64_t{8} << 20;
 
 struct Batch {
     uint64_t first = 0; // Indexes of ops.

@@ -65,6 +65,17 @@ std::shared_ptr<ContextState> Contexts::state_of(const cuda::Context& context)
     return state;
 }
 
+std::optional<cuda::Context> Contexts::any()
+{
+    const Lock lock(mutex_);
+    for (const auto& [id, state] : states_) {
+        if (state->context().is_alive()) {
+            return state->context();
+        }
+    }
+    return std::nullopt;
+}
+
 void Contexts::load_into_current() noexcept
 {
     try {

@@ -59,6 +59,9 @@ class Contexts {
 public:
     std::shared_ptr<ContextState> state_of(const cuda::Context& context);
 
+    // One that is alive, if there is any.
+    std::optional<cuda::Context> any();
+
     // See ContextState::load_kernels. The second also looks for active primary contexts.
     void load_into_current() noexcept;
     void load_into_all() noexcept;

@@ -16,10 +16,8 @@ constexpr uint64_t enough_flags = 16;
 constexpr uint64_t enough_messages = 32;
 
 // An idle GPU had better copy so much while the rest is posted. Each launch delays the poster, so
-// such batches at least double within a burst. Within a GPU it pays only for long transfers: short
-// ones take longer to post than to copy.
+// such batches at least double within a burst.
 constexpr uint64_t enough_bytes_when_idle = uint64_t{1} << 20;
-constexpr uint64_t few_ops = 16;
 
 } // namespace
 
@@ -68,11 +66,9 @@ inline void OpQueue::submit_if_due(const Op& last) noexcept
     const uint64_t enough_ops = was_message_     ? enough_messages
                                 : last.is_flag() ? enough_flags
                                                  : max_batch_ops;
-    const bool had_better_begin = !scheduler_.has_batches() &&
-                                  2 * list_.waiting() >= burst_.length() &&
-                                  (last.route.path != Path::small || list_.waiting() <= few_ops);
-    const uint64_t enough_bytes =
-        had_better_begin ? enough_bytes_when_idle : enough_batch_bytes(last.route.path);
+    const uint64_t enough_bytes = scheduler_.has_batches() || 2 * list_.waiting() < burst_.length()
+                                      ? enough_batch_bytes
+                                      : enough_bytes_when_idle;
     // The driver takes a call for each copy anyway.
     if (last.route.path == Path::driver || list_.waiting() >= enough_ops ||
         waiting_bytes_ >= enough_bytes || burst_.is_urgent()) {

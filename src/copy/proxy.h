@@ -1,7 +1,8 @@
 // What a queue needs of src/proxy, which has a memory's owner make the copies.
 #pragma once
 
-#include "rkey/packed_rkey.h"
+#include "rkey/grant.h"
+#include "util/status.h"
 
 #include <atomic>
 #include <memory>

@@ -6,9 +6,10 @@ namespace ipcx::copy {
 
 void Scheduler::cancel_jobs(const Endpoint& endpoint) noexcept
 {
-    for (const Delegated& each : delegated_) {
-        if (each.proxy == endpoint.proxy) {
-            each.job->is_cancelled = true;
+    // The last first, so that none runs after one that has been dropped.
+    for (auto each = delegated_.rbegin(); each != delegated_.rend(); ++each) {
+        if (each->proxy == endpoint.proxy) {
+            each->job->is_cancelled = true;
         }
     }
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "importer/region_table.h"
+#include "rkey/grant.h"
 
 namespace ipcx::importer {
 

@@ -53,13 +53,6 @@ void drop_done(std::span<Client::Copy>& copies, const Request& request)
     copies = copies.subspan(last.local.length == 0 ? 1 : 0);
 }
 
-void require_wanted(const std::atomic<bool>& is_cancelled)
-{
-    if (is_cancelled) {
-        throw Error(Status::canceled, "it was cancelled");
-    }
-}
-
 } // namespace
 
 Client::Client(const Process& process, const Threads& threads, Slots& slots,
@@ -77,9 +70,11 @@ Client::Client(const Process& process, const Threads& threads, Slots& slots,
 
 void Client::carry_some(std::span<Copy>& copies, const std::atomic<bool>& is_cancelled)
 {
-    require_wanted(is_cancelled);
-    if (!carry_directly(copies) && !carry_by_slot(copies, is_cancelled)) {
-        stage(copies, link_.host_buffer(), nullptr, is_cancelled);
+    is_cancelled_ = &is_cancelled;
+    require_wanted();
+    const SomeContext context(process_);
+    if (!carry_directly(copies) && !carry_by_slot(copies)) {
+        stage(copies, link_.host_buffer(), nullptr);
     }
 }
 
@@ -109,7 +104,7 @@ bool Client::carry_directly(std::span<Copy>& copies)
     return true;
 }
 
-bool Client::carry_by_slot(std::span<Copy>& copies, const std::atomic<bool>& is_cancelled)
+bool Client::carry_by_slot(std::span<Copy>& copies)
 {
     const std::span<Copy> run = first_run(copies);
     uint64_t bytes = 0;
@@ -126,11 +121,10 @@ bool Client::carry_by_slot(std::span<Copy>& copies, const std::atomic<bool>& is_
     }
     const Slots::Lease lease(slots_, context->device, bytes);
     const Slot* const slot = lease.get();
-    return slot != nullptr && stage(copies, slot->own_key(), &slot->key(), is_cancelled);
+    return slot != nullptr && stage(copies, slot->own_key(), &slot->key());
 }
 
-bool Client::stage(std::span<Copy>& copies, importer::UnpackedRkey& staging, const PackedRkey* key,
-                   const std::atomic<bool>& is_cancelled)
+bool Client::stage(std::span<Copy>& copies, importer::UnpackedRkey& staging, const PackedRkey* key)
 {
     const Span room = staging.bounds();
     const bool is_put = copies[0].is_put;
@@ -153,13 +147,11 @@ bool Client::stage(std::span<Copy>& copies, importer::UnpackedRkey& staging, con
 
     if (is_put) {
         copier_.copy(copy::Direction::put, parts);
-        require_wanted(is_cancelled);
     }
     if (!ask(request)) {
         return false;
     }
     if (!is_put) {
-        require_wanted(is_cancelled);
         copier_.copy(copy::Direction::get, parts);
     }
     drop_done(copies, request);
@@ -184,9 +176,13 @@ std::optional<PackedRkey> Client::key_for(Span local)
 
 bool Client::ask(const Request& request)
 {
+    require_wanted();
     link_.send(encode(request));
     Reply reply;
-    if (link_.receive(std::as_writable_bytes(std::span(&reply, 1))).size() != sizeof(reply)) {
+    const size_t size =
+        link_.receive(std::as_writable_bytes(std::span(&reply, 1)), *is_cancelled_).size();
+    require_wanted();
+    if (size != sizeof(reply)) {
         throw link_.explain_end();
     }
     if (reply.status == Status::freed) {
@@ -201,6 +197,13 @@ bool Client::ask(const Request& request)
     }
     refused_.set(static_cast<size_t>(request.keys.at(reply.refused_key).handle_type));
     return false;
+}
+
+void Client::require_wanted() const
+{
+    if (*is_cancelled_) {
+        throw Error(Status::canceled, "it was cancelled");
+    }
 }
 
 } // namespace ipcx::proxy

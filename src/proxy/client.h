@@ -26,10 +26,9 @@ public:
 
 private:
     bool carry_directly(std::span<Copy>& copies);
-    bool carry_by_slot(std::span<Copy>& copies, const std::atomic<bool>& is_cancelled);
+    bool carry_by_slot(std::span<Copy>& copies);
     // `key` is null for the host buffer.
-    bool stage(std::span<Copy>& copies, importer::UnpackedRkey& staging, const PackedRkey* key,
-               const std::atomic<bool>& is_cancelled);
+    bool stage(std::span<Copy>& copies, importer::UnpackedRkey& staging, const PackedRkey* key);
 
     std::optional<PackedRkey> key_for(Span local);
     [[nodiscard]] bool is_refused(HandleType type) const
@@ -38,12 +37,14 @@ private:
     }
     // Returns false if the owner has refused a key.
     bool ask(const Request& request);
+    void require_wanted() const;
 
     const Process& process_;
     Slots& slots_;
     Link link_;
     Copier copier_;
     exporter::Memh memh_;
+    const std::atomic<bool>* is_cancelled_ = nullptr;                       // During `carry_some`.
     std::bitset<static_cast<size_t>(HandleType::unshareable) + 1> refused_; // By the owner.
 };
 

@@ -66,7 +66,8 @@ void Link::send(std::span<const std::byte> bytes)
     }
 }
 
-std::span<const std::byte> Link::receive(std::span<std::byte> buffer)
+std::span<const std::byte> Link::receive(std::span<std::byte> buffer,
+                                         const std::atomic<bool>& is_cancelled)
 {
     std::vector<Descriptor> unwanted;
     for (const Time began = Clock::now();; threads_.require_running()) {
@@ -80,12 +81,21 @@ std::span<const std::byte> Link::receive(std::span<std::byte> buffer)
         if (io != channel::Io::would_block || has_ended) {
             return {};
         }
+        if (is_cancelled) {
+            shutdown(socket_.get(), SHUT_WR);
+        }
         if (pollfd readable{socket_.get(), POLLIN, 0}; !is_spinning) {
             poll(&readable, 1, longest_sleep / std::chrono::milliseconds(1));
         } else {
             std::this_thread::yield();
         }
     }
+}
+
+bool Link::is_wanted() const
+{
+    pollfd hung_up{socket_.get(), POLLRDHUP, 0};
+    return poll(&hung_up, 1, 0) <= 0;
 }
 
 Error Link::explain_end() const

@@ -30,7 +30,10 @@ public:
     void send(std::span<const std::byte> bytes);
 
     // Waits for as long as the other process lives, and gives nothing once that end is closed.
-    std::span<const std::byte> receive(std::span<std::byte> buffer);
+    // Once `is_cancelled` is set, this end says no more, which `is_wanted` shows to the other.
+    std::span<const std::byte> receive(std::span<std::byte> buffer,
+                                       const std::atomic<bool>& is_cancelled = false);
+    [[nodiscard]] bool is_wanted() const;
 
     // Why the other end has closed. Waits up to the time limit for the control channel to tell.
     [[nodiscard]] Error explain_end() const;

@@ -2,6 +2,7 @@
 // versions by then.
 #pragma once
 
+#include "rkey/grant.h"
 #include "rkey/packed_rkey.h"
 
 namespace ipcx::proxy {

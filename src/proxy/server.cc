@@ -37,6 +37,7 @@ Reply Server::serve(const Request& request)
         }
         spans.push_back(grant.token.span);
     }
+    const SomeContext context(process_);
     Reply reply;
     Mapped mapped;
     const std::vector<copy::Iov> parts = map_keys(request, mapped, reply);
@@ -46,6 +47,10 @@ Reply Server::serve(const Request& request)
 
     const FreeGate::Pass pass(gate_, FreeGate::Side::request, spans);
     check(request);
+    // If this process was stopped, the requester may have given up, and reused its buffers.
+    if (!link_.is_wanted()) {
+        throw Error(Status::canceled, "it has cancelled the request");
+    }
     for (size_t first = 0, end = 0; first != parts.size(); first = end) {
         const bool is_put = request.copies[first].is_put != 0;
         while (end != parts.size() && (request.copies[end].is_put != 0) == is_put) {

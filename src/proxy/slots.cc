@@ -39,7 +39,10 @@ Slots::Lease::Lease(Slots& slots, int device, uint64_t length) noexcept : slots_
 
 Slots::Lease::~Lease()
 {
-    if (!held_.empty()) {
+    // The GPU may yet finish a copy into it for an owner that has just died.
+    if (std::uncaught_exceptions() != 0) {
+        slots_.free(held_);
+    } else if (!held_.empty()) {
         slots_.give_back(held_);
     }
 }

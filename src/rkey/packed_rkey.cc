@@ -1,7 +1,5 @@
 #include "rkey/packed_rkey.h"
 
-#include "cuda/allocation.h"
-
 #include <bit>
 #include <cstring>
 #include <type_traits>
@@ -42,28 +40,6 @@ uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_sec
 {
     return keyed_hash(process_secret,
                       std::array{token.span.start, token.span.length, token.digest, token.newest});
-}
-
-Span require_granted(const channel::AccessToken& token, Span span)
-{
-    if (!token.span.contains(span)) {
-        throw Error(Status::bad_range, "the range lies outside the key");
-    }
-    Span granted{span.start, 0};
-    do {
-        const cuda::Allocation there = cuda::allocation_at(granted.end());
-        const bool is_host = there.allocator == cuda::Allocator::none ||
-                             there.allocator == cuda::Allocator::pinned_host;
-        if (token.newest == 0 ? !is_host : is_host || there.id > token.newest) {
-            throw Error(Status::freed, "the key's owner has freed the memory");
-        }
-        if (is_host) {
-            return token.span;
-        }
-        granted.start = std::min(granted.start, there.span.start);
-        granted.length = there.span.end() - granted.start;
-    } while (granted.end() < span.end());
-    return granted;
 }
 
 void write_key(PackedRkey key, void* buffer)

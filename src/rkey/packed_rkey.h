@@ -57,14 +57,6 @@ struct PackedRkey {
     [[nodiscard]] bool has_token() const { return token.span.length != 0; }
 };
 
-// What of a key its exporter wants to see before it copies.
-struct Grant {
-    channel::AccessToken token;
-    uint64_t memh_id = 0;
-
-    bool operator==(const Grant&) const = default;
-};
-
 static_assert(sizeof(PackedRkey) <= 255, "UCP stores the size in one byte");
 
 inline Span reservation_in(const PackedRkey& key)
@@ -86,10 +78,6 @@ inline uint64_t digest_of(const Chunk& chunk)
 
 // Only the holder of `process_secret` can compute it.
 uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_secret);
-
-// In the token's own process: throws unless the memory at `span` is still what the token is for.
-// Returns a range around `span` for which that holds.
-Span require_granted(const channel::AccessToken& token, Span span);
 
 // The buffers need not be aligned.
 void write_key(PackedRkey key, void* buffer);

@@ -8,9 +8,8 @@ namespace {
 
 using kernel::Copy;
 
-constexpr uint32_t list_capacity = 2304;
-static_assert(max_batch_ops + kernel::blocks_for(enough_batch_bytes(Path::small) + least_bulk) <=
-              list_capacity);
+constexpr uint32_t list_capacity = 2048;
+static_assert(max_batch_ops + kernel::blocks_for(enough_batch_bytes + least_bulk) <= list_capacity);
 
 // Past this, the stream reports the end sooner than the blocks can count themselves.
 constexpr uint32_t max_counted_blocks = 1024;

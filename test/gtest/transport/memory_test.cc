@@ -213,9 +213,9 @@ TEST(Memory, WhatCannotBeMappedIsExplainedOnce)
             // Only the memory that the peer maps has to be shareable.
             EXPECT_TRUE(get_and_put(node, Memory::private_vmm, Memory::legacy, mib));
         });
-    for (const char* reason : {"is copied by its owner: its memory pool is not IPC-enabled",
-                               "is copied by its owner: it lies in VMM chunks made without",
-                               "slower staging: it is managed memory"}) {
+    for (const char* reason :
+         {"is copied by its owner: its memory pool is not IPC-enabled",
+          "is copied by its owner: it lies in VMM chunks made without", "it is managed memory"}) {
         EXPECT_EQ(count_of(result.output.at(0), reason), 1) << reason;
     }
 }

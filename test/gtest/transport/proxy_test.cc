@@ -150,6 +150,18 @@ TEST(Proxy, AnOwnerOfHostMemoryNeedsNoContext)
     });
 }
 
+TEST(Proxy, NeedsNoPrimaryContext)
+{
+    // The built-in cannot even pack a key then.
+    run_scenario(
+        {.options = with({{"UCX_TLS", "sm,cuda_copy,cuda_ipcx"}}), .makes_own_contexts = true},
+        [](Rank& rank) {
+            const OwnContext context;
+            EXPECT_EQ(
+                copies_of_each_byte(Node(rank), Memory::private_vmm, Memory::private_vmm, mib), 2);
+        });
+}
+
 // Each op reads what the one before has written, by every way in turn, with no flush between.
 TEST(Proxy, OpsTakeEffectInTheOrderOfPostingAlsoBesideDirectOnes)
 {

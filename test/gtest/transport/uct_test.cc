@@ -22,7 +22,8 @@ struct Completion : uct_completion_t {
     int calls = 0;
 };
 
-// cuda_ipcx alone, with an endpoint to the other rank, and a key for that rank's buffer.
+// cuda_ipcx alone, with an endpoint to the other rank, and a key for that rank's buffer. A lone
+// rank is its own other.
 class Transport {
 public:
     Transport(const Rank& rank, const Checked& own)
@@ -35,8 +36,10 @@ public:
         uct_iface_get_device_address(iface, reinterpret_cast<uct_device_addr_t*>(device.data()));
         uct_iface_get_address(iface, reinterpret_cast<uct_iface_addr_t*>(address.data()));
         EXPECT_TRUE(reaches(device, address)) << "its own process";
-        rank.send_bytes(rank.other(), address);
-        address = rank.receive_bytes(rank.other());
+        if (rank.size() > 1) {
+            rank.send_bytes(rank.other(), address);
+            address = rank.receive_bytes(rank.other());
+        }
         EXPECT_TRUE(reaches(device, address));
         Bytes other_host = device;
         ++other_host[0];
@@ -58,8 +61,11 @@ public:
                     "uct_md_mem_reg");
         Bytes packed(256);
         require_ucs(uct_md_mkey_pack(md, registration, packed.data()), "uct_md_mkey_pack");
-        PackedKey{own.address(), own.size(), packed}.send(rank, rank.other());
-        theirs = PackedKey::receive(rank, rank.other());
+        theirs = {own.address(), own.size(), packed};
+        if (rank.size() > 1) {
+            theirs.send(rank, rank.other());
+            theirs = PackedKey::receive(rank, rank.other());
+        }
         key = unpack();
     }
     Transport(const Transport&) = delete;
@@ -85,6 +91,16 @@ public:
         uct_rkey_bundle_t unpacked{};
         require_ucs(uct_rkey_unpack(component, theirs.bytes.data(), &unpacked), "uct_rkey_unpack");
         return unpacked;
+    }
+
+    void invalidate()
+    {
+        using Params = uct::layout::DeregParams;
+        Completion done;
+        const Params params{Params::has_memh | Params::has_flags | Params::has_completion,
+                            Params::invalidate, std::exchange(registration, nullptr), &done};
+        EXPECT_EQ(uct_md_mem_dereg_v2(md, &params), UCS_OK);
+        EXPECT_EQ(done.calls, 1);
     }
 
     ucs_status_t get(CUdeviceptr to, size_t size, uct_completion_t* completion) const
@@ -157,6 +173,77 @@ void run_initiator(const Scenario& scenario, const std::function<void(Transport&
         Transport transport(rank, own);
         if (rank.index() == 0) {
             body(transport);
+        }
+        rank.barrier();
+    });
+}
+
+// As UCX's own tests of transports connect.
+TEST(Uct, ReachesItsOwnProcessUntilTheKeyIsInvalidated)
+{
+    run_scenario({.ranks = 1, .messages = {"withdrawn the key"}}, [](Rank& rank) {
+        const Checked own(mib, 1);
+        Checked fetched(mib, 2);
+        Transport transport(rank, own);
+        Completion completion;
+        ASSERT_EQ(transport.get(fetched.address(), mib, &completion), UCS_INPROGRESS);
+        EXPECT_EQ(transport.wait(completion), UCS_OK);
+        fetched.expect_seed(1);
+        EXPECT_TRUE(fetched.is_as_expected());
+        transport.invalidate();
+        EXPECT_EQ(transport.get(fetched.address(), mib, nullptr), UCS_ERR_INVALID_ADDR);
+    });
+}
+
+TEST(Uct, AnInvalidatedKeyFailsThroughAProxyToo)
+{
+    run_scenario({.messages = {"withdrawn the key"}}, [](Rank& rank) {
+        const Checked own(mib, 1, Memory::private_vmm);
+        Transport transport(rank, own);
+        for (const ucs_status_t expected : {UCS_OK, UCS_ERR_INVALID_ADDR}) {
+            Completion completion;
+            if (rank.index() == importer) {
+                ASSERT_EQ(transport.get(own.address(), mib, &completion), UCS_INPROGRESS);
+                EXPECT_EQ(transport.wait(completion), expected);
+            }
+            rank.barrier();
+            if (rank.index() == owner && expected == UCS_OK) {
+                transport.invalidate();
+            }
+            rank.barrier();
+        }
+    });
+}
+
+TEST(Uct, WhatWasCancelledIsNotCopiedByAnOwnerThatGoesOn)
+{
+    run_scenario({}, [](Rank& rank) {
+        const Checked own(mib, rank.index(), Memory::private_vmm);
+        const Checked untouched(mib, 5);
+        const Transport transport(rank, own);
+        if (rank.index() == importer) {
+            Completion first;
+            Completion got;
+            Completion flushed;
+            transport.get(own.address(), mib, &first);
+            EXPECT_EQ(transport.wait(first), UCS_OK);
+            rank.stop(owner);
+            transport.get(untouched.address(), mib, &got);
+            const auto progress_a_while = [&] {
+                eventually([&] { return uct_worker_progress(transport.worker), false; }, 50ms);
+            };
+            progress_a_while();
+            EXPECT_EQ(uct_ep_flush(transport.ep, UCT_FLUSH_FLAG_CANCEL, &flushed), UCS_INPROGRESS);
+            progress_a_while();
+            EXPECT_EQ(got.calls, 0) << "the owner may have begun";
+            rank.resume(owner);
+            EXPECT_EQ(transport.wait(got), UCS_ERR_CANCELED);
+            EXPECT_EQ(transport.wait(flushed), UCS_OK);
+            EXPECT_TRUE(untouched.is_as_expected());
+
+            Completion again;
+            transport.get(own.address(), mib, &again);
+            EXPECT_EQ(transport.wait(again), UCS_OK);
         }
         rank.barrier();
     });
@@ -270,13 +357,8 @@ TEST(Uct, AnInvalidatedRegistrationsKeysFailUnpackedOrNot)
         const Checked local(kib, 2);
         Completion done;
         if (rank.index() == 1) {
-            using Params = uct::layout::DeregParams;
             rank.barrier();
-            const Params params{Params::has_memh | Params::has_flags | Params::has_completion,
-                                Params::invalidate, std::exchange(transport.registration, nullptr),
-                                &done};
-            EXPECT_EQ(uct_md_mem_dereg_v2(transport.md, &params), UCS_OK);
-            EXPECT_EQ(done.calls, 1);
+            transport.invalidate();
             rank.barrier();
         } else {
             rank.barrier();
