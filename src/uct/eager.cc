@@ -9,11 +9,12 @@ namespace {
 using namespace std::chrono_literals;
 
 // With the GPU to itself, cuda_copy is some microseconds faster. So ipcx takes over only when
-// cuda_copy has had to wait, and lets it try again after a while.
+// cuda_copy has had to wait twice in a row, and lets it try again after a while.
 constexpr Duration shortest_time_slice = 80us;
 constexpr Duration spell = 50ms;
 
 std::atomic<uct_ep_put_short_func_t> cuda_copy_put_short{nullptr};
+std::atomic<bool> has_waited{false};
 std::atomic<Time> end_of_spell{};
 
 ucs_status_t put_short(uct_ep_h ep, const void* buffer, unsigned length, uint64_t remote,
@@ -29,7 +30,9 @@ ucs_status_t put_short(uct_ep_h ep, const void* buffer, unsigned length, uint64_
         return UCS_OK;
     }
     const ucs_status_t status = cuda_copy_put_short.load()(ep, buffer, length, remote, key);
-    if (const Time ended = Clock::now(); ended - began >= shortest_time_slice) {
+    const Time ended = Clock::now();
+    const bool waited = ended - began >= shortest_time_slice;
+    if (has_waited.exchange(waited) && waited) {
         end_of_spell = ended + spell;
     }
     return status;

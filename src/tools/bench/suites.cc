@@ -115,7 +115,7 @@ Cases unshareable()
             cases.push_back({one, {versus_own_device_memory(operation, at_least(0.5))}});
         }
         for (const auto& [size, window] :
-             {std::pair{4 * kib, 1U}, {4 * kib, 32U}, {64 * kib, 1U}, {mib, 1U}, {8 * mib, 1U}}) {
+             {std::pair{4 * kib, 1U}, {4 * kib, 32U}, {64 * kib, 1U}, {mib, 1U}, {16 * mib, 1U}}) {
             cases.push_back(versus(Rival::builtin, no_slower,
                                    stream(operation, size, window, Memory::default_pool)));
         }

@@ -69,7 +69,7 @@ TEST(Proxy, LongMessagesArriveBetweenAnyTwoKinds)
 {
     run_nodes({}, [](Node& node) {
         using enum Memory;
-        constexpr size_t size = 8 * mib + 5;
+        constexpr size_t size = 16 * mib + 5;
         for (const auto& [from, to] : {std::pair{default_pool, default_pool},
                                        {default_pool, legacy},
                                        {legacy, default_pool},
@@ -81,7 +81,7 @@ TEST(Proxy, LongMessagesArriveBetweenAnyTwoKinds)
             EXPECT_GE(sum_of_both(node, bytes_moved() - before), size)
                 << name_of(from) << " to " << name_of(to);
         }
-        EXPECT_TRUE(!on_simcuda() || simulator::resources().device_bytes < 64 * mib)
+        EXPECT_TRUE(!on_simcuda() || simulator::resources().device_bytes < 128 * mib)
             << "UCP has taken fragments";
     });
 }
