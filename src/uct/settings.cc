@@ -81,7 +81,7 @@ constexpr std::array table{
     Setting{"STRICT", "n", "<y|n>",
             [](std::string_view text, Settings& to) { return set_switch(text, to.sharing.strict); },
             "Log an error for every buffer that cannot be shared directly, not just a line for\n"
-            "the first of each cause. The data still arrives, by UCX's staging."},
+            "the first of each cause. The data still arrives, by proxy or by UCX's staging."},
     Setting{"RECLAIM_THRESH", "auto", "auto, inf, or a size such as 0 or 4G",
             [](std::string_view text, Settings& to) {
                 return set_limit(text, to.sharing.cache.reclaim_threshold);

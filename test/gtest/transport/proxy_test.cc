@@ -115,6 +115,39 @@ TEST(Proxy, StagingTakesAtMost128MiBAndOnlyWhileInUse)
     });
 }
 
+TEST(Proxy, WhileAStoppedOwnerHoldsAllSlotsOthersGoThroughTheHost)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.ranks = 3}, [](Node& node) {
+        constexpr size_t size = 65 * mib; // Its slot is 128 MiB.
+        const std::unique_ptr<Buffer> large = allocate(Memory::private_vmm, size);
+        Checked small(mib, node.rank.index(), Memory::default_pool);
+        if (node.rank.index() != 0) {
+            const bool will_stop = node.rank.index() == 1;
+            offer(node, will_stop ? large->address() : small.address(), will_stop ? size : mib, 0);
+            node.barrier();
+            node.barrier();
+            return;
+        }
+        const Remote stopped(node, 1);
+        const Remote running(node, 2);
+        node.barrier();
+        const auto staging = [before = simulator::resources().device_bytes] {
+            return simulator::resources().device_bytes - before;
+        };
+        node.rank.stop(1);
+        ucs_status_ptr_t request = stopped.post_get(large->address(), size);
+        EXPECT_TRUE(eventually(node.worker, [&] { return staging() == 128 * mib; }));
+        EXPECT_EQ(running.get(small.address(), mib), UCS_OK);
+        small.expect_seed(2);
+        EXPECT_TRUE(small.is_as_expected());
+        EXPECT_EQ(staging(), 128 * mib);
+        node.rank.resume(1);
+        EXPECT_EQ(node.worker.wait(request), UCS_OK);
+        node.barrier();
+    });
+}
+
 TEST(Proxy, WhatTheDriverRefusesGoesThroughTheHost)
 {
     SKIP_UNLESS_SIMCUDA();
@@ -370,6 +403,8 @@ TEST(Proxy, AKeyThatIsUnpackedWithoutAContextIsMappedOnceThereIsOne)
         Bytes fetched(mib);
         EXPECT_EQ(remote.get(reinterpret_cast<CUdeviceptr>(fetched.data()), mib), UCS_OK);
         EXPECT_TRUE(same_bytes(fetched, random_bytes(mib, 1)));
+        // Long enough for the first try in the background to fail.
+        EXPECT_FALSE(eventually([] { return counter("mapped_regions") != 0; }, 100ms));
         const PrimaryContext context;
         EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 1; }));
         EXPECT_EQ(remote.get(Checked(mib, 2).address(), mib), UCS_OK);
