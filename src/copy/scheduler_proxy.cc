@@ -7,11 +7,11 @@ namespace ipcx::copy {
 void Scheduler::cancel_jobs(const Endpoint& endpoint) noexcept
 {
     // The last first, so that none runs after one that has been dropped.
-    for (auto each = delegated_.rbegin(); each != delegated_.rend(); ++each) {
-        if (each->proxy == endpoint.proxy) {
-            each->job->is_cancelled = true;
+    std::for_each(delegated_.rbegin(), delegated_.rend(), [&](const Delegated& each) {
+        if (each.proxy == endpoint.proxy) {
+            each.job->is_cancelled = true;
         }
-    }
+    });
 }
 
 // Returns false if the batch has to wait for others.

@@ -16,6 +16,17 @@ bool is_within_host(const copy::Iov& part)
     return part.rkey->is_own_host_memory() && !copy::inspect_local(part.local).context;
 }
 
+void copy_by_cpu(copy::Direction direction, const copy::Iov& part)
+{
+    const auto [local, remote, rkey] = part;
+    require_granted(rkey->grant().token, {remote, local.length});
+    const bool is_put = direction == copy::Direction::put;
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    std::memcpy(reinterpret_cast<void*>(is_put ? remote : local.start),
+                reinterpret_cast<void*>(is_put ? local.start : remote), local.length);
+    // NOLINTEND(performance-no-int-to-ptr)
+}
+
 } // namespace
 
 Copier::Copier(const Process& process, const Threads& threads)
@@ -32,13 +43,7 @@ void Copier::copy(copy::Direction direction, std::span<const copy::Iov> parts)
         if (within_host == parts.end()) {
             return;
         }
-        const auto [local, remote, rkey] = *within_host;
-        require_granted(rkey->grant().token, {remote, local.length});
-        const bool is_put = direction == copy::Direction::put;
-        // NOLINTBEGIN(performance-no-int-to-ptr)
-        std::memcpy(reinterpret_cast<void*>(is_put ? remote : local.start),
-                    reinterpret_cast<void*>(is_put ? local.start : remote), local.length);
-        // NOLINTEND(performance-no-int-to-ptr)
+        copy_by_cpu(direction, *within_host);
         parts = {within_host + 1, parts.end()};
     }
 }

@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import statistics
 import time
+from collections.abc import Callable
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from multiprocessing.connection import Connection
 
@@ -82,7 +83,7 @@ class Remote:
         self.process = context.Process(target=serve, args=(theirs, blocks), daemon=True)
         self.process.start()
 
-    def __getattr__(self, method: str):
+    def __getattr__(self, method: str) -> Callable[..., object]:
         def call(*arguments: object) -> object:
             self.socket.send((method, *arguments))
             if not self.socket.poll(TIME_LIMIT_S):
@@ -92,7 +93,15 @@ class Remote:
         return call
 
 
-def time_requests(own, other, peer, operation, local: Buffer, remote: Buffer, repeats) -> float:
+def time_requests(
+    own: Side,
+    other: Side | Remote,
+    peer: str | bytes,
+    operation: str,
+    local: Buffer,
+    remote: Buffer,
+    repeats: int,
+) -> float:
     count = own.size // BLOCK
     random = np.random.default_rng(1)
     ours, theirs = (random.permutation(count)[: count // 2].astype(np.int32) for _ in range(2))

@@ -12,7 +12,7 @@
 #   sweep      every size, for contrib/plot
 #   perftest   ucx_perftest over both transports
 #   mpi4py     the gain with CuPy and PyTorch
-#   nixl       the gain with a KV cache, and its floors
+#   nixl       the gain with a KV cache, its floors, and offload to the host
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/support/script-test.sh"
 # shellcheck source=test/apps/support/perftest.sh
@@ -91,8 +91,12 @@ step_nixl() {
     # The wheel would load another UCX's libnl beside its own, and crash at exit.
     local path=$LD_LIBRARY_PATH:
     path=${path//"$IPCX_TEST_UCX_LIBDIR:"/}
-    env -u UCX_PLUGIN_PATH LD_LIBRARY_PATH="${path%:}" python3 "$apps/nixl_kv.py" --floors \
+    export LD_LIBRARY_PATH=${path%:}
+    env -u UCX_PLUGIN_PATH python3 "$apps/nixl_kv.py" --floors \
         --compare "$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0"
+    python3 "$apps/nixl_offload.py"
+    UCX_CUDA_IPCX_ENABLE=n UCX_RMA_PPLN_ENABLE=y UCX_CUDA_IPC_ENABLE_SAME_PROCESS=y \
+        python3 "$apps/nixl_offload.py" --repeats 3
 }
 
 steps=(stress memcheck matrix bench sweep perftest mpi4py nixl)

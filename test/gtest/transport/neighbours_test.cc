@@ -125,6 +125,7 @@ TEST(EagerCopies, WhatTheDriverRefusesIsLeftToUcx)
 TEST(EagerCopies, AreLeftToGdrcopy)
 {
     SKIP_UNLESS_SIMCUDA();
+    SKIP_WITHOUT_REGISTRATION_CACHE(); // UCP would crash, with any transport.
     run_scenario({.options = by_bounce}, [](Rank& rank) {
         add_gdrcopy();
         EXPECT_EQ(land_eager_messages(Node(rank), Memory::legacy, {64}), 0);

@@ -3,6 +3,7 @@
 
 #include "rkey/packed_rkey.h"
 
+#include <cstring>
 #include <deque>
 #include <future>
 

@@ -26,10 +26,17 @@ extern "C" const char* __tsan_default_options()
 }
 
 // UCM's hooks share a read lock, which no reader waits for. Its writers take no lock of ipcx's. And
-// glibc frees a detached thread's TLS on another thread, under a lock that TSan cannot see.
+// glibc frees a detached thread's TLS on another thread, under a lock that TSan cannot see. Nor can
+// it see that the proxy's copy and the owner's own access are ordered through the other process.
 extern "C" const char* __tsan_default_suppressions()
 {
-    return "deadlock:ucm_event_enter\nrace:dl_deallocate_tls\n";
+    return "deadlock:ucm_event_enter\nrace:dl_deallocate_tls\nrace:copy_by_cpu\n";
+}
+
+// GCC 12's runtime guesses the size of dynamic TLS, and its leak check then reads a wild range.
+extern "C" const char* __asan_default_options()
+{
+    return "intercept_tls_get_addr=0";
 }
 
 // What UCX allocates for itself, which a program that exits with everything open leaves behind.
