@@ -35,7 +35,7 @@ Exporter::Exporter(channel::Channel& channel)
 void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
 {
     if (!memh.has_keys()) {
-        std::memset(packed, no_key, sizeof(PackedRkey));
+        std::memset(packed, no_key, short_key_size);
         return;
     }
     PackedRkey key = memh.make_key(buffer);
@@ -53,7 +53,11 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
     if (key.has_token()) {
         channel_.listen();
     }
-    write_key(key, packed);
+    if (memh.has_short_keys()) {
+        write_short_key(key, packed);
+    } else {
+        write_key(key, packed);
+    }
 }
 
 void Exporter::invalidate(const Memh& memh) noexcept

@@ -28,7 +28,7 @@ public:
     [[nodiscard]] const Credentials& credentials() const { return credentials_; }
     Turnover& turnover() { return turnover_; }
 
-    // Writes sizeof(PackedRkey) bytes.
+    // Writes sizeof(PackedRkey) bytes, or `short_key_size`.
     void pack(Memh& memh, Span buffer, void* packed) noexcept;
 
     // Whether this process has made the token.

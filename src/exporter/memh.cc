@@ -115,6 +115,9 @@ PackedRkey Memh::describe(Span buffer)
     if (cuda::is_graph_memory(first)) {
         return unshareable(FallbackReason::graph_memory);
     }
+    if (use_.is_for_host_lane) {
+        return unshareable(FallbackReason::managed); // As UCX has classed it.
+    }
     if (first.allocator != Allocator::legacy && first.handle_type == ShareableType::none) {
         return unshareable(first.allocator == Allocator::pool ? FallbackReason::pool_not_exportable
                                                               : FallbackReason::vmm_not_exportable);

@@ -29,6 +29,7 @@ public:
 
     [[nodiscard]] Span span() const { return span_; }
     [[nodiscard]] uint64_t serial() const { return serial_; }
+    [[nodiscard]] bool has_short_keys() const { return use_.is_for_host_lane; }
     [[nodiscard]] bool has_keys() const { return !use_.is_for_a_message || !use_.is_for_host_lane; }
 
     // Asks the driver afresh, so the key is for the memory that is there now. Never fails: the

@@ -36,8 +36,9 @@ class Fallbacks {
 public:
     static constexpr uint64_t unknown_size = UINT64_MAX;
 
-    // What carries the data instead. A proxy is too fast to be worth a warning.
-    enum class Way : uint8_t { staging, proxy };
+    // What carries the data instead. Only the first is worth a warning: a proxy is fast, and a
+    // buffer may be in no message.
+    enum class Way : uint8_t { staging, proxy, staging_in_messages };
 
     explicit Fallbacks(bool strict) : strict_(strict) {}
 

@@ -22,6 +22,37 @@ uint64_t checksum_of(const PackedRkey& key)
     return sum;
 }
 
+struct ShortKey {
+    uint8_t version = short_key_version;
+    uint8_t is_alias = 0;
+    uint16_t unused = 0;
+    uint32_t checksum = 0; // Of the long form.
+    channel::Identity exporter{};
+    Span span;
+    uint64_t newest = 0;
+    uint64_t mac = 0;
+    uint64_t memh_id = 0;
+};
+
+static_assert(sizeof(ShortKey) == short_key_size);
+
+PackedRkey long_form_of(const ShortKey& brief)
+{
+    PackedRkey key{.reason = FallbackReason::host_memory,
+                   .is_alias = brief.is_alias != 0,
+                   .exporter = brief.exporter,
+                   .token = {brief.span, 0, brief.newest, brief.mac},
+                   .bounds = brief.span,
+                   .memh_id = brief.memh_id};
+    key.checksum = checksum_of(key);
+    return key;
+}
+
+uint32_t fold(uint64_t checksum)
+{
+    return static_cast<uint32_t>(checksum ^ checksum >> 32);
+}
+
 bool is_consistent(const PackedRkey& key)
 {
     if (key.handle_type == HandleType::unshareable) {
@@ -48,16 +79,36 @@ void write_key(PackedRkey key, void* buffer)
     std::memcpy(buffer, &key, sizeof(key));
 }
 
+void write_short_key(const PackedRkey& key, void* buffer)
+{
+    ShortKey brief{.is_alias = key.is_alias,
+                   .exporter = key.exporter,
+                   .span = key.token.span,
+                   .newest = key.token.newest,
+                   .mac = key.token.mac,
+                   .memh_id = key.memh_id};
+    brief.checksum = fold(long_form_of(brief).checksum);
+    std::memcpy(buffer, &brief, sizeof(brief));
+}
+
 std::optional<PackedRkey> read_key(const void* buffer, FallbackReason& why_not)
 {
+    PackedRkey key;
+    bool is_whole = false;
     // Another version's key may be shorter than ours.
-    if (*static_cast<const uint8_t*>(buffer) != key_version) {
+    if (const uint8_t version = *static_cast<const uint8_t*>(buffer); version == key_version) {
+        std::memcpy(&key, buffer, sizeof(key));
+        is_whole = key.checksum == checksum_of(key);
+    } else if (version == short_key_version) {
+        ShortKey brief;
+        std::memcpy(&brief, buffer, sizeof(brief));
+        key = long_form_of(brief);
+        is_whole = brief.checksum == fold(key.checksum);
+    } else {
         why_not = FallbackReason::other_version;
         return std::nullopt;
     }
-    PackedRkey key;
-    std::memcpy(&key, buffer, sizeof(key));
-    if (key.checksum != checksum_of(key) || !is_consistent(key)) {
+    if (!is_whole || !is_consistent(key)) {
         why_not = FallbackReason::corrupt_key;
         return std::nullopt;
     }

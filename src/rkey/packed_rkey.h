@@ -13,6 +13,7 @@ namespace ipcx {
 using channel::Chunk;
 
 inline constexpr uint8_t key_version = 3;
+inline constexpr uint8_t short_key_version = 0x80 | key_version;
 inline constexpr uint8_t no_key = 0; // In the version's place, where UCP wants a key in vain.
 inline constexpr uint32_t max_chunks = 65536;
 
@@ -79,8 +80,13 @@ inline uint64_t digest_of(const Chunk& chunk)
 // Only the holder of `process_secret` can compute it.
 uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_secret);
 
+// Every key that a program packs for host memory holds two of ipcx's, and some programs have little
+// room: Charm++ has 248 bytes. So those say only what the proxy needs, and read as host memory's.
+inline constexpr size_t short_key_size = 64;
+
 // The buffers need not be aligned.
 void write_key(PackedRkey key, void* buffer);
+void write_short_key(const PackedRkey& key, void* buffer);
 std::optional<PackedRkey> read_key(const void* buffer, FallbackReason& why_not);
 
 } // namespace ipcx

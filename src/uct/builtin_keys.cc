@@ -14,7 +14,7 @@ using importer::UnpackedRkey;
 // UCP packs the transports' keys one after another, and unpacks them in that order.
 constexpr uintptr_t longest_packed_keys = 4096;
 thread_local uintptr_t last_own_key = 0;
-thread_local bool is_last_key_mapped = false;
+thread_local std::optional<uint64_t> last_mapped_checksum;
 
 layout::Component original{};
 std::atomic<bool> builtin_has_endpoint{false};
@@ -41,7 +41,7 @@ UnpackedRkey* lent_as(uintptr_t key)
 
 // ipcx's key at `own`, if it and the built-in's belong to one of UCP's. That begins with a map of
 // memory domains and a type, and then has each key after its size, ipcx's first. An earlier key may
-// have lain at `own`, in memory that has gone since.
+// have lain at `own`, in memory that has gone since, or now holds a key from another host.
 std::optional<PackedRkey> key_beside(uintptr_t own, uintptr_t builtins)
 {
     constexpr size_t first_key = sizeof(uint64_t) + 2;
@@ -74,10 +74,11 @@ ucs_status_t builtin_unpack(layout::Component* component, const void* packed,
     }
     try {
         Runtime* const runtime = Runtime::current();
-        const bool serves = follows_own && is_last_key_mapped && runtime != nullptr &&
+        const bool serves = follows_own && last_mapped_checksum && runtime != nullptr &&
                             builtin_mem_elem_pack != nullptr;
         if (const std::optional<PackedRkey> own_key =
-                serves ? key_beside(own, builtins) : std::nullopt) {
+                serves ? key_beside(own, builtins) : std::nullopt;
+            own_key && own_key->checksum == last_mapped_checksum) {
             *key = lend(runtime->sharing.importer.leave_for_later(*own_key).release());
             *handle = nullptr;
             return UCS_OK;
@@ -163,7 +164,12 @@ void watch_builtin_iface(uct_md_h md, uct_iface_h iface)
 
 void note_own_key(const void* packed, bool is_mapped)
 {
-    is_last_key_mapped = is_mapped;
+    last_mapped_checksum.reset();
+    if (is_mapped) {
+        std::memcpy(&last_mapped_checksum.emplace(),
+                    static_cast<const std::byte*>(packed) + offsetof(PackedRkey, checksum),
+                    sizeof(uint64_t));
+    }
     last_own_key = reinterpret_cast<uintptr_t>(packed);
 }
 

@@ -62,6 +62,12 @@ ucs_status_t claim_chunks(const cuda::Allocation& first, Span buffer, layout::Me
     return claim(chunks, known.sys_dev, known.mem_flags, attributes);
 }
 
+Fallbacks::Way way_for(FallbackReason reason)
+{
+    return reason == FallbackReason::graph_memory ? Fallbacks::Way::staging
+                                                  : Fallbacks::Way::staging_in_messages;
+}
+
 } // namespace
 
 ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
@@ -84,6 +90,7 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
         // As managed memory it is staged only in messages.
         if (allocation.handle_type == cuda::ShareableType::none &&
             allocation.span.length < least_message_by_proxy) {
+            report(FallbackReason::pool_not_exportable, allocation.span.length);
             return UCS_ERR_INVALID_ADDR;
         }
         if (allocation.device < 0 || allocation.device >= std::ssize(cuda::devices()) ||
@@ -109,7 +116,7 @@ void Detector::note_peer()
     const auto unreported = std::exchange(unreported_, {});
     lock.unlock();
     for (const auto& [reason, bytes] : unreported) {
-        fallbacks_.report(reason, bytes);
+        fallbacks_.report(reason, bytes, "", way_for(reason));
     }
 }
 
@@ -122,7 +129,7 @@ void Detector::report(FallbackReason reason, uint64_t bytes)
             return;
         }
     }
-    fallbacks_.report(reason, bytes);
+    fallbacks_.report(reason, bytes, "", way_for(reason));
 }
 
 // Another memory domain would try to pin the claimed memory, and its failure would be the

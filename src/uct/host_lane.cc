@@ -1,31 +1,48 @@
 #include "uct/host_lane.h"
 
+#include <limits>
+
 namespace ipcx::uct {
 
 void HostLane::fill_in(uct_iface_attr_t& attributes)
 {
     attributes.bandwidth = bandwidth_;
-    if (static_cast<const void*>(&attributes) == opened_ + 1) {
+    if (opened_ != nullptr && static_cast<const void*>(&attributes) == opened_ + 1) {
         kept_by_ucp_ = &attributes;
     }
 }
 
-void HostLane::meet(uct_iface_h neighbour)
+void HostLane::meet(uct_iface_h neighbour, ucs_sys_device_t device, bool is_cuda_copy)
 {
-    constexpr double share = 1.0 / 3;
+    constexpr uint64_t zcopy = UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY;
     uct_iface_attr_t theirs{};
-    if (kept_by_ucp_ == nullptr || neighbour->ops.iface_query(neighbour, &theirs) != UCS_OK ||
-        (theirs.cap.flags & (UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY)) == 0 ||
-        (theirs.cap.flags & UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE) == 0) {
+    if (kept_by_ucp_ == nullptr || neighbour->ops.iface_query(neighbour, &theirs) != UCS_OK) {
         return;
     }
     const bool is_network = (theirs.cap.flags & UCT_IFACE_FLAG_INTER_NODE) != 0;
-    const uct_ppn_bandwidth_t part{theirs.bandwidth.dedicated * share,
-                                   theirs.bandwidth.shared * share};
-    if ((is_network || device_ == Device::host) &&
-        part.dedicated + part.shared > bandwidth_.dedicated + bandwidth_.shared) {
-        kept_by_ucp_->bandwidth = bandwidth_ = part;
-        is_network_fastest_ = is_network;
+    if (is_cuda_copy) {
+        gpu_ = device;
+    } else if ((theirs.cap.flags & zcopy) != 0 && (is_network || device_ == Device::host) &&
+               (theirs.cap.flags & UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE) != 0) {
+        rivals_.push_back({theirs.bandwidth, device, is_network});
+    }
+    bandwidth_ = with_no_rival;
+    for (const Rival& rival : rivals_) {
+        claim_share_of(rival);
+    }
+    kept_by_ucp_->bandwidth = bandwidth_;
+}
+
+void HostLane::claim_share_of(const Rival& rival)
+{
+    constexpr double share = 1.0 / 3;
+    ucs_sys_dev_distance_t distance{0, std::numeric_limits<double>::max()};
+    ucx.ucs_topo_get_distance(rival.device, gpu_, &distance);
+    const uct_ppn_bandwidth_t part{std::min(rival.bandwidth.dedicated, distance.bandwidth) * share,
+                                   std::min(rival.bandwidth.shared, distance.bandwidth) * share};
+    if (part.dedicated + part.shared > bandwidth_.dedicated + bandwidth_.shared) {
+        bandwidth_ = part;
+        is_network_fastest_ = rival.is_network;
     }
 }
 

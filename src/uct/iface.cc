@@ -23,7 +23,7 @@ Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& pa
     : runtime_(runtime), worker_(Worker::open(runtime, worker)),
       device_(device_named(params.mode.device.dev_name)), is_by_ucp_(is_by_ucp(params)),
       has_rma_(!is_by_ucp_ || (params.features & UCT_IFACE_FEATURE_FLUSH_REMOTE) != 0),
-      host_lane_(device_, opened),
+      host_lane_(device_, is_by_ucp_ ? opened : nullptr),
       storage_(2 + ucx.uct_base_iface_t_class->size / sizeof(std::max_align_t))
 {
     reinterpret_cast<Iface**>(handle())[-1] = this;
@@ -57,8 +57,12 @@ const char* Iface::why_unreachable(const layout::AddressParams& peer) const
         return reason;
     }
     const bool is_own = identity_in(peer.iface_addr) == runtime_.sharing.channel.self();
+    // Before 1.21, UCP would take any device of ipcx's for its own copies between host and GPU.
+    if (is_own && is_by_ucp_ && (device_ == Device::cuda || ucx.release->minor < 21)) {
+        return "the same process";
+    }
     if (device_ == Device::cuda) {
-        return is_own && is_by_ucp_ ? "the same process" : nullptr;
+        return nullptr;
     }
     if (device_ == Device::process) {
         return is_own ? nullptr : "another process";

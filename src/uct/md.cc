@@ -34,17 +34,16 @@ ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
     }
     constexpr uint64_t other_memory =
         UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED);
-    if (is_for_host_memory(Md::of(md).kind.first_device)) {
-        attributes->reg_mem_types = other_memory;
-    } else {
-        attributes->reg_mem_types = attributes->cache_mem_types = attributes->detect_mem_types =
-            gpu_memory;
-    }
+    const bool is_for_host = is_for_host_memory(Md::of(md).kind.first_device);
+    // UCP asserts that what a message registers can be cached.
+    attributes->reg_mem_types = attributes->cache_mem_types =
+        is_for_host ? other_memory : gpu_memory;
+    attributes->detect_mem_types = is_for_host ? 0 : gpu_memory;
     // Else UCP would take 512 MiB of GPU memory for fragments to reach the other types through.
     attributes->access_mem_types = gpu_memory | other_memory;
     attributes->max_reg = SIZE_MAX;
     attributes->reg_alignment = 1;
-    attributes->rkey_packed_size = sizeof(PackedRkey);
+    attributes->rkey_packed_size = is_for_host ? short_key_size : sizeof(PackedRkey);
     std::memset(&attributes->local_cpus, 0xff, sizeof(attributes->local_cpus));
     return UCS_OK;
 }

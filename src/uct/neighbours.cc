@@ -2,6 +2,7 @@
 
 #include "uct/eager.h"
 #include "uct/iface.h"
+#include "uct/selection.h"
 
 namespace ipcx::uct {
 namespace {
@@ -43,7 +44,17 @@ void watch_shared_memory(uct_iface_h iface)
     });
 }
 
-void note_opened(std::string_view component, uct_worker_h worker, uct_iface_h iface)
+// UCP passes the names in its own record of the resource.
+ucs_sys_device_t system_device_in(const uct_iface_params_t& params)
+{
+    const auto& [name, device] = params.mode.device;
+    const auto* const resource = reinterpret_cast<const uct_tl_resource_desc_t*>(name);
+    return is_by_ucp(params) && device == resource->dev_name ? resource->sys_device
+                                                             : UCS_SYS_DEVICE_ID_UNKNOWN;
+}
+
+void note_opened(std::string_view component, uct_worker_h worker, uct_iface_h iface,
+                 ucs_sys_device_t device)
 {
     if (component == "posix" || component == "sysv" || component == "xpmem") {
         watch_shared_memory<0>(iface);
@@ -59,7 +70,7 @@ void note_opened(std::string_view component, uct_worker_h worker, uct_iface_h if
     }
     for (Iface* const each : own->ifaces) {
         if (is_for_host_memory(each->device())) {
-            each->host_lane().meet(iface);
+            each->host_lane().meet(iface, device, component == "cuda_cpy");
         }
     }
 }
@@ -75,7 +86,10 @@ ucs_status_t open_neighbour(uct_md_h md, uct_worker_h worker, const uct_iface_pa
     });
     const ucs_status_t status = neighbour->iface_open(md, worker, params, config, opened);
     if (status == UCS_OK) {
-        note_opened(component->name, worker, *opened);
+        guarded("cannot look at another transport", [&] {
+            note_opened(component->name, worker, *opened, system_device_in(*params));
+            return UCS_OK;
+        });
     }
     return status;
 }

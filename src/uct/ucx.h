@@ -41,6 +41,7 @@
     X(ucs_memtype_cache_update)                                                                    \
     X(ucs_string_buffer_appendf)                                                                   \
     X(ucs_topo_find_device_by_bus_id)                                                              \
+    X(ucs_topo_get_distance)                                                                       \
     X(ucs_topo_sys_device_get_user_value)                                                          \
     X(ucs_vfs_obj_add_dir)                                                                         \
     X(ucs_vfs_obj_add_ro_file)                                                                     \

@@ -7,6 +7,8 @@ skip_if_sanitized ucx_info
 
 expect_status 0 ucx_info -d
 expect_text 'Transport: cuda_ipcx'
+# Without the cache, a UCX with assertions aborts at the first long message from host memory.
+expect_text 'memory types: host (access,reg,cache), cuda-managed (access,reg,cache)'
 
 # The manual has a row for each setting, with its default, and none for anything else.
 expect_status 0 ucx_info -f

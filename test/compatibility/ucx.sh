@@ -29,6 +29,10 @@ if [[ $IPCX_DRIVER == simcuda && ! -d $package/conda-meta ]]; then
 fi
 
 [[ $way == plugin ]] || unset UCX_PLUGIN_PATH # Such a UCX warns of it.
+# UCP's own copies between host and GPU take the first lane of an endpoint to itself.
+expect_status 0 with_module env UCX_LOG_LEVEL=debug ucx_info -e -u tr
+grep -q 'lane\[0\].*cuda_copy.*rma_bw#0' "$output" || fail "UCP takes ipcx for its own copies"
+
 export UCX_CUDA_IPCX_STATS=y
 size=262144 count=20
 for test in ucp_put_bw ucp_get tag_bw; do

@@ -39,15 +39,21 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
     for (int pass = 0; pass < 2; ++pass) {
         FallbackReason reason{};
         if (const std::optional<PackedRkey> key = read_key(unaligned, reason)) {
-            FUZZ_REQUIRE(std::memcmp(&*key, unaligned, sizeof(PackedRkey)) == 0);
+            FUZZ_REQUIRE(*unaligned == short_key_version ||
+                         std::memcmp(&*key, unaligned, sizeof(PackedRkey)) == 0);
             require_trustworthy(*key);
         } else {
-            FUZZ_REQUIRE(reason == (*unaligned == key_version ? FallbackReason::corrupt_key
-                                                              : FallbackReason::other_version));
+            FUZZ_REQUIRE(reason == ((*unaligned | 0x80) == short_key_version
+                                        ? FallbackReason::corrupt_key
+                                        : FallbackReason::other_version));
         }
         PackedRkey raw;
         std::memcpy(&raw, unaligned, sizeof(raw));
-        write_key(raw, unaligned);
+        if (*unaligned == short_key_version) {
+            write_short_key(raw, unaligned);
+        } else {
+            write_key(raw, unaligned);
+        }
     }
     return 0;
 }

@@ -214,7 +214,7 @@ TEST(Memory, WhatCannotBeMappedIsExplainedOnce)
             EXPECT_TRUE(get_and_put(node, Memory::private_vmm, Memory::legacy, mib));
         });
     for (const char* reason :
-         {"is copied by its owner: its memory pool is not IPC-enabled",
+         {"its memory pool is not IPC-enabled",
           "is copied by its owner: it lies in VMM chunks made without", "it is managed memory"}) {
         EXPECT_EQ(count_of(result.output.at(0), reason), 1) << reason;
     }

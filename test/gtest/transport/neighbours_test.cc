@@ -2,6 +2,8 @@
 #include "gtest/transport/fixture.h"
 #include "gtest/transport/gdrcopy.h"
 
+#include "uct/host_lane.h"
+
 namespace ipcx::test {
 namespace {
 
@@ -58,6 +60,45 @@ TEST(Lanes, ThoseForHostMemoryStayAndIpcxsIsAmongThem)
                 << handles_errors;
         }
     }
+}
+
+// As a NIC that is far from the GPU, or close to it, and comes before or after cuda_copy.
+TEST(Lanes, IpcxClaimsNoMoreThanUcpCreditsANetworkWith)
+{
+    constexpr ucs_sys_device_t gpu = 1;
+    constexpr ucs_sys_device_t far_nic = 2;
+    uct::ucx.ucs_topo_get_distance = [](ucs_sys_device_t one, ucs_sys_device_t other,
+                                        ucs_sys_dev_distance_t* distance) {
+        distance->bandwidth = one == far_nic && other == gpu ? 3e8 : 1e18;
+        return UCS_OK;
+    };
+    uct_iface_t network{};
+    network.ops.iface_query = [](uct_iface_h, uct_iface_attr_t* attributes) {
+        attributes->cap.flags = ~uint64_t{0};
+        attributes->bandwidth = {.dedicated = 0, .shared = 24e9};
+        return UCS_OK;
+    };
+    struct {
+        uct_iface_h handle;
+        uct_iface_attr_t attributes;
+    } in_ucp{};
+    uct::HostLane lane(uct::Device::host_net, &in_ucp.handle);
+    lane.fill_in(in_ucp.attributes);
+    lane.meet(&network, far_nic, false);
+    lane.meet(&network, gpu, true);
+    EXPECT_DOUBLE_EQ(in_ucp.attributes.bandwidth.shared, 1e8);
+    lane.meet(&network, far_nic + 1, false);
+    EXPECT_DOUBLE_EQ(in_ucp.attributes.bandwidth.shared, 8e9);
+}
+
+// Charm++ has 248 bytes for a key, and each NIC takes 9.
+TEST(HostKeys, StaySmall)
+{
+    run_nodes({}, [](Node& node) {
+        const PageableBuffer buffer(mib);
+        const Exposed exposed(node.context, buffer.address(), mib);
+        EXPECT_LE(exposed.key().bytes.size(), 248 - 8 * 9);
+    });
 }
 
 const RunOptions by_bounce = with({{"UCX_CUDA_IPCX_ENGINE", "bounce"}});

@@ -215,5 +215,33 @@ TEST(OwnProcess, TwoGpusNeedNoAccessToEachOther)
         });
 }
 
+TEST(OwnProcess, CopiesBetweenTwoGpusReadWhatEarlierOnesHaveWritten)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_scenario(
+        {.ranks = 1, .options = with({{"SIMCUDA_DEVICES", "2"}}), .checks_for_leaks = false},
+        [](Rank&) {
+            const Ends ends(Peer::other_worker, {.error_handling = true});
+            const Checked first(kib, 1, Memory::private_vmm);
+            Checked last(kib, 3, Memory::private_vmm);
+            const PrimaryContext other_gpu(1);
+            const Checked middle(kib, 2, Memory::private_vmm);
+            const auto key_of = [&](const Checked& buffer) {
+                return Exposed(ends.target_context(), buffer.address(), kib).key();
+            };
+            const Remote to_middle(ends.initiator, ends.ep, key_of(middle));
+            const Remote to_last(ends.initiator, ends.ep, key_of(last));
+            for (uint64_t seed = 10; seed < 20; ++seed) {
+                write_device(first.address(), random_bytes(kib, seed));
+                to_middle.put_and_forget(first.address(), kib);
+                to_middle.put_and_forget(first.address(), kib);
+                to_last.put_and_forget(middle.address(), kib);
+                EXPECT_EQ(ends.flush(), UCS_OK);
+                last.expect_seed(seed);
+                EXPECT_TRUE(last.is_as_expected());
+            }
+        });
+}
+
 } // namespace
 } // namespace ipcx::test

@@ -42,9 +42,10 @@ TEST(Proxy, TheOwnerCopiesOnceIfItCanMapTheOtherSideAndElseThroughStaging)
 {
     for (const bool handles_errors : {false, true}) {
         run_nodes({}, {.error_handling = handles_errors}, [](Node& node) {
+            EXPECT_EQ(copies_of_each_byte(node, Memory::legacy, Memory::default_pool, mib), 1);
             for (const Memory remote : unmappable_kinds) {
                 for (const size_t size : {size_t{1}, 100 * kib + 1}) {
-                    EXPECT_EQ(copies_of_each_byte(node, Memory::legacy, remote, size), 1);
+                    EXPECT_EQ(copies_of_each_byte(node, Memory::pool, remote, size), 1);
                     EXPECT_NE(copies_of_each_byte(node, Memory::default_pool, remote, size), 0);
                 }
                 EXPECT_EQ(copies_of_each_byte(node, Memory::chunked_vmm, remote, mib), 2);
@@ -303,7 +304,7 @@ TEST(Proxy, AKeyThatWasWidenedIsRefused)
 {
     run_nodes({.messages = {"the key's owner cannot make the copy"}, .allows_other_messages = true},
               [](Node& node) {
-                  const Checked target(2 * kib, 2, Memory::default_pool);
+                  const Checked target(2 * kib, 2, Memory::private_vmm);
                   if (node.rank.index() == owner) {
                       Exposed(node.context, target.address(), kib).key().send(node.rank, importer);
                   } else {

@@ -47,6 +47,25 @@ TEST(Keys, TravelAtAnyAlignment)
     }
 }
 
+TEST(Keys, AShortOneKeepsWhatTheProxyNeeds)
+{
+    PackedRkey key = sample_key();
+    key.token.digest = 0;
+    Bytes bytes(short_key_size);
+    write_short_key(key, bytes.data());
+    FallbackReason reason{};
+    const PackedRkey read = read_key(bytes.data(), reason).value_or(PackedRkey{});
+    EXPECT_EQ(read.token, key.token);
+    EXPECT_EQ(read.bounds, key.token.span);
+    EXPECT_EQ(read.exporter, key.exporter);
+    EXPECT_EQ(read.memh_id, key.memh_id);
+    for (size_t index = 4; index < bytes.size(); ++index) {
+        Bytes changed = bytes;
+        changed[index] ^= 1;
+        EXPECT_EQ(rejection_of(changed), FallbackReason::corrupt_key) << index;
+    }
+}
+
 TEST(Keys, WithAnyByteChangedAreRejected)
 {
     const Packed original = packed(sample_key());
@@ -54,8 +73,9 @@ TEST(Keys, WithAnyByteChangedAreRejected)
         for (unsigned change = 1; change < 256; ++change) {
             Packed bytes = original;
             bytes[index] ^= change;
-            ASSERT_EQ(rejection_of(bytes),
-                      index == 0 ? FallbackReason::other_version : FallbackReason::corrupt_key)
+            ASSERT_EQ(rejection_of(bytes), index == 0 && bytes[0] != short_key_version
+                                               ? FallbackReason::other_version
+                                               : FallbackReason::corrupt_key)
                 << "byte " << index;
         }
     }
