@@ -194,6 +194,7 @@ void OpList::settle_failures() noexcept
     }
     report_flushes();
     lost_.clear();
+    failed_peers_.clear();
     has_lost_ = false;
     knows_lost_ = true;
 }
@@ -210,7 +211,8 @@ bool OpList::may_run_after_all(Op& op) noexcept
     if (const Status status = op.rkey->check(remote); status != Status::ok) {
         fail(op, op.rkey->explain(status, remote));
     }
-    bool is_behind = !knows_lost_;
+    bool is_behind = !knows_lost_ || ((op.is_flag() || op.marks.follows_fence) &&
+                                      failed_peers_.contains(op.rkey->address_space()));
     try {
         is_behind = is_behind || (op.status == Status::ok && lost_.conflicts(op.access()));
     } catch (...) {
@@ -218,7 +220,7 @@ bool OpList::may_run_after_all(Op& op) noexcept
     }
     if (is_behind) {
         fail(op, Error(Status::behind_failure,
-                       "it touches the bytes of an earlier one that has failed or was cancelled"));
+                       "it is ordered behind an earlier one that has failed or was cancelled"));
     }
     if (op.status != Status::ok) {
         lose(op);
@@ -232,6 +234,9 @@ void OpList::lose(const Op& op) noexcept
     has_lost_ = true;
     try {
         lost_.add(op.access());
+        if (op.status != Status::canceled) {
+            failed_peers_.insert(op.rkey->address_space());
+        }
     } catch (...) {
         knows_lost_ = false;
     }

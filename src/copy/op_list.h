@@ -5,6 +5,7 @@
 #include "copy/batch.h"
 
 #include <list>
+#include <set>
 
 namespace ipcx::copy {
 
@@ -96,6 +97,7 @@ private:
     bool has_lost_ = false;
     bool knows_lost_ = true; // False if host memory ran out.
     Hazards lost_;
+    std::set<uint64_t> failed_peers_; // By address space. A flag may follow on another lane.
 };
 
 // A peer's end and a cancellation are no news to the user.

@@ -152,7 +152,7 @@ void Cache::on_connection_lost(const channel::Identity& exporter) noexcept
 
 void Cache::close_deferred(const cuda::Context* context) noexcept
 {
-    if (!has_deferred()) {
+    if (!has_deferred() || NoLegacyClose::is_active) {
         return;
     }
     try_close_each(table_, [&] { return table_.deferred_in(context); });
@@ -289,6 +289,10 @@ void Cache::displace_stale(const PackedRkey& key, const std::vector<Chunk>& chun
             !reclaimer_.close_now(entry.region, Clock::now() + timeout_)) {
             throw Error(Status::timed_out, "an earlier allocation at its address is still in use");
         }
+    }
+    if (NoLegacyClose::is_active && key.handle_type == HandleType::legacy &&
+        (reuses_legacy || table_.deferred_bytes_of(key.exporter) >= least_large_allocation)) {
+        throw Error(Status::no_memory, "cudaMalloc memory that it has freed is still mapped");
     }
     // UCX's own cuda_ipc closes here too, so a program that works with it can bear the wait.
     if (reuses_legacy && key.handle_type == HandleType::legacy) {

@@ -11,6 +11,21 @@ namespace ipcx::importer {
 // which may outlive UCX. For any thread.
 class Cache : public std::enable_shared_from_this<Cache> {
 public:
+    // While it lives, its thread closes no mapping of cudaMalloc memory. That would wait for the
+    // program's kernels, which may wait for what the thread is about to copy. So that freed memory
+    // cannot pile up, the thread imports no more from an exporter of whom much is mapped.
+    class NoLegacyClose {
+    public:
+        NoLegacyClose() { is_active = true; }
+        NoLegacyClose(const NoLegacyClose&) = delete;
+        NoLegacyClose& operator=(const NoLegacyClose&) = delete;
+        ~NoLegacyClose() { is_active = false; }
+
+    private:
+        friend class Cache;
+        static inline thread_local bool is_active = false;
+    };
+
     // `timeout` limits each wait for a peer or for another thread.
     Cache(const Settings& settings, const channel::Identity& self, Duration timeout);
 

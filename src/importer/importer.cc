@@ -108,7 +108,12 @@ UnpackedRkey& Importer::map_late(UnpackedRkey& rkey)
     if (rkey.late_) {
         const Lock lock(late_mutex_);
         if (rkey.mapped_ == nullptr) {
-            rkey.mapped_ = map(rkey.late_->key, rkey.late_->local_device).release();
+            RkeyHandle mapped = map(rkey.late_->key, rkey.late_->local_device);
+            // It takes one chunk to go for that, and the proxy still serves the others.
+            if (mapped->binding_.status == Status::freed) {
+                throw mapped->explain(Status::freed, mapped->bounds());
+            }
+            rkey.mapped_ = mapped.release();
         }
     }
     return rkey.best();

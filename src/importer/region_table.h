@@ -139,6 +139,7 @@ public:
     std::vector<int> devices_with_due();
     std::vector<RegionPtr> closing();
 
+    uint64_t deferred_bytes_of(const channel::Identity& exporter);
     [[nodiscard]] bool has_deferred_or_surplus() const { return held_back_bytes_ != 0; }
     Deferred deferred_on(const cuda::Uuid& gpu);
     std::vector<cuda::Uuid> gpus_with_deferred();

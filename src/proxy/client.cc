@@ -25,6 +25,36 @@ std::span<Client::Copy> first_run(std::span<Client::Copy> copies)
     return {copies.begin(), std::ranges::find(copies, !copies[0].is_put, &Client::Copy::is_put)};
 }
 
+// Staging reads all before it writes any, and within a process one copy may read what another
+// writes.
+size_t count_until_hazard(std::span<const Client::Copy> run)
+{
+    copy::Hazards hazards;
+    return std::ranges::find_if(run,
+                                [&](const Client::Copy& copy) {
+                                    const auto length = static_cast<uint32_t>(copy.local.length);
+                                    return hazards.add(
+                                        copy.is_put
+                                            ? copy::Access{copy.remote, copy.local.start, length}
+                                            : copy::Access{copy.local.start, copy.remote, length});
+                                }) -
+           run.begin();
+}
+
+// No other GPU may reach a slot.
+size_t count_within_reach(std::span<const Client::Copy> run, int device)
+{
+    copy::LocalRange range;
+    return std::ranges::find_if(run,
+                                [&](const Client::Copy& copy) {
+                                    if (!range.span.contains(copy.local)) {
+                                        range = copy::inspect_local(copy.local);
+                                    }
+                                    return range.context && range.context->device != device;
+                                }) -
+           run.begin();
+}
+
 // Returns false if the request has no room for another grant.
 bool add_copy(Request& request, const Client::Copy& copy, uint8_t key, Span at_requester)
 {
@@ -59,11 +89,12 @@ Client::Client(const Process& process, const Threads& threads, Slots& slots,
                const copy::ProxyJob& first)
     : process_(process), slots_(slots),
       link_(process, threads, first.owner, first.copies.front().grant.token),
-      copier_(process, threads), memh_(process.exporter.credentials(), {})
+      copier_(process, threads), memh_(process.exporter.credentials(), {}),
+      asks_itself_(first.owner == process.channel.self())
 {
     refused_.set(static_cast<size_t>(HandleType::unshareable));
     // A process asks itself only where one of its GPUs cannot reach another's memory.
-    if (first.owner == process.channel.self()) {
+    if (asks_itself_) {
         refused_.set();
     }
 }
@@ -74,7 +105,9 @@ void Client::carry_some(std::span<Copy>& copies, const std::atomic<bool>& is_can
     require_wanted();
     const SomeContext context(process_);
     if (!carry_directly(copies) && !carry_by_slot(copies)) {
-        stage(copies, link_.host_buffer(), nullptr);
+        const std::span<Copy> run = first_run(copies);
+        stage(copies, asks_itself_ ? count_until_hazard(run) : run.size(), link_.host_buffer(),
+              nullptr);
     }
 }
 
@@ -121,10 +154,12 @@ bool Client::carry_by_slot(std::span<Copy>& copies)
     }
     const Slots::Lease lease(slots_, context->device, bytes);
     const Slot* const slot = lease.get();
-    return slot != nullptr && stage(copies, slot->own_key(), &slot->key());
+    return slot != nullptr &&
+           stage(copies, count_within_reach(run, context->device), slot->own_key(), &slot->key());
 }
 
-bool Client::stage(std::span<Copy>& copies, importer::UnpackedRkey& staging, const PackedRkey* key)
+bool Client::stage(std::span<Copy>& copies, size_t count, importer::UnpackedRkey& staging,
+                   const PackedRkey* key)
 {
     const Span room = staging.bounds();
     const bool is_put = copies[0].is_put;
@@ -134,7 +169,7 @@ bool Client::stage(std::span<Copy>& copies, importer::UnpackedRkey& staging, con
     }
     std::vector<copy::Iov> parts;
     uint64_t used = 0;
-    for (const Copy& copy : first_run(copies)) {
+    for (const Copy& copy : copies.first(count)) {
         const uint64_t length = std::min(copy.local.length, room.length - used);
         const Span place{key != nullptr ? room.start + used : used, length};
         if (length == 0 ||
@@ -183,8 +218,9 @@ bool Client::ask(const Request& request)
         link_.receive(std::as_writable_bytes(std::span(&reply, 1)), *is_cancelled_).size();
     require_wanted();
     if (size != sizeof(reply)) {
-        throw link_.explain_end();
+        throw link_.explain_end(was_answered_);
     }
+    was_answered_ = true;
     if (reply.status == Status::freed) {
         throw Error(reply.status, "the key's owner has freed the memory or withdrawn the key");
     }
@@ -195,7 +231,9 @@ bool Client::ask(const Request& request)
     if (reply.refused_key == Reply::none) {
         return true;
     }
-    refused_.set(static_cast<size_t>(request.keys.at(reply.refused_key).handle_type));
+    if (reply.refused_key != Reply::all_for_now) {
+        refused_.set(static_cast<size_t>(request.keys.at(reply.refused_key).handle_type));
+    }
     return false;
 }
 

@@ -24,11 +24,15 @@ public:
     // Makes one request, and takes what that has done off the front of `copies`.
     void carry_some(std::span<Copy>& copies, const std::atomic<bool>& is_cancelled);
 
+    // Until then, a link that fails has copied nothing, unless its owner has died.
+    [[nodiscard]] bool was_answered() const { return was_answered_; }
+
 private:
     bool carry_directly(std::span<Copy>& copies);
     bool carry_by_slot(std::span<Copy>& copies);
-    // `key` is null for the host buffer.
-    bool stage(std::span<Copy>& copies, importer::UnpackedRkey& staging, const PackedRkey* key);
+    // Stages up to `count` of them. `key` is null for the host buffer.
+    bool stage(std::span<Copy>& copies, size_t count, importer::UnpackedRkey& staging,
+               const PackedRkey* key);
 
     std::optional<PackedRkey> key_for(Span local);
     [[nodiscard]] bool is_refused(HandleType type) const
@@ -44,6 +48,8 @@ private:
     Link link_;
     Copier copier_;
     exporter::Memh memh_;
+    const bool asks_itself_;
+    bool was_answered_ = false;
     const std::atomic<bool>* is_cancelled_ = nullptr;                       // During `carry_some`.
     std::bitset<static_cast<size_t>(HandleType::unshareable) + 1> refused_; // By the owner.
 };

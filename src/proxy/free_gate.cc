@@ -6,20 +6,24 @@
 namespace ipcx::proxy {
 
 FreeGate::Pass::Pass(FreeGate& gate, Side side, std::span<const Span> spans) noexcept
-    : gate_(gate), side_(side), spans_(spans)
+    : gate_(gate), side_(side), spans_(spans), is_held_(gate.enter(*this))
 {
-    gate_.enter(*this);
 }
 
 FreeGate::Pass::~Pass()
 {
-    gate_.leave(*this);
+    if (is_held_) {
+        gate_.leave(*this);
+    }
 }
 
-void FreeGate::enter(Pass& pass)
+bool FreeGate::enter(Pass& pass)
 {
     const auto is_clear = [&]() IPCX_REQUIRES(mutex_) { return !is_opposed(pass); };
     Lock lock(mutex_);
+    if (pass.side_ == Side::request_if_clear && !is_clear()) {
+        return false;
+    }
     // A free is listed while it waits, so that a stream of requests cannot starve it.
     if (pass.side_ == Side::request) {
         changed_.wait_until(lock, Time::max(), is_clear);
@@ -28,6 +32,7 @@ void FreeGate::enter(Pass& pass)
     if (!is_clear()) {
         changed_.wait_until(lock, Clock::now() + timeout_, is_clear);
     }
+    return true;
 }
 
 void FreeGate::leave(const Pass& pass)
@@ -44,7 +49,7 @@ void FreeGate::leave(const Pass& pass)
 bool FreeGate::is_opposed(const Pass& pass) const
 {
     for (const Pass* other = passes_; other != nullptr; other = other->next_) {
-        if (other->side_ != pass.side_ &&
+        if ((other->side_ == Side::free) != (pass.side_ == Side::free) &&
             std::ranges::find_first_of(pass.spans_, other->spans_, &Span::overlaps) !=
                 pass.spans_.end()) {
             return true;

@@ -12,7 +12,11 @@ namespace ipcx::proxy {
 // For any thread; never throws, and needs no memory.
 class FreeGate {
 public:
-    enum class Side : uint8_t { free, request };
+    enum class Side : uint8_t { free, request, request_if_clear };
+
+    // A free that waits for the program's kernels stalls every other thread's copies. It names this
+    // span too, and so does a request that would rather do without the GPU than wait.
+    static constexpr Span whole_driver{0, 1};
 
     // While it lives, the other side stays away from these spans, which outlive it.
     class Pass {
@@ -24,6 +28,9 @@ public:
         Pass& operator=(const Pass&) = delete;
         ~Pass();
 
+        // False only for `request_if_clear`.
+        [[nodiscard]] bool is_held() const { return is_held_; }
+
     private:
         friend class FreeGate;
 
@@ -31,12 +38,13 @@ public:
         Side side_;
         std::span<const Span> spans_;
         Pass* next_ = nullptr;
+        const bool is_held_;
     };
 
     explicit FreeGate(Duration timeout) : timeout_(timeout) {}
 
 private:
-    void enter(Pass& pass);
+    bool enter(Pass& pass);
     void leave(const Pass& pass);
     [[nodiscard]] bool is_opposed(const Pass& pass) const IPCX_REQUIRES(mutex_);
 

@@ -60,9 +60,8 @@ Link::~Link()
 void Link::send(std::span<const std::byte> bytes)
 {
     const channel::Io io = channel::send_datagram(socket_, bytes, {});
-    if (io != channel::Io::done) {
-        throw io == channel::Io::closed ? explain_end()
-                                        : system_error(Status::no_memory, "sendmsg");
+    if (io != channel::Io::done && io != channel::Io::closed) {
+        throw system_error(Status::no_memory, "sendmsg");
     }
 }
 
@@ -98,10 +97,10 @@ bool Link::is_wanted() const
     return poll(&hung_up, 1, 0) <= 0;
 }
 
-Error Link::explain_end() const
+Error Link::explain_end(bool waits) const
 {
     for (const Time deadline = Clock::now() + process_.channel.timeout();
-         connection_->ending() == channel::Ending::none && Clock::now() < deadline &&
+         waits && connection_->ending() == channel::Ending::none && Clock::now() < deadline &&
          !threads_.are_stopped();) {
         std::this_thread::sleep_for(longest_spin);
     }

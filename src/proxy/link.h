@@ -26,7 +26,8 @@ public:
     // As this process's own memory.
     [[nodiscard]] importer::UnpackedRkey& host_buffer() const { return *host_rkey_; }
 
-    // The other end has read the last message, so there is room for this one.
+    // The other end has read the last message, so there is room for this one. If it has closed,
+    // `receive` shows that.
     void send(std::span<const std::byte> bytes);
 
     // Waits for as long as the other process lives, and gives nothing once that end is closed.
@@ -35,8 +36,8 @@ public:
                                        const std::atomic<bool>& is_cancelled = false);
     [[nodiscard]] bool is_wanted() const;
 
-    // Why the other end has closed. Waits up to the time limit for the control channel to tell.
-    [[nodiscard]] Error explain_end() const;
+    // Why the other end has closed. The control channel may take up to the time limit to tell.
+    [[nodiscard]] Error explain_end(bool waits) const;
 
 private:
     struct Unmap {

@@ -3,6 +3,9 @@
 namespace ipcx::proxy {
 namespace {
 
+// Beyond this many threads, an idle one gives up its link at once, to spare descriptors.
+constexpr size_t most_threads_that_linger = 64;
+
 void end_job(copy::ProxyJob& job, const std::optional<Error>& failure)
 {
     job.failure = failure;
@@ -57,7 +60,8 @@ Requester::Jobs Requester::take_jobs() noexcept
     Lock lock(mutex_);
     for (size_t copies = 0; !jobs_.empty() || taken.empty();) {
         if (jobs_.empty()) {
-            if (threads_.are_stopped() || Clock::now() - began >= longest_idle) {
+            if (threads_.are_stopped() || Clock::now() - began >= longest_idle ||
+                threads_.count() > most_threads_that_linger) {
                 has_thread_ = false;
                 break;
             }
@@ -84,11 +88,30 @@ void Requester::carry(const Jobs& jobs, std::optional<Client>& client)
     for (const auto& job : jobs) {
         copies.insert(copies.end(), job->copies.begin(), job->copies.end());
     }
-    if (!client) {
-        client.emplace(process_, threads_, slots_, *jobs.front());
-    }
+    const Duration timeout = process_.channel.timeout();
+    const Time began = Clock::now();
     for (std::span rest(copies); !rest.empty();) {
-        client->carry_some(rest, jobs.back()->is_cancelled);
+        try {
+            if (!client) {
+                client.emplace(process_, threads_, slots_, *jobs.front());
+            }
+            client->carry_some(rest, jobs.back()->is_cancelled);
+        } catch (const Error& error) {
+            // Either process may lack a descriptor or a thread until other links have closed.
+            if (error.status() == Status::no_memory && !(client && client->was_answered()) &&
+                Clock::now() - began < timeout) {
+                client.reset();
+                threads_.sleep_for(longest_sleep);
+                continue;
+            }
+            // The GPU may go on writing for an owner that has just died, and nothing tells how
+            // long.
+            if (error.status() == Status::peer_gone &&
+                !std::ranges::all_of(rest, &Client::Copy::is_put)) {
+                threads_.sleep_for(timeout / 2);
+            }
+            throw;
+        }
     }
 }
 

@@ -10,6 +10,7 @@ Server::Server(const Process& process, const Threads& threads, FreeGate& gate, L
 void Server::run()
 {
     const auto answer = [&](Reply reply) { link_.send(std::as_bytes(std::span(&reply, 1))); };
+    const importer::Cache::NoLegacyClose no_close;
     std::vector<std::byte> buffer(max_request_size);
     for (std::span<const std::byte> bytes; !(bytes = link_.receive(buffer)).empty();) {
         Reply reply;
@@ -36,6 +37,16 @@ Reply Server::serve(const Request& request)
             throw Error(Status::no_channel, "%s", describe(channel::Refusal::wrong_mac));
         }
         spans.push_back(grant.token.span);
+    }
+    // The kernel that a free waits for may wait for this request, and host memory needs no GPU.
+    const bool has_choice =
+        !request.keys.empty() && std::ranges::any_of(request.grants, [](const Grant& grant) {
+            return grant.token.newest == 0;
+        });
+    const FreeGate::Pass driver(gate_, FreeGate::Side::request_if_clear,
+                                {&FreeGate::whole_driver, has_choice ? 1U : 0U});
+    if (!driver.is_held()) {
+        return {Status::ok, Reply::all_for_now};
     }
     const SomeContext context(process_);
     Reply reply;

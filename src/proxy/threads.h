@@ -35,6 +35,10 @@ public:
     // Throws Status::canceled after `stop`.
     void require_running() const;
 
+    [[nodiscard]] size_t count() const { return count_; }
+    // Or until `stop`.
+    void sleep_for(Duration time) const;
+
     // Waits until all have ended, or the deadline.
     void stop(Time deadline) noexcept;
 
@@ -47,6 +51,7 @@ private:
     void join_ended() IPCX_REQUIRES(mutex_);
 
     std::atomic<bool> stopped_{false};
+    std::atomic<size_t> count_{0};
     Mutex mutex_{LockRank::proxy_threads};
     ConditionVariable changed_;
     std::list<Thread> threads_ IPCX_GUARDED_BY(mutex_);

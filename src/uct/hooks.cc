@@ -103,9 +103,11 @@ void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*
 }
 
 template <typename Call>
-int MemoryHooks::around(Span freed, Call call) noexcept
+int MemoryHooks::around(Span freed, bool stalls, Call call) noexcept
 {
-    const proxy::FreeGate::Pass pass(gate_, proxy::FreeGate::Side::free, {&freed, 1});
+    const std::array spans{freed, proxy::FreeGate::whole_driver};
+    const proxy::FreeGate::Pass pass(gate_, proxy::FreeGate::Side::free,
+                                     std::span(spans).first(stalls ? 2 : 1));
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     queues_.before_free(freed);
     return call();
@@ -129,7 +131,7 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
         return call();
     }
     const cuda::OwnCall own; // A call of the runtime's passes here again as the driver's.
-    const int result = self->around(freed.span, [&] {
+    const int result = self->around(freed.span, !stream, [&] {
         if (stream) {
             self->sharing_.exporter.before_free_on(*stream, freed);
         }
@@ -139,6 +141,18 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
         self->sharing_.after_free(freed);
     }
     return result;
+}
+
+template <typename Call>
+int MemoryHooks::free_host(uint64_t address, Call call) noexcept
+{
+    MemoryHooks* const self = active;
+    if (self == nullptr || cuda::OwnCall::is_active()) {
+        return call();
+    }
+    Span freed;
+    exporter::or_memory_stays([&] { freed = cuda::allocation_at(address).span; });
+    return self->around(freed, true, call);
 }
 
 template <typename Call>
@@ -158,7 +172,7 @@ int MemoryHooks::unmap(Span span, Call call) noexcept
     if (self == nullptr || cuda::OwnCall::is_active()) {
         return call();
     }
-    const int result = self->around(span, call);
+    const int result = self->around(span, false, call);
     if (result == 0) {
         self->sharing_.exporter.after_unmap(span);
     }
@@ -172,6 +186,7 @@ void MemoryHooks::step_in()
     if (!ucm) {
         throw Error(Status::driver_error, "UCM's CUDA module is not loaded");
     }
+    const bool may_patch = has_patched_driver(ucm.get());
     // Each lambda is a type of its own, and so gets its own old pointer.
     const auto wrap_frees = [&](const std::string& name, const std::string& async_name, auto tag) {
         const auto now = [](auto call, uint64_t address) {
@@ -186,6 +201,10 @@ void MemoryHooks::step_in()
     };
     wrap_frees("cuMemFree_v2", "cuMemFreeAsync", 0);
     wrap_frees("cudaFree", "cudaFreeAsync", 0U);
+    const auto freeing_host = [](auto call, uint64_t address) {
+        return free_host(address, [&] { return call(address); });
+    };
+    wrap<decltype(freeing_host), uint64_t>(ucm.get(), "cuMemFreeHost", freeing_host);
     const auto unmapping = [](auto call, uint64_t address, size_t length) {
         return unmap({address, length}, [&] {
             const int result = call(address, length);
@@ -198,7 +217,7 @@ void MemoryHooks::step_in()
         return allocate([&] { return call(address, length); });
     };
     wrap<decltype(allocating), uint64_t*, size_t>(ucm.get(), "cuMemAlloc_v2", allocating);
-    if (has_patched_driver(ucm.get())) {
+    if (may_patch) {
         patch_driver(dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr);
     }
 }

@@ -30,11 +30,13 @@ private:
     template <typename Call>
     static int free(uint64_t address, std::optional<CUstream> stream, Call call) noexcept;
     template <typename Call>
+    static int free_host(uint64_t address, Call call) noexcept;
+    template <typename Call>
     static int allocate(Call call) noexcept;
     template <typename Call>
     static int unmap(Span span, Call call) noexcept;
     template <typename Call>
-    int around(Span freed, Call call) noexcept;
+    int around(Span freed, bool stalls, Call call) noexcept;
 
     Sharing& sharing_;
     copy::Contexts* contexts_;
