@@ -3,7 +3,9 @@
 
 #include <ucp/api/device/ucp_device_types.h>
 #include <ucp/api/device/ucp_host.h>
+#include <uct/api/uct.h>
 
+#include <bit>
 #include <cstring>
 
 asm(".pushsection .rodata\n"
@@ -106,6 +108,51 @@ void expect_kernel_reaches(const Node& node, Memory kind)
     EXPECT_TRUE(target.is_as_expected());
 }
 
+uct_component_h component_named(std::string_view name)
+{
+    uct_component_h* components = nullptr;
+    unsigned count = 0;
+    require_ucs(uct_query_components(&components, &count), "uct_query_components");
+    const std::vector all(components, components + count);
+    uct_release_component_list(components);
+    for (uct_component_h component : all) {
+        uct_component_attr_t attributes{};
+        attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
+        if (uct_component_query(component, &attributes) == UCS_OK && attributes.name == name) {
+            return component;
+        }
+    }
+    throw std::runtime_error("UCX lacks a component");
+}
+
+// ipcx unpacks its part of `first`, and the built-in its part of `second`, from the same memory.
+// Returns what the built-in has mapped, which is nothing if it was lent ipcx's key.
+Bytes mapped_by_builtin(PackedKey first, const PackedKey& second)
+{
+    uct_component_h ipcx = component_named("cuda_ipcx");
+    uct_component_h builtin = component_named("cuda_ipc");
+    const std::span<uint8_t> own = first.own_part();
+    uct_rkey_bundle_t own_key{};
+    require_ucs(uct_rkey_unpack(ipcx, own.data(), &own_key), "unpacking ipcx's key");
+    std::ranges::copy(second.bytes, first.bytes.begin());
+    // The built-in's comes last. UCP's key begins with a map of its parts, and each has its size.
+    uint64_t domains = 0;
+    std::memcpy(&domains, first.bytes.data(), sizeof(domains));
+    const uint8_t* last = own.data();
+    for (int left = std::popcount(domains); left > 1; --left) {
+        last += last[-1] + 1;
+    }
+    uct_rkey_bundle_t builtins_key{};
+    require_ucs(uct_rkey_unpack(builtin, last, &builtins_key), "unpacking the built-in's key");
+    void* mapped = nullptr;
+    Bytes bytes = uct_rkey_ptr(builtin, &builtins_key, second.address, &mapped) == UCS_OK
+                            ? read_device(reinterpret_cast<CUdeviceptr>(mapped), second.size)
+                            : Bytes{};
+    uct_rkey_release(builtin, &builtins_key);
+    uct_rkey_release(ipcx, &own_key);
+    return bytes;
+}
+
 constexpr NodeOptions with_device_api{.more_features = UCP_FEATURE_DEVICE};
 
 // The check for leaks shows that the built-in has mapped nothing.
@@ -133,6 +180,26 @@ TEST(DeviceApi, AKernelReachesAPeerWithoutIpcx)
     options.ranks[owner].environment["UCX_CUDA_IPCX_ENABLE"] = "n";
     run_nodes({.options = options, .checks_for_leaks = false}, with_device_api,
               [](Node& node) { expect_kernel_reaches(node, Memory::legacy); });
+}
+
+// UCP skips ipcx's part of a key from another host, which may lie where an earlier key lay.
+TEST(DeviceApi, TheBuiltinIsLentOnlyTheKeyThatIpcxHasJustUnpacked)
+{
+    run_nodes({.checks_for_leaks = false}, with_device_api, [](Node& node) {
+        expect_kernel_reaches(node, Memory::legacy); // The built-in now has an endpoint.
+        const Checked first(4 * mib, 1);
+        const Checked second(4 * mib, 2);
+        if (node.rank.index() == owner) {
+            offer(node, first.address(), first.size());
+            offer(node, second.address(), second.size());
+        } else {
+            const PackedKey earlier = PackedKey::receive(node.rank, owner);
+            const PackedKey later = PackedKey::receive(node.rank, owner);
+            EXPECT_TRUE(mapped_by_builtin(earlier, earlier).empty());
+            EXPECT_TRUE(mapped_by_builtin(earlier, later) == random_bytes(later.size, 2));
+        }
+        node.barrier();
+    });
 }
 
 } // namespace
