@@ -146,8 +146,8 @@ Bytes mapped_by_builtin(PackedKey first, const PackedKey& second)
     require_ucs(uct_rkey_unpack(builtin, last, &builtins_key), "unpacking the built-in's key");
     void* mapped = nullptr;
     Bytes bytes = uct_rkey_ptr(builtin, &builtins_key, second.address, &mapped) == UCS_OK
-                            ? read_device(reinterpret_cast<CUdeviceptr>(mapped), second.size)
-                            : Bytes{};
+                      ? read_device(reinterpret_cast<CUdeviceptr>(mapped), second.size)
+                      : Bytes{};
     uct_rkey_release(builtin, &builtins_key);
     uct_rkey_release(ipcx, &own_key);
     return bytes;
