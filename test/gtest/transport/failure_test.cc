@@ -213,7 +213,9 @@ TEST(DriverFault, ALostPutFailsItsEndpointAndNothingBehindItLands)
          .allows_other_messages = true},
         [](Node&) { simulator::inject({.call = "cuMemcpyAsync", .nth = 700}); },
         [](Node& node) {
-            EXPECT_EQ(node.worker.flush(node.ep()), UCS_ERR_IO_ERROR);
+            // UCP cancels the endpoint's other lanes, and the flush keeps the first error.
+            const ucs_status_t flushed = node.worker.flush(node.ep());
+            EXPECT_TRUE(flushed == UCS_ERR_IO_ERROR || flushed == UCS_ERR_CANCELED) << flushed;
             EXPECT_TRUE(eventually(node.worker, [&] {
                 return node.worker.failure_of(node.ep()) == UCS_ERR_IO_ERROR;
             }));
