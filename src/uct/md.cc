@@ -48,14 +48,18 @@ ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
     return UCS_OK;
 }
 
-// ucp_mem_map hides no errors, and the receiver of a message asks for less access.
-constexpr uint64_t for_a_message = UCT_MD_MEM_FLAG_HIDE_ERRORS;
-constexpr uint64_t for_sending_a_message = for_a_message | UCT_MD_MEM_ACCESS_REMOTE_GET;
-
 bool has_flags(const layout::RegParams& params, uint64_t flags)
 {
     return (params.field_mask & layout::RegParams::has_flags) != 0 &&
            (params.flags & flags) == flags;
+}
+
+// ucp_mem_map hides errors only where UCP's cache merges registrations, and no message asks for
+// atomics.
+bool is_for_a_message(const layout::RegParams& params)
+{
+    return has_flags(params, UCT_MD_MEM_FLAG_HIDE_ERRORS) &&
+           !has_flags(params, UCT_MD_MEM_ACCESS_REMOTE_ATOMIC);
 }
 
 ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::RegParams* params,
@@ -64,12 +68,14 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
     return guarded("cannot register memory", [&] {
         Sharing& sharing = Md::of(md).runtime->sharing;
         const Span span = span_of(address, length);
-        const Memh::Use use{has_flags(*params, for_a_message),
+        const Memh::Use use{is_for_a_message(*params),
                             is_for_host_memory(Md::of(md).kind.first_device)};
+        const bool is_for_sending =
+            use.is_for_a_message && has_flags(*params, UCT_MD_MEM_ACCESS_REMOTE_GET);
         // A message without a key is put. That needs the sender's progress, which a program owes
         // only where the built-in puts too.
-        if (!use.is_for_host_lane && has_flags(*params, for_sending_a_message) &&
-            builtin_never_gets() && sharing.exporter.turnover().is_better_put(span.start)) {
+        if (!use.is_for_host_lane && is_for_sending && builtin_never_gets() &&
+            sharing.exporter.turnover().is_better_put(span.start)) {
             return UCS_ERR_UNSUPPORTED;
         }
         *registered = new Memh(sharing.exporter.credentials(), span, use);

@@ -3,6 +3,8 @@
 #include "util/hash.h"
 #include "gtest/support/cuda_check.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -53,6 +55,15 @@ CUdeviceptr allocate_pinned(size_t size)
     REQUIRE_CU_OK(
         cuMemHostAlloc(&memory, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
     std::memset(memory, 0, size);
+    return reinterpret_cast<CUdeviceptr>(memory);
+}
+
+CUdeviceptr allocate_pageable(size_t size)
+{
+    void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+        throw std::bad_alloc();
+    }
     return reinterpret_cast<CUdeviceptr>(memory);
 }
 
@@ -142,6 +153,13 @@ PinnedBuffer::PinnedBuffer(size_t size) : Buffer(allocate_pinned(size), size) {}
 PinnedBuffer::~PinnedBuffer()
 {
     cuMemFreeHost(pointer());
+}
+
+PageableBuffer::PageableBuffer(size_t size) : Buffer(allocate_pageable(size), size) {}
+
+PageableBuffer::~PageableBuffer()
+{
+    munmap(pointer(), size());
 }
 
 CUmemAllocationProp chunk_properties(CUmemAllocationHandleType handle_type)

@@ -69,18 +69,11 @@ public:
     ~PinnedBuffer() override;
 };
 
+// Zeroed pages of its own, so that UCP's registration cache forgets it with its end.
 class PageableBuffer : public Buffer {
 public:
-    explicit PageableBuffer(size_t size) : PageableBuffer(Bytes(size)) {}
-
-private:
-    explicit PageableBuffer(Bytes bytes)
-        : Buffer(reinterpret_cast<CUdeviceptr>(bytes.data()), bytes.size()),
-          bytes_(std::move(bytes))
-    {
-    }
-
-    Bytes bytes_;
+    explicit PageableBuffer(size_t size);
+    ~PageableBuffer() override;
 };
 
 CUmemAllocationProp chunk_properties(CUmemAllocationHandleType handle_type);

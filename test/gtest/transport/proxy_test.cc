@@ -57,6 +57,28 @@ TEST(Proxy, TheOwnerCopiesOnceIfItCanMapTheOtherSideAndElseThroughStaging)
     }
 }
 
+// UCP's cache merges such registrations, with flags much like a message's. NIXL and Open MPI's
+// windows ask for atomics, which tells the two apart.
+TEST(Proxy, ServesHostMemoryThatOverlapsAnEarlierRegistration)
+{
+    run_nodes({}, {.more_features = UCP_FEATURE_AMO64}, [](Node& node) {
+        Checked buffer(4 * mib, node.rank.index(),
+                       node.rank.index() == owner ? Memory::pageable : Memory::legacy);
+        for (size_t size = mib; size <= buffer.size(); size *= 2) {
+            if (node.rank.index() == owner) {
+                offer(node, buffer.address(), size);
+            } else {
+                const uint64_t before = counter("proxy_bytes");
+                EXPECT_EQ(Remote(node).get(buffer.address(), size), UCS_OK);
+                EXPECT_EQ(counter("proxy_bytes") - before, size);
+            }
+            node.barrier();
+        }
+        buffer.expect_seed(owner);
+        EXPECT_TRUE(buffer.is_as_expected());
+    });
+}
+
 TEST(Proxy, ShortMessagesAreLeftToUcxsFasterStaging)
 {
     run_nodes({}, [](Node& node) {
