@@ -78,6 +78,8 @@ plugin_sources = \
     src/cuda/device.h \
     src/cuda/driver.cc \
     src/cuda/driver.h \
+    src/cuda/free_gate.cc \
+    src/cuda/free_gate.h \
     src/cuda/legacy.cc \
     src/cuda/legacy.h \
     src/cuda/module.cc \
@@ -96,6 +98,8 @@ plugin_sources = \
     src/cuda/reset_guard.cc \
     src/cuda/reset_guard.h \
     src/cuda/shareable.h \
+    src/cuda/stalls.cc \
+    src/cuda/stalls.h \
     src/cuda/stand_ins.cc \
     src/cuda/stand_ins.h \
     src/cuda/stream.cc \
@@ -147,8 +151,6 @@ plugin_sources = \
     src/proxy/client.h \
     src/proxy/copier.cc \
     src/proxy/copier.h \
-    src/proxy/free_gate.cc \
-    src/proxy/free_gate.h \
     src/proxy/late_mapper.cc \
     src/proxy/late_mapper.h \
     src/proxy/link.cc \

@@ -28,7 +28,7 @@ struct Endpoint {
     const uint64_t bit = next_bit();
     uint64_t outstanding = 0;                // Ops and flushes. Only the worker's thread uses it.
     std::atomic<Status> failure{Status::ok}; // Of its first op that has failed, for good.
-    std::shared_ptr<Proxy> proxy{};          // From its first op that needs one.
+    std::shared_ptr<Proxy> proxy{};          // From its first op that may need one.
 };
 
 struct Op {
@@ -57,10 +57,15 @@ struct Op {
 
     [[nodiscard]] uint64_t to() const { return marks.is_put ? mapped : local; }
     [[nodiscard]] uint64_t from() const { return marks.is_put ? local : mapped; }
-    // On the path for pinned memory.
+    // On the link to the host.
     [[nodiscard]] Span host_side() const
     {
         return {rkey->is_own_host_memory() ? mapped : local, length};
+    }
+    // Whether a peer could make the copy instead of this process's GPU.
+    [[nodiscard]] bool could_go_by_proxy() const
+    {
+        return route.link == host_link && endpoint != nullptr && endpoint->proxy && !rkey->is_own();
     }
     [[nodiscard]] bool is_flag() const { return length <= longest_flag; }
 

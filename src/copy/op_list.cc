@@ -90,6 +90,19 @@ void OpList::count_in_flight(const Batch& batch) noexcept
     }
 }
 
+Span OpList::host_span(uint64_t first, uint64_t end) const noexcept
+{
+    uint64_t lowest = UINT64_MAX;
+    uint64_t highest = 0;
+    for (uint64_t index = first; index != end; ++index) {
+        if (const Op& op = ops[index]; op.endpoint != nullptr && op.route.link == host_link) {
+            lowest = std::min(lowest, op.host_side().start);
+            highest = std::max(highest, op.host_side().end());
+        }
+    }
+    return lowest < highest ? Span{lowest, highest - lowest} : Span{};
+}
+
 void OpList::fail(Op& op, const Error& error) noexcept
 {
     if (op.endpoint == nullptr || op.status != Status::ok) {

@@ -101,7 +101,9 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
             if (parts[i].local.length != 0) {
                 targets_[i] = check(parts[i]);
                 ops += 1 + (parts[i].local.length - 1) / longest_op;
-                if (targets_[i].context == nullptr && !endpoint.proxy) {
+                const Route route = targets_[i].route;
+                if ((route.path == Path::proxy || route.link == host_link) && !endpoint.proxy &&
+                    settings_.make_proxy) {
                     endpoint.proxy = settings_.make_proxy();
                 }
             }

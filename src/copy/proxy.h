@@ -36,6 +36,9 @@ public:
     Proxy& operator=(const Proxy&) = delete;
     virtual ~Proxy() = default;
 
+    // Never waits. Memory can be mapped without that.
+    [[nodiscard]] virtual bool can_ask(const channel::Identity& owner) const noexcept = 0;
+
     // Never waits. Throws if it has not taken the job.
     virtual void submit(std::shared_ptr<ProxyJob> job) = 0;
 };

@@ -1,7 +1,6 @@
 // How waiting ops become batches and reach an engine.
 #include "copy/scheduler.h"
 
-#include "cuda/pinned.h"
 #include "cuda/trace.h"
 
 namespace ipcx::copy {
@@ -65,7 +64,7 @@ bool Scheduler::may_submit(uint64_t index) const
     return may;
 }
 
-// Returns false if the batch has to wait for others.
+// Returns false if the batch has to wait, for others or for a call of the program's.
 bool Scheduler::submit_batch(Time now)
 {
     Batch batch = gather(list_.ops, list_.submitted(), hazards_);
@@ -73,14 +72,24 @@ bool Scheduler::submit_batch(Time now)
         if (batch.route.path == Path::proxy) {
             return delegate(batch);
         }
+        const cuda::DriverHold driver(could_go_by_proxy(batch));
+        if (!driver.is_held()) {
+            return reroute(batch, now);
+        }
+        stalled_since_ = Time::max();
         if (follows_a_job(batch, nullptr)) {
+            return false;
+        }
+        cuda::PinnedHold hold(
+            batch.route.link == host_link ? list_.host_span(batch.first, batch.end) : Span{});
+        if (!hold.is_held()) {
             return false;
         }
         const cuda::ContextScope scope(batch.context->context());
         const cuda::TraceRange range("ipcx batch");
         batch.engine = choose_engine(batch, now);
         BusyStream* busy = choose_stream(batch);
-        if (busy != nullptr && batch.engine == Engine::kernel && !launch(batch, *busy)) {
+        if (busy != nullptr && batch.engine == Engine::kernel && !launch(batch, *busy, hold)) {
             batch.engine = Engine::driver;
             busy = choose_stream(batch);
             if (batch.engine == Engine::kernel) {
@@ -181,18 +190,16 @@ BusyStream* Scheduler::choose_stream(Batch& batch)
 }
 
 // Returns false if the driver refuses, or no longer vouches for the memory.
-bool Scheduler::launch(Batch& batch, BusyStream& busy) noexcept
+bool Scheduler::launch(Batch& batch, BusyStream& busy, cuda::PinnedHold& hold) noexcept
 {
     CompletionStream& stream = *busy.stream;
     const KernelEngine* const engine = stream.kernel(*batch.context->kernels());
     if (engine == nullptr) {
         return false;
     }
-    std::optional<cuda::PinnedHold> hold;
     if (batch.route.path == Path::pinned) {
-        hold.emplace(batch.context->context());
         for (uint64_t index = batch.first; index != batch.end; ++index) {
-            if (!hold->kernel_can_use(list_.ops[index].host_side())) {
+            if (!hold.kernel_can_use(batch.context->context(), list_.ops[index].host_side())) {
                 return false;
             }
         }

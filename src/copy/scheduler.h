@@ -6,6 +6,7 @@
 
 #include "copy/op_list.h"
 #include "copy/worker_context.h"
+#include "cuda/pinned.h"
 
 namespace ipcx::copy {
 
@@ -56,13 +57,15 @@ private:
     bool submit_batch(Time now);
     Engine choose_engine(const Batch& batch, Time now);
     BusyStream* choose_stream(Batch& batch);
-    bool launch(Batch& batch, BusyStream& busy) noexcept;
+    bool launch(Batch& batch, BusyStream& busy, cuda::PinnedHold& hold) noexcept;
     void copy(Batch& batch, BusyStream& busy) noexcept;
     void place(Batch& batch, BusyStream& busy, Time now) noexcept;
     [[nodiscard]] bool allows_kernel(Route route) const;
     [[nodiscard]] bool adapts(Route route) const { return !forced_ && route.path != Path::driver; }
 
     // scheduler_proxy.cc
+    [[nodiscard]] bool could_go_by_proxy(const Batch& batch) const;
+    bool reroute(const Batch& batch, Time now) noexcept;
     bool delegate(Batch& batch);
     [[nodiscard]] bool follows_a_job(const Batch& batch, const Proxy* own);
     void poll_jobs() noexcept;
@@ -97,6 +100,7 @@ private:
     uint64_t unfinished_ = 0; // Batches, on streams and with proxies.
     uint64_t last_batch_ops_ = 0;
     std::optional<Engine> last_engine_;
+    Time stalled_since_ = Time::max();
     bool is_held_up_ = false; // The next batch waits for something that `poll` has yet to see.
 
     // For the batch being submitted.

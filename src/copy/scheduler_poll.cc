@@ -163,6 +163,10 @@ void Scheduler::end_withdrawal(BusyStream& busy, Time now)
         }
         list_.finish(busy.batches.pop());
     }
+    const cuda::PinnedHold hold(list_.host_span(list_.ops.head(), list_.submitted()));
+    if (!hold.is_held()) {
+        return;
+    }
     side.batches.make_room(busy.batches.size());
     while (!busy.batches.empty()) {
         Batch batch = busy.batches.pop();

@@ -3,6 +3,12 @@
 #include "copy/scheduler.h"
 
 namespace ipcx::copy {
+namespace {
+
+// Most frees end sooner, and the GPU is then faster than the proxy.
+constexpr Duration longest_stall = std::chrono::milliseconds(100);
+
+} // namespace
 
 void Scheduler::cancel_jobs(const Endpoint& endpoint) noexcept
 {
@@ -12,6 +18,37 @@ void Scheduler::cancel_jobs(const Endpoint& endpoint) noexcept
             each.job->is_cancelled = true;
         }
     });
+}
+
+bool Scheduler::could_go_by_proxy(const Batch& batch) const
+{
+    for (uint64_t index = batch.first; batch.route.link == host_link && index != batch.end;
+         ++index) {
+        if (list_.ops[index].could_go_by_proxy()) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// While the driver is stalled. Returns whether the batch's first ops now go by proxy.
+bool Scheduler::reroute(const Batch& batch, Time now) noexcept
+{
+    stalled_since_ = std::min(stalled_since_, now);
+    if (now - stalled_since_ < longest_stall) {
+        return false;
+    }
+    uint64_t index = batch.first;
+    for (; index != batch.end; ++index) {
+        Op& op = list_.ops[index];
+        if (op.endpoint != nullptr &&
+            !(op.could_go_by_proxy() && op.endpoint->proxy->can_ask(op.rkey->exporter()))) {
+            break;
+        }
+        op.context = nullptr;
+        op.route = {Path::proxy, 0};
+    }
+    return index != batch.first;
 }
 
 // Returns false if the batch has to wait for others.

@@ -3,16 +3,24 @@
 #include "cuda/allocation.h"
 #include "cuda/driver.h"
 #include "cuda/remapping.h"
-#include "util/clock.h"
 
-#include <thread>
+#include <unistd.h>
 
 namespace ipcx::cuda {
 namespace {
 
-// Each side counts itself before it looks at the other, so one of them sees the other.
-std::atomic<unsigned> pinned_holds{0};
-std::atomic<unsigned> unregister_calls{0};
+// The driver pins whole pages.
+Span pages_registered_at(uint64_t address) noexcept
+{
+    try {
+        const uint64_t page = getpagesize();
+        const Span span = allocation_at(address).span;
+        const uint64_t start = span.start / page * page;
+        return {start, (span.end() + page - 1) / page * page - start};
+    } catch (...) {
+        return {0, UINT64_MAX};
+    }
+}
 
 // Write-combined memory has another address on the GPU, and registered memory may be read-only.
 bool is_writable_in_place(uint64_t address)
@@ -28,48 +36,36 @@ bool is_writable_in_place(uint64_t address)
 
 } // namespace
 
-PinnedHold::PinnedHold(const Context& context) noexcept : context_(context.handle)
+PinnedHold::PinnedHold(Span span) noexcept
+    : span_(span), pass_(FreeGate::of_process(), FreeGate::Side::request_if_clear,
+                         {&span_, span.length != 0 ? 1U : 0U})
 {
-    ++pinned_holds;
-    is_sure_ = unregister_calls == 0 && remap_count != 0;
 }
 
-PinnedHold::~PinnedHold()
+bool PinnedHold::kernel_can_use(const Context& context, Span part) noexcept
 {
-    --pinned_holds;
-}
-
-bool PinnedHold::kernel_can_use(Span span) noexcept
-{
-    if (!is_sure_ || last_.contains(span)) {
-        return is_sure_;
+    const bool sees_every_call = remap_count != 0;
+    if (!sees_every_call || last_.contains(part)) {
+        return sees_every_call;
     }
     try {
         // Nothing says that unregistering waits for the kernels of other contexts.
-        const Allocation allocation = allocation_at(span.start);
-        if (allocation.allocator != Allocator::pinned_host || allocation.context != context_ ||
-            !is_writable_in_place(span.start)) {
+        const Allocation allocation = allocation_at(part.start);
+        if (allocation.allocator != Allocator::pinned_host ||
+            allocation.context != context.handle || !is_writable_in_place(part.start)) {
             return false;
         }
         last_ = allocation.span;
-        return last_.contains(span);
+        return last_.contains(part);
     } catch (...) {
         return false;
     }
 }
 
-Unregistering::Unregistering() noexcept
+Unregistering::Unregistering(uint64_t address) noexcept
+    : span_(pages_registered_at(address)),
+      pass_(FreeGate::of_process(), FreeGate::Side::free, {&span_, 1})
 {
-    ++unregister_calls;
-    for (const Time deadline = Clock::now() + std::chrono::seconds(2);
-         pinned_holds != 0 && Clock::now() < deadline;) {
-        std::this_thread::yield();
-    }
-}
-
-Unregistering::~Unregistering()
-{
-    --unregister_calls;
 }
 
 } // namespace ipcx::cuda

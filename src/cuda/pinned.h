@@ -1,38 +1,39 @@
 // The program's pinned host memory. Unlike GPU memory it may lose its mapping during a transfer,
-// because the program, or UCX, may unregister it at any time. That waits for kernels that have been
-// launched, so what has to be kept apart from it is a check and the launch that follows.
+// because the program, or UCX, may unregister it at any time. That waits for the work that has been
+// submitted, but a kernel or a driver copy that is submitted meanwhile kills the context.
 #pragma once
 
 #include "cuda/context.h"
-#include "util/span.h"
+#include "cuda/stalls.h"
 
 namespace ipcx::cuda {
 
-// While one exists, no cuMemHostUnregister of the program's begins. For one thread; never waits.
+// While it is held, the program unregisters nothing in the span. For one thread; never waits.
 class PinnedHold {
 public:
-    // `context` is current.
-    explicit PinnedHold(const Context& context) noexcept;
-    PinnedHold(const PinnedHold&) = delete;
-    PinnedHold& operator=(const PinnedHold&) = delete;
-    ~PinnedHold();
+    explicit PinnedHold(Span span) noexcept;
 
-    // Whether a kernel of the context may read and write these host addresses.
-    bool kernel_can_use(Span span) noexcept;
+    // False if such a call is under way.
+    [[nodiscard]] bool is_held() const { return pass_.is_held(); }
+
+    // Whether a kernel of the context, which is current, may read and write this part of the span.
+    bool kernel_can_use(const Context& context, Span part) noexcept;
 
 private:
-    CUcontext context_;
-    bool is_sure_; // No such call is under way, and none can go unseen.
+    Span span_;
+    FreeGate::Pass pass_;
     Span last_;
 };
 
-// Surrounds the program's cuMemHostUnregister. Waits up to 2 s for the holds that exist.
+// Surrounds the program's cuMemHostUnregister. Waits up to 2 s for the holds on that memory.
 class Unregistering {
 public:
-    Unregistering() noexcept;
-    Unregistering(const Unregistering&) = delete;
-    Unregistering& operator=(const Unregistering&) = delete;
-    ~Unregistering();
+    explicit Unregistering(uint64_t address) noexcept;
+
+private:
+    Stalling stalling_; // First, since whoever holds the driver may have yet to hold the memory.
+    Span span_;
+    FreeGate::Pass pass_;
 };
 
 } // namespace ipcx::cuda

@@ -55,7 +55,7 @@ CUresult unregister(void* address)
     if (OwnCall::is_active()) {
         return original_unregister(address);
     }
-    const Unregistering unregistering;
+    const Unregistering unregistering(reinterpret_cast<uintptr_t>(address));
     return original_unregister(address);
 }
 
@@ -70,11 +70,12 @@ StandIn stand_in(const char* name, Function* replacement, Function*& original)
 
 std::vector<StandIn> stand_ins()
 {
+    // Each takes a while to put in place, and driver copies rely on the first from the start.
     // cudaDeviceReset calls the first version.
-    return {stand_in("cuMemPoolImportPointer", import_pointer, original_import),
+    return {stand_in("cuMemHostUnregister", unregister, original_unregister),
+            stand_in("cuMemPoolImportPointer", import_pointer, original_import),
             stand_in("cuMemPoolDestroy", destroy_pool, original_destroy),
             stand_in("cuMemSetAccess", set_access, original_set_access),
-            stand_in("cuMemHostUnregister", unregister, original_unregister),
             stand_in("cuDevicePrimaryCtxReset", reset<CUdevice, 1>, original_reset<CUdevice, 1>),
             stand_in("cuDevicePrimaryCtxReset_v2", reset<CUdevice, 2>, original_reset<CUdevice, 2>),
             stand_in("cuCtxDestroy_v2", reset<CUcontext, 2>, original_reset<CUcontext, 2>)};

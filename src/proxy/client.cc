@@ -1,5 +1,7 @@
 #include "proxy/client.h"
 
+#include "cuda/stalls.h"
+
 namespace ipcx::proxy {
 namespace {
 
@@ -149,7 +151,8 @@ bool Client::carry_by_slot(std::span<Copy>& copies)
         return false;
     }
     std::optional<cuda::Context> context = copy::inspect_local(run[0].local).context;
-    if (context = context ? context : cuda::Context::any(); !context) {
+    const cuda::DriverHold driver(!context);
+    if (context = context ? context : cuda::Context::any(); !context || !driver.is_held()) {
         return false;
     }
     const Slots::Lease lease(slots_, context->device, bytes);

@@ -3,7 +3,7 @@
 // processes that help each other would block.
 #pragma once
 
-#include "proxy/free_gate.h"
+#include "cuda/free_gate.h"
 #include "proxy/late_mapper.h"
 #include "proxy/slots.h"
 #include "proxy/threads.h"
@@ -28,7 +28,7 @@ public:
                std::vector<Descriptor> descriptors) noexcept;
 
     LateMapper& late_mapper() { return late_mapper_; }
-    FreeGate& gate() { return gate_; }
+    cuda::FreeGate& gate() { return gate_; }
 
     // The driver has refused the program memory. Returns whether this has freed any.
     bool make_room() noexcept { return slots_.free_idle(Duration::zero()); }
@@ -38,7 +38,7 @@ public:
 
 private:
     const Process process_;
-    FreeGate gate_;
+    cuda::FreeGate gate_;
     Slots slots_;
     LateMapper late_mapper_;
     Threads threads_; // Last, because they use the rest.

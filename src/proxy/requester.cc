@@ -14,6 +14,15 @@ void end_job(copy::ProxyJob& job, const std::optional<Error>& failure)
 
 } // namespace
 
+bool Requester::can_ask(const channel::Identity& owner) const noexcept
+{
+    try {
+        return process_.channel.connect(owner)->was_heard_from();
+    } catch (...) {
+        return false;
+    }
+}
+
 void Requester::submit(std::shared_ptr<copy::ProxyJob> job)
 {
     Jobs added{std::move(job)};

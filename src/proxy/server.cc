@@ -1,8 +1,10 @@
 #include "proxy/server.h"
 
+#include "cuda/stalls.h"
+
 namespace ipcx::proxy {
 
-Server::Server(const Process& process, const Threads& threads, FreeGate& gate, Link& link)
+Server::Server(const Process& process, const Threads& threads, cuda::FreeGate& gate, Link& link)
     : process_(process), gate_(gate), link_(link), copier_(process, threads)
 {
 }
@@ -38,13 +40,12 @@ Reply Server::serve(const Request& request)
         }
         spans.push_back(grant.token.span);
     }
-    // The kernel that a free waits for may wait for this request, and host memory needs no GPU.
+    // Through the host buffer, host memory needs no GPU here.
     const bool has_choice =
         !request.keys.empty() && std::ranges::any_of(request.grants, [](const Grant& grant) {
             return grant.token.newest == 0;
         });
-    const FreeGate::Pass driver(gate_, FreeGate::Side::request_if_clear,
-                                {&FreeGate::whole_driver, has_choice ? 1U : 0U});
+    const cuda::DriverHold driver(has_choice);
     if (!driver.is_held()) {
         return {Status::ok, Reply::all_for_now};
     }
@@ -56,7 +57,7 @@ Reply Server::serve(const Request& request)
         return reply;
     }
 
-    const FreeGate::Pass pass(gate_, FreeGate::Side::request, spans);
+    const cuda::FreeGate::Pass pass(gate_, cuda::FreeGate::Side::request, spans);
     check(request);
     // If this process was stopped, the requester may have given up, and reused its buffers.
     if (!link_.is_wanted()) {

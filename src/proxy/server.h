@@ -1,8 +1,8 @@
 // The owner's side: makes the copies that one requester asks for.
 #pragma once
 
+#include "cuda/free_gate.h"
 #include "proxy/copier.h"
-#include "proxy/free_gate.h"
 #include "proxy/link.h"
 #include "proxy/message.h"
 
@@ -13,7 +13,7 @@ namespace ipcx::proxy {
 // For its own thread, which may wait for the requester's control channel.
 class Server {
 public:
-    Server(const Process& process, const Threads& threads, FreeGate& gate, Link& link);
+    Server(const Process& process, const Threads& threads, cuda::FreeGate& gate, Link& link);
 
     // Until the link closes. Throws after it has reported a failure, or if it cannot.
     void run();
@@ -27,7 +27,7 @@ private:
     void check(const Request& request) const;
 
     const Process& process_;
-    FreeGate& gate_;
+    cuda::FreeGate& gate_;
     Link& link_;
     Copier copier_;
 };

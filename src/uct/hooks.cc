@@ -3,6 +3,7 @@
 #include "cuda/own_call.h"
 #include "cuda/pool_import.h"
 #include "cuda/remapping.h"
+#include "cuda/stalls.h"
 #include "cuda/stand_ins.h"
 #include "uct/locate.h"
 #include "util/detached.h"
@@ -60,7 +61,7 @@ void patch_driver(bool sees_unmaps)
 } // namespace
 
 MemoryHooks::MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues,
-                         proxy::FreeGate& gate)
+                         cuda::FreeGate& gate)
     : sharing_(sharing), contexts_(contexts), queues_(queues), gate_(gate),
       installed_(ucx.ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, priority, on_allocation,
                                            this) == UCS_OK)
@@ -105,11 +106,10 @@ void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*
 template <typename Call>
 int MemoryHooks::around(Span freed, bool stalls, Call call) noexcept
 {
-    const std::array spans{freed, proxy::FreeGate::whole_driver};
-    const proxy::FreeGate::Pass pass(gate_, proxy::FreeGate::Side::free,
-                                     std::span(spans).first(stalls ? 2 : 1));
+    const cuda::FreeGate::Pass pass(gate_, cuda::FreeGate::Side::free, {&freed, 1});
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     queues_.before_free(freed);
+    const cuda::Stalling stalling(stalls);
     return call();
 }
 

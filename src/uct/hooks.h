@@ -6,6 +6,7 @@
 
 #include "copy/contexts.h"
 #include "copy/progress_thread.h"
+#include "cuda/free_gate.h"
 #include "uct/sharing.h"
 #include "uct/ucx.h"
 
@@ -16,7 +17,7 @@ class MemoryHooks {
 public:
     // `contexts` is null if the kernel is not to be loaded.
     MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues,
-                proxy::FreeGate& gate);
+                cuda::FreeGate& gate);
     MemoryHooks(const MemoryHooks&) = delete;
     MemoryHooks& operator=(const MemoryHooks&) = delete;
     ~MemoryHooks();
@@ -41,7 +42,7 @@ private:
     Sharing& sharing_;
     copy::Contexts* contexts_;
     copy::ProgressThread& queues_;
-    proxy::FreeGate& gate_;
+    cuda::FreeGate& gate_;
     bool installed_;
 };
 

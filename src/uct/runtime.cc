@@ -61,8 +61,8 @@ void Runtime::invalidate(const exporter::Memh& memh) noexcept
     sharing.exporter.invalidate(memh);
     sharing.importer.cache().invalidate_own(memh.serial());
     const Span span = memh.span();
-    const proxy::FreeGate::Pass after_requests(proxies.gate(), proxy::FreeGate::Side::free,
-                                               {&span, 1});
+    const cuda::FreeGate::Pass after_requests(proxies.gate(), cuda::FreeGate::Side::free,
+                                              {&span, 1});
 }
 
 Runtime::Handle Runtime::acquire(const Settings& settings)

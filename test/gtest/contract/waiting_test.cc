@@ -3,6 +3,7 @@
 #include "gtest/contract/ranks.h"
 
 #include <future>
+#include <mutex>
 #include <thread>
 
 #define EXPECT_WAITS(call) EXPECT_TRUE(outlasts(kernel, 100ms, [&] { EXPECT_CU_OK(call); }))
@@ -165,6 +166,50 @@ TEST(WaitingAlone, SomeCallsWaitForEveryKernel)
         CHECK_FACT(vmm_never_waits(kernel, offer.chunk));
         CHECK_FACT(imported_pools_never_wait(kernel, offer.pool, offer.pointer));
         rank.barrier();
+    });
+}
+
+// Copies while another thread registers and unregisters the memory. The driver kills the context if
+// a copy is submitted during the second call, so that much is kept apart.
+void submitted_copies_outlast_unregistering(CUcontext registers)
+{
+    constexpr size_t size = 16 * mib;
+    const PageableBuffer on_host(size);
+    const PageableBuffer unrelated(mib);
+    const LegacyBuffer on_gpu(size);
+    const Stream stream;
+    const Bytes sent = random_bytes(size, 1);
+    on_host.write(sent);
+    std::mutex apart;
+    auto rounds = std::async(std::launch::async, [&] {
+        EXPECT_CU_OK(cuCtxSetCurrent(registers));
+        for (int round = 0; round < 50; ++round) {
+            EXPECT_CU_OK(cuMemHostRegister(on_host.pointer(), size, CU_MEMHOSTREGISTER_PORTABLE));
+            EXPECT_CU_OK(cuMemHostRegister(unrelated.pointer(), mib, 0));
+            EXPECT_CU_OK(cuMemHostUnregister(unrelated.pointer()));
+            std::this_thread::sleep_for(1ms);
+            const std::lock_guard lock(apart);
+            EXPECT_CU_OK(cuMemHostUnregister(on_host.pointer()));
+        }
+    });
+    while (rounds.wait_for(20us) != std::future_status::ready) {
+        {
+            const std::lock_guard lock(apart);
+            REQUIRE_CU_OK(cuMemcpyAsync(on_gpu.address(), on_host.address(), size, stream.get()));
+            REQUIRE_CU_OK(cuMemcpyAsync(on_host.address(), on_gpu.address(), size, stream.get()));
+        }
+        REQUIRE_CU_OK(cuStreamSynchronize(stream.get()));
+    }
+    EXPECT_TRUE(same_bytes(on_host.read(), sent));
+}
+
+TEST(Unregistering, WaitsForTheCopiesOfEveryContext)
+{
+    run_ranks(1, [](Rank&) {
+        const PrimaryContext context;
+        CHECK_FACT(submitted_copies_outlast_unregistering(context.get()));
+        const OwnContext other;
+        CHECK_FACT(submitted_copies_outlast_unregistering(context.get()));
     });
 }
 

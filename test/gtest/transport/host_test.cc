@@ -10,12 +10,23 @@
 namespace ipcx::test {
 namespace {
 
-// ipcx steps into the driver's calls in the background, and trusts no pinned memory until then.
-bool kernel_reaches_pinned_memory(const Remote& remote)
+// In an order that no engine can join into one copy.
+void get_in_blocks(const Node& node, const Remote& remote, const Buffer& local)
 {
-    const PinnedBuffer probe(kib);
-    return eventually(
-        [&] { return remote.get(probe.address(), kib) == UCS_OK && counter("kernel_bytes") != 0; });
+    for (size_t end = local.size(); end != 0; end -= kib) {
+        remote.get_and_forget(local.address() + end - kib, kib, end - kib);
+    }
+    EXPECT_EQ(node.worker.flush(), UCS_OK);
+}
+
+// ipcx steps into the driver's calls in the background, and trusts no pinned memory until then.
+bool kernel_reaches_pinned_memory(const Node& node, const Remote& remote)
+{
+    const PinnedBuffer probe(mib);
+    return eventually([&] {
+        get_in_blocks(node, remote, probe);
+        return counter("kernel_bytes") != 0;
+    });
 }
 
 TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
@@ -42,7 +53,7 @@ TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
         const Checked source(sent.size(), 1, Memory::pinned, 3);
         Checked fetched(sent.size(), 3, Memory::pinned, 6);
         const Remote remote(node);
-        ASSERT_TRUE(kernel_reaches_pinned_memory(remote));
+        ASSERT_TRUE(kernel_reaches_pinned_memory(node, remote));
         const uint64_t batches = counter("batches");
         const uint64_t bytes = counter("kernel_bytes");
         for (size_t i = 0; i < blocks; ++i) {
@@ -61,11 +72,28 @@ TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
     });
 }
 
-// Gets into registered memory, which another thread unregisters at that moment of the first such
-// call. The kernel would fault on it, and take the program's context along.
-void expect_get_despite_unregistering(const char* call, simcuda::Moment moment)
+std::future<CUresult> begin_unregistering(void* memory, std::chrono::milliseconds head_start)
 {
-    run_nodes({.options = by_kernel}, [&](Node& node) {
+    auto unregistered = std::async(std::launch::async, [memory] {
+        const PrimaryContext context;
+        return cuMemHostUnregister(memory);
+    });
+    unregistered.wait_for(head_start);
+    return unregistered;
+}
+
+struct Unregistration {
+    const char* engine = "kernel";
+    const char* call = nullptr;
+    simcuda::Moment moment = simcuda::Moment::before;
+    uint64_t withdrawals = 0; // That come first.
+};
+
+// Gets into registered memory, which another thread unregisters at that moment of the first such
+// call. The copy would fault on it, and take the program's context along.
+void expect_get_despite(const Unregistration& when)
+{
+    run_nodes({.options = with({{"UCX_CUDA_IPCX_ENGINE", when.engine}})}, [&](Node& node) {
         const Checked source(mib, 1);
         if (node.rank.index() == owner) {
             offer(node, source.address(), mib);
@@ -73,23 +101,24 @@ void expect_get_despite_unregistering(const char* call, simcuda::Moment moment)
             return;
         }
         const Remote remote(node);
-        ASSERT_TRUE(kernel_reaches_pinned_memory(remote));
-        Bytes local(mib);
-        REQUIRE_CU_OK(cuMemHostRegister(local.data(), mib, 0));
+        ASSERT_TRUE(when.engine == std::string("driver") ||
+                    kernel_reaches_pinned_memory(node, remote));
+        const PageableBuffer local(mib);
+        REQUIRE_CU_OK(cuMemHostRegister(local.pointer(), mib, 0));
+        WaitingKernel kernel;
+        kernel.start({.time_limit = 1s, .hold_every_sm = when.withdrawals != 0});
         std::atomic<bool> has_begun{false};
         std::future<CUresult> unregistered;
-        const simulator::ScopedHook hook(call, moment, [&](const char*) {
-            if (!has_begun.exchange(true)) {
-                unregistered = std::async(std::launch::async, [&] {
-                    const PrimaryContext context;
-                    return cuMemHostUnregister(local.data());
-                });
-                unregistered.wait_for(200ms);
+        const simulator::ScopedHook hook(when.call, when.moment, [&](const char*) {
+            if (counter("withdrawn_batches") >= when.withdrawals && !has_begun.exchange(true)) {
+                unregistered = begin_unregistering(local.pointer(), 200ms);
+                kernel.release();
             }
         });
-        EXPECT_EQ(remote.get(reinterpret_cast<CUdeviceptr>(local.data()), mib), UCS_OK);
+        get_in_blocks(node, remote, local);
+        ASSERT_TRUE(has_begun);
         EXPECT_CU_OK(unregistered.get());
-        EXPECT_TRUE(same_bytes(local, random_bytes(mib, 1)));
+        EXPECT_TRUE(same_bytes(local.read(), random_bytes(mib, 1)));
         node.barrier();
     });
 }
@@ -97,13 +126,83 @@ void expect_get_despite_unregistering(const char* call, simcuda::Moment moment)
 TEST(HostMemory, MayBeUnregisteredBetweenThePostAndTheLaunch)
 {
     SKIP_UNLESS_SIMCUDA();
-    expect_get_despite_unregistering("cuPointerGetAttributes", simcuda::Moment::after);
+    expect_get_despite({.call = "cuPointerGetAttributes", .moment = simcuda::Moment::after});
 }
 
 TEST(HostMemory, MayBeUnregisteredDuringTheLaunch)
 {
     SKIP_UNLESS_SIMCUDA();
-    expect_get_despite_unregistering("cuLaunchKernel", simcuda::Moment::before);
+    expect_get_despite({.call = "cuLaunchKernel"});
+}
+
+TEST(HostMemory, MayBeUnregisteredDuringADriverCopy)
+{
+    SKIP_UNLESS_SIMCUDA();
+    expect_get_despite({.engine = "driver", .call = "cuMemcpyAsync"});
+}
+
+TEST(HostMemory, MayBeUnregisteredAsAWithdrawnBatchIsSentAgain)
+{
+    SKIP_UNLESS_SIMCUDA();
+    expect_get_despite({.engine = "auto", .call = "cuMemcpyAsync", .withdrawals = 1});
+}
+
+class HostMemoryAlone : public BesideBuiltin {};
+INSTANTIATE_OVER_BOTH(HostMemoryAlone);
+
+// ucp_mem_map pins host memory, and ucp_mem_unmap unregisters it, which waits for the kernel.
+TEST_P(HostMemoryAlone, APeerReadsItWhileItsOwnerUnmapsAnotherRegistration)
+{
+    run([](Node& node) {
+        const bool owns = node.rank.index() == owner;
+        Checked buffer(mib, node.rank.index(), owns ? Memory::pageable : Memory::legacy);
+        if (owns) {
+            WaitingKernel kernel;
+            auto other = std::make_unique<Exposed>(node.context, buffer.address(), mib);
+            const Exposed kept(node.context, buffer.address(), mib);
+            kept.key().send(node.rank, importer);
+            node.barrier();
+            kernel.start({.time_limit = 500ms});
+            node.rank.barrier();
+            other.reset();
+            node.barrier();
+        } else {
+            const Remote remote(node);
+            EXPECT_EQ(remote.get(buffer.address(), kib), UCS_OK);
+            node.barrier();
+            node.rank.barrier();
+            std::this_thread::sleep_for(100ms);
+            EXPECT_EQ(remote.get(buffer.address(), mib), UCS_OK);
+            node.barrier();
+        }
+        buffer.expect_seed(owner);
+        EXPECT_TRUE(buffer.is_as_expected());
+    });
+}
+
+TEST(HostMemory, ItsOwnerMayMapAndUnmapItAtAnyMoment)
+{
+    run_nodes({}, [](Node& node) {
+        const bool owns = node.rank.index() == owner;
+        Checked buffer(mib, node.rank.index(), owns ? Memory::pageable : Memory::legacy);
+        if (owns) {
+            offer(node, buffer.address(), mib);
+            const auto ended = std::async(std::launch::async, [&] { node.rank.barrier(); });
+            while (ended.wait_for(0s) != std::future_status::ready) {
+                const Exposed exposed(node.context, buffer.address(), mib);
+                node.worker.progress();
+            }
+        } else {
+            const Remote remote(node);
+            for (int round = 0; round < 200 && !HasFailure(); ++round) {
+                EXPECT_EQ(remote.get(buffer.address(), mib), UCS_OK);
+                EXPECT_EQ(remote.put(buffer.address(), mib), UCS_OK);
+            }
+            node.rank.barrier();
+        }
+        buffer.expect_seed(owner);
+        EXPECT_TRUE(buffer.is_as_expected());
+    });
 }
 
 TEST(HostMemory, LongMessagesGoDirectlyEitherWay)

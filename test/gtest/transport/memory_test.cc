@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <filesystem>
+#include <future>
 #include <set>
 
 namespace ipcx::test {
@@ -445,6 +446,34 @@ TEST(Containers, WithoutTheChannelLegacyAndFabricKeysStillWork)
     for (const std::string& output : result.output) {
         EXPECT_LE(count_of(output, "UCX_CUDA_IPCX_DIR"), 1);
     }
+}
+
+TEST(Containers, WithoutTheChannelATransferOfHostMemoryWaitsForALongFree)
+{
+    run_nodes({.options = {.environment = across_containers(), .network_namespaces = true},
+               .messages = {"UCX_CUDA_IPCX_DIR"}},
+              [](Node& node) {
+                  const bool owns = node.rank.index() == owner;
+                  Checked buffer(mib, node.rank.index(), owns ? Memory::legacy : Memory::pinned);
+                  if (owns) {
+                      offer(node, buffer.address(), mib);
+                  } else {
+                      const Remote remote(node);
+                      auto freed = std::make_unique<LegacyBuffer>(mib);
+                      WaitingKernel kernel;
+                      kernel.start({.time_limit = 500ms});
+                      const auto freeing = std::async(std::launch::async, [&] {
+                          const PrimaryContext context;
+                          freed.reset();
+                      });
+                      EXPECT_EQ(freeing.wait_for(100ms), std::future_status::timeout);
+                      EXPECT_EQ(remote.get(buffer.address(), mib), UCS_OK);
+                      EXPECT_EQ(counter("legacy_bytes"), mib);
+                  }
+                  node.barrier();
+                  buffer.expect_seed(owner);
+                  EXPECT_TRUE(buffer.is_as_expected());
+              });
 }
 
 // Every rank sends to every other.

@@ -1,20 +1,32 @@
-#include "proxy/free_gate.h"
+#include "cuda/free_gate.h"
 
 #include <algorithm>
 #include <utility>
 
-namespace ipcx::proxy {
+namespace ipcx::cuda {
 
 FreeGate::Pass::Pass(FreeGate& gate, Side side, std::span<const Span> spans) noexcept
-    : gate_(gate), side_(side), spans_(spans), is_held_(gate.enter(*this))
+    : gate_(gate), side_(side), spans_(spans), is_held_(spans.empty() || gate.enter(*this))
 {
 }
 
 FreeGate::Pass::~Pass()
 {
-    if (is_held_) {
+    if (is_held_ && !spans_.empty()) {
         gate_.leave(*this);
     }
+}
+
+// Never destroyed, since a program may unregister memory as it exits.
+FreeGate& FreeGate::of_process()
+{
+    union Lasting {
+        Lasting() : gate(std::chrono::seconds(2)) {}
+        ~Lasting() {} // NOLINT(modernize-use-equals-default)
+        FreeGate gate;
+    };
+    static Lasting lasting;
+    return lasting.gate;
 }
 
 bool FreeGate::enter(Pass& pass)
@@ -58,4 +70,4 @@ bool FreeGate::is_opposed(const Pass& pass) const
     return false;
 }
 
-} // namespace ipcx::proxy
+} // namespace ipcx::cuda

@@ -1,5 +1,5 @@
-// Keeps a peer's request and the program's free of the same memory apart. Nothing else holds such
-// memory, and a kernel that found it gone would kill the program's context.
+// Keeps a request to copy the program's memory apart from the call that frees or unregisters it.
+// Nothing else holds such memory, and a copy that found it gone would kill the program's context.
 #pragma once
 
 #include "util/mutex.h"
@@ -7,16 +7,12 @@
 
 #include <span>
 
-namespace ipcx::proxy {
+namespace ipcx::cuda {
 
 // For any thread; never throws, and needs no memory.
 class FreeGate {
 public:
     enum class Side : uint8_t { free, request, request_if_clear };
-
-    // A free that waits for the program's kernels stalls every other thread's copies. It names this
-    // span too, and so does a request that would rather do without the GPU than wait.
-    static constexpr Span whole_driver{0, 1};
 
     // While it lives, the other side stays away from these spans, which outlive it.
     class Pass {
@@ -43,6 +39,9 @@ public:
 
     explicit FreeGate(Duration timeout) : timeout_(timeout) {}
 
+    // For the calls that come whether or not UCX is open. Its limit is 2 s.
+    static FreeGate& of_process();
+
 private:
     bool enter(Pass& pass);
     void leave(const Pass& pass);
@@ -54,4 +53,4 @@ private:
     Pass* passes_ IPCX_GUARDED_BY(mutex_) = nullptr;
 };
 
-} // namespace ipcx::proxy
+} // namespace ipcx::cuda
