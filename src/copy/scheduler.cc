@@ -44,9 +44,26 @@ WorkerContext& Scheduler::add_context(const cuda::Context& context)
 void Scheduler::submit(Time now) noexcept
 {
     while (list_.waiting() != 0 && !is_held_up_) {
-        if (!submit_batch(now)) {
+        Batch batch = gather(list_.ops, list_.submitted(), hazards_);
+        // `poll` does not see the end of the program's calls, so these two are tried each time.
+        cuda::DriverHold driver(could_go_by_proxy(batch));
+        if (!driver.is_held()) {
+            if (reroute(batch, now)) {
+                continue;
+            }
+            return;
+        }
+        cuda::PinnedHold pinned(
+            batch.route.link == host_link ? list_.host_span(batch.first, batch.end) : Span{});
+        if (!pinned.is_held()) {
+            return;
+        }
+        if (!submit_batch(batch, pinned, now)) {
             is_held_up_ = has_batches();
             return;
+        }
+        if (!for_withdrawals_ && may_be_withdrawn(batch) && could_go_by_proxy(batch)) {
+            for_withdrawals_.emplace(std::move(driver));
         }
     }
 }
@@ -57,32 +74,21 @@ bool Scheduler::may_submit(uint64_t index) const
     for_each_busy_stream([&](const BusyStream& busy) {
         for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
             const Batch& batch = busy.batches[at];
-            may = may || (batch.engine == Engine::kernel && adapts(batch.route) &&
-                          batch.first <= index && index < batch.end);
+            may = may || (may_be_withdrawn(batch) && batch.first <= index && index < batch.end);
         }
     });
     return may;
 }
 
-// Returns false if the batch has to wait, for others or for a call of the program's.
-bool Scheduler::submit_batch(Time now)
+// Returns false if the batch has to wait for others.
+bool Scheduler::submit_batch(Batch& batch, cuda::PinnedHold& hold, Time now)
 {
-    Batch batch = gather(list_.ops, list_.submitted(), hazards_);
     try {
         if (batch.route.path == Path::proxy) {
             return delegate(batch);
         }
-        const cuda::DriverHold driver(could_go_by_proxy(batch));
-        if (!driver.is_held()) {
-            return reroute(batch, now);
-        }
         stalled_since_ = Time::max();
         if (follows_a_job(batch, nullptr)) {
-            return false;
-        }
-        cuda::PinnedHold hold(
-            batch.route.link == host_link ? list_.host_span(batch.first, batch.end) : Span{});
-        if (!hold.is_held()) {
             return false;
         }
         const cuda::ContextScope scope(batch.context->context());

@@ -54,7 +54,7 @@ private:
     };
 
     // scheduler.cc
-    bool submit_batch(Time now);
+    bool submit_batch(Batch& batch, cuda::PinnedHold& hold, Time now);
     Engine choose_engine(const Batch& batch, Time now);
     BusyStream* choose_stream(Batch& batch);
     bool launch(Batch& batch, BusyStream& busy, cuda::PinnedHold& hold) noexcept;
@@ -62,6 +62,10 @@ private:
     void place(Batch& batch, BusyStream& busy, Time now) noexcept;
     [[nodiscard]] bool allows_kernel(Route route) const;
     [[nodiscard]] bool adapts(Route route) const { return !forced_ && route.path != Path::driver; }
+    [[nodiscard]] bool may_be_withdrawn(const Batch& batch) const
+    {
+        return batch.engine == Engine::kernel && adapts(batch.route);
+    }
 
     // scheduler_proxy.cc
     [[nodiscard]] bool could_go_by_proxy(const Batch& batch) const;
@@ -77,6 +81,7 @@ private:
     void begin_withdrawal(BusyStream& busy, Time now);
     void end_withdrawal(BusyStream& busy, Time now);
     void retire() noexcept;
+    void release_driver_if_done() noexcept;
 
     template <typename Visit>
     void for_each_busy_stream(Visit visit) const
@@ -96,11 +101,12 @@ private:
     std::vector<std::unique_ptr<WorkerContext>> contexts_;
 
     std::list<Delegated> delegated_;
+    Time stalled_since_ = Time::max();
+    std::optional<cuda::DriverHold> for_withdrawals_; // Of batches with host memory.
 
     uint64_t unfinished_ = 0; // Batches, on streams and with proxies.
     uint64_t last_batch_ops_ = 0;
     std::optional<Engine> last_engine_;
-    Time stalled_since_ = Time::max();
     bool is_held_up_ = false; // The next batch waits for something that `poll` has yet to see.
 
     // For the batch being submitted.

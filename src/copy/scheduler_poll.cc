@@ -23,6 +23,23 @@ void Scheduler::poll(Time now) noexcept
     if (unfinished_ != before) {
         retire();
     }
+    if (for_withdrawals_) {
+        release_driver_if_done();
+    }
+}
+
+void Scheduler::release_driver_if_done() noexcept
+{
+    bool is_needed = false;
+    for_each_busy_stream([&](const BusyStream& busy) {
+        for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
+            const Batch& batch = busy.batches[at];
+            is_needed = is_needed || (may_be_withdrawn(batch) && could_go_by_proxy(batch));
+        }
+    });
+    if (!is_needed) {
+        for_withdrawals_.reset();
+    }
 }
 
 void Scheduler::poll(BusyStream& busy, Time now) noexcept
@@ -114,7 +131,7 @@ void Scheduler::collect(BusyStream& busy, Time now) noexcept
 void Scheduler::begin_withdrawal(BusyStream& busy, Time now)
 {
     const Batch& first = busy.front();
-    if (first.engine != Engine::kernel || !adapts(first.route)) {
+    if (!may_be_withdrawn(first)) {
         return;
     }
     EngineSelector& selector = first.context->selector(first.route.path);

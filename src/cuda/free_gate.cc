@@ -5,15 +5,25 @@
 
 namespace ipcx::cuda {
 
-FreeGate::Pass::Pass(FreeGate& gate, Side side, std::span<const Span> spans) noexcept
-    : gate_(gate), side_(side), spans_(spans), is_held_(spans.empty() || gate.enter(*this))
+FreeGate::Pass::Pass(FreeGate& gate, Side side, std::span<const Span> spans, Time deadline) noexcept
+    : gate_(gate), side_(side), spans_(spans),
+      is_held_(spans.empty() || gate.enter(*this, deadline))
 {
+}
+
+FreeGate::Pass::Pass(Pass&& other) noexcept
+    : gate_(other.gate_), side_(other.side_), spans_(other.spans_),
+      is_held_(std::exchange(other.is_held_, false))
+{
+    if (is_held_ && !spans_.empty()) {
+        gate_.leave(other, this);
+    }
 }
 
 FreeGate::Pass::~Pass()
 {
     if (is_held_ && !spans_.empty()) {
-        gate_.leave(*this);
+        gate_.leave(*this, nullptr);
     }
 }
 
@@ -21,7 +31,7 @@ FreeGate::Pass::~Pass()
 FreeGate& FreeGate::of_process()
 {
     union Lasting {
-        Lasting() : gate(std::chrono::seconds(2)) {}
+        Lasting() : gate() {}
         ~Lasting() {} // NOLINT(modernize-use-equals-default)
         FreeGate gate;
     };
@@ -29,7 +39,7 @@ FreeGate& FreeGate::of_process()
     return lasting.gate;
 }
 
-bool FreeGate::enter(Pass& pass)
+bool FreeGate::enter(Pass& pass, Time deadline)
 {
     const auto is_clear = [&]() IPCX_REQUIRES(mutex_) { return !is_opposed(pass); };
     Lock lock(mutex_);
@@ -42,12 +52,12 @@ bool FreeGate::enter(Pass& pass)
     }
     pass.next_ = std::exchange(passes_, &pass);
     if (!is_clear()) {
-        changed_.wait_until(lock, Clock::now() + timeout_, is_clear);
+        changed_.wait_until(lock, deadline, is_clear);
     }
     return true;
 }
 
-void FreeGate::leave(const Pass& pass)
+void FreeGate::leave(const Pass& pass, Pass* heir)
 {
     const Lock lock(mutex_);
     Pass** link = &passes_;
@@ -55,6 +65,9 @@ void FreeGate::leave(const Pass& pass)
         link = &(*link)->next_;
     }
     *link = pass.next_;
+    if (heir != nullptr) {
+        heir->next_ = std::exchange(passes_, heir);
+    }
     changed_.notify_all();
 }
 

@@ -17,9 +17,11 @@ public:
     // While it lives, the other side stays away from these spans, which outlive it.
     class Pass {
     public:
-        // A free waits up to the time limit for the requests that are under way. A request waits
-        // for as long as a free takes, as its driver calls would.
-        Pass(FreeGate& gate, Side side, std::span<const Span> spans) noexcept;
+        // A free waits until the deadline for the requests that are under way. A request waits for
+        // as long as a free takes, as its driver calls would.
+        Pass(FreeGate& gate, Side side, std::span<const Span> spans,
+             Time deadline = Time::max()) noexcept;
+        Pass(Pass&& other) noexcept;
         Pass(const Pass&) = delete;
         Pass& operator=(const Pass&) = delete;
         ~Pass();
@@ -34,20 +36,17 @@ public:
         Side side_;
         std::span<const Span> spans_;
         Pass* next_ = nullptr;
-        const bool is_held_;
+        bool is_held_;
     };
 
-    explicit FreeGate(Duration timeout) : timeout_(timeout) {}
-
-    // For the calls that come whether or not UCX is open. Its limit is 2 s.
+    // For the calls that come whether or not UCX is open.
     static FreeGate& of_process();
 
 private:
-    bool enter(Pass& pass);
-    void leave(const Pass& pass);
+    bool enter(Pass& pass, Time deadline);
+    void leave(const Pass& pass, Pass* heir);
     [[nodiscard]] bool is_opposed(const Pass& pass) const IPCX_REQUIRES(mutex_);
 
-    const Duration timeout_;
     Mutex mutex_{LockRank::free_gate};
     ConditionVariable changed_;
     Pass* passes_ IPCX_GUARDED_BY(mutex_) = nullptr;

@@ -25,7 +25,8 @@ private:
     Span last_;
 };
 
-// Surrounds the program's cuMemHostUnregister. Waits up to 2 s for the holds on that memory.
+// Surrounds the program's cuMemHostUnregister. Waits for the holds on that memory with no limit,
+// since they wait only for the driver, as that call would.
 class Unregistering {
 public:
     explicit Unregistering(uint64_t address) noexcept;

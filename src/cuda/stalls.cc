@@ -12,7 +12,8 @@ std::span<const Span> whole_driver_if(bool is_meant)
 } // namespace
 
 Stalling::Stalling(bool stalls) noexcept
-    : pass_(FreeGate::of_process(), FreeGate::Side::free, whole_driver_if(stalls))
+    : pass_(FreeGate::of_process(), FreeGate::Side::free, whole_driver_if(stalls),
+            Clock::now() + std::chrono::seconds(2))
 {
 }
 

@@ -151,11 +151,12 @@ bool Client::carry_by_slot(std::span<Copy>& copies)
         return false;
     }
     std::optional<cuda::Context> context = copy::inspect_local(run[0].local).context;
-    const cuda::DriverHold driver(!context);
-    if (context = context ? context : cuda::Context::any(); !context || !driver.is_held()) {
+    std::optional<cuda::DriverHold> driver(std::in_place, !context);
+    if (context = context ? context : cuda::Context::any(); !context || !driver->is_held()) {
         return false;
     }
     const Slots::Lease lease(slots_, context->device, bytes);
+    driver.reset(); // The program's frees need not wait for the owner.
     const Slot* const slot = lease.get();
     return slot != nullptr &&
            stage(copies, count_within_reach(run, context->device), slot->own_key(), &slot->key());
@@ -183,14 +184,18 @@ bool Client::stage(std::span<Copy>& copies, size_t count, importer::UnpackedRkey
         used += padded(length);
     }
 
-    if (is_put) {
-        copier_.copy(copy::Direction::put, parts);
-    }
-    if (!ask(request)) {
+    // The host buffer takes over if this fails. A get may well be made twice.
+    const auto copy_here = [&](copy::Direction direction) {
+        const cuda::DriverHold driver(key != nullptr &&
+                                      !copy::inspect_local(parts[0].local).context);
+        if (driver.is_held()) {
+            copier_.copy(direction, parts);
+        }
+        return driver.is_held();
+    };
+    if (!(is_put ? copy_here(copy::Direction::put) && ask(request)
+                 : ask(request) && copy_here(copy::Direction::get))) {
         return false;
-    }
-    if (!is_put) {
-        copier_.copy(copy::Direction::get, parts);
     }
     drop_done(copies, request);
     return true;

@@ -30,9 +30,15 @@ void copy_by_cpu(copy::Direction direction, const copy::Iov& part)
 } // namespace
 
 Copier::Copier(const Process& process, const Threads& threads)
-    : threads_(threads), queue_(process.contexts, process.progress_thread,
-                                {process.forced_engine, process.channel.timeout()})
+    : process_(process), threads_(threads)
 {
+}
+
+Copier::~Copier()
+{
+    if (queue_) {
+        queue_->close(endpoint_);
+    }
 }
 
 void Copier::copy(copy::Direction direction, std::span<const copy::Iov> parts)
@@ -50,11 +56,18 @@ void Copier::copy(copy::Direction direction, std::span<const copy::Iov> parts)
 
 void Copier::copy_by_gpu(copy::Direction direction, std::span<const copy::Iov> parts)
 {
+    if (parts.empty()) {
+        return;
+    }
+    if (!queue_) {
+        queue_.emplace(process_.contexts, process_.progress_thread,
+                       copy::QueueSettings{process_.forced_engine, process_.channel.timeout()});
+    }
     try {
         // In slices, so that the GPU begins while the rest is posted.
         for (size_t count = 0; !parts.empty(); parts = parts.subspan(count)) {
             count = std::min(parts.size(), parts_in_a_post);
-            queue_.post(endpoint_, direction, parts.first(count), nullptr);
+            queue_->post(endpoint_, direction, parts.first(count), nullptr);
         }
     } catch (...) {
         wait();
@@ -65,10 +78,10 @@ void Copier::copy_by_gpu(copy::Direction direction, std::span<const copy::Iov> p
 
 void Copier::wait()
 {
-    queue_.flush(endpoint_, nullptr, false);
-    for (const Time began = Clock::now(); queue_.progress(), !queue_.is_flushed();) {
+    queue_->flush(endpoint_, nullptr, false);
+    for (const Time began = Clock::now(); queue_->progress(), !queue_->is_flushed();) {
         if (threads_.are_stopped()) {
-            queue_.close(endpoint_);
+            queue_->close(endpoint_);
             threads_.require_running();
         } else if (Clock::now() - began < longest_busy_wait) {
             std::this_thread::yield();

@@ -12,7 +12,7 @@ public:
     Copier(const Process& process, const Threads& threads);
     Copier(const Copier&) = delete;
     Copier& operator=(const Copier&) = delete;
-    ~Copier() { queue_.close(endpoint_); }
+    ~Copier();
 
     // Returns once the bytes have landed. If it throws, no copy is running either.
     void copy(copy::Direction direction, std::span<const copy::Iov> parts);
@@ -21,9 +21,10 @@ private:
     void copy_by_gpu(copy::Direction direction, std::span<const copy::Iov> parts);
     void wait();
 
+    const Process& process_;
     const Threads& threads_;
     copy::Endpoint endpoint_;
-    copy::OpQueue queue_;
+    std::optional<copy::OpQueue> queue_; // Making one waits for a stalled progress thread.
 };
 
 } // namespace ipcx::proxy

@@ -14,8 +14,7 @@ namespace ipcx::proxy {
 class Proxies {
 public:
     explicit Proxies(const Process& process)
-        : process_(process), gate_(process.channel.timeout()), slots_(process_),
-          late_mapper_(process.importer, threads_)
+        : process_(process), slots_(process_), late_mapper_(process.importer, threads_)
     {
     }
 

@@ -106,7 +106,8 @@ void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*
 template <typename Call>
 int MemoryHooks::around(Span freed, bool stalls, Call call) noexcept
 {
-    const cuda::FreeGate::Pass pass(gate_, cuda::FreeGate::Side::free, {&freed, 1});
+    const cuda::FreeGate::Pass pass(gate_, cuda::FreeGate::Side::free, {&freed, 1},
+                                    Clock::now() + sharing_.channel.timeout());
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     queues_.before_free(freed);
     const cuda::Stalling stalling(stalls);

@@ -62,7 +62,7 @@ void Runtime::invalidate(const exporter::Memh& memh) noexcept
     sharing.importer.cache().invalidate_own(memh.serial());
     const Span span = memh.span();
     const cuda::FreeGate::Pass after_requests(proxies.gate(), cuda::FreeGate::Side::free,
-                                              {&span, 1});
+                                              {&span, 1}, Clock::now() + timeout);
 }
 
 Runtime::Handle Runtime::acquire(const Settings& settings)

@@ -43,6 +43,7 @@ unity_sources += \
     test/gtest/transport/reclaim_test.cc \
     test/gtest/transport/sanitizers.cc \
     test/gtest/transport/selection_test.cc \
+    test/gtest/transport/stall_test.cc \
     test/gtest/transport/stress_actor.cc \
     test/gtest/transport/stress_actor.h \
     test/gtest/transport/stress_test.cc \

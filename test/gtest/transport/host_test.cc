@@ -91,34 +91,45 @@ struct Unregistration {
 
 // Gets into registered memory, which another thread unregisters at that moment of the first such
 // call. The copy would fault on it, and take the program's context along.
+void get_despite(const Node& node, const Remote& remote, const Unregistration& when)
+{
+    ASSERT_TRUE(when.engine == std::string("driver") || kernel_reaches_pinned_memory(node, remote));
+    const PageableBuffer local(mib);
+    REQUIRE_CU_OK(cuMemHostRegister(local.pointer(), mib, 0));
+    WaitingKernel kernel;
+    kernel.start({.hold_every_sm = when.withdrawals != 0});
+    const uint64_t withdrawals = counter("withdrawn_batches") + when.withdrawals;
+    std::atomic<bool> has_begun{false};
+    std::future<CUresult> unregistered;
+    const simulator::ScopedHook hook(when.call, when.moment, [&](const char*) {
+        if (counter("withdrawn_batches") >= withdrawals && !has_begun.exchange(true)) {
+            unregistered = begin_unregistering(local.pointer(), 200ms);
+            kernel.release();
+        }
+    });
+    ASSERT_TRUE(eventually([&] {
+        get_in_blocks(node, remote, local);
+        return has_begun.load();
+    }));
+    EXPECT_CU_OK(unregistered.get());
+    EXPECT_TRUE(same_bytes(local.read(), random_bytes(mib, 1)));
+}
+
 void expect_get_despite(const Unregistration& when)
 {
     run_nodes({.options = with({{"UCX_CUDA_IPCX_ENGINE", when.engine}})}, [&](Node& node) {
         const Checked source(mib, 1);
         if (node.rank.index() == owner) {
             offer(node, source.address(), mib);
+            const Exposed exposed(node.context, source.address(), mib);
+            ucp_ep_h itself = node.worker.connect(node.worker.address());
+            get_despite(node, Remote(node.worker, itself, exposed.key()), when);
             node.barrier();
-            return;
+        } else {
+            const Remote remote(node);
+            node.barrier();
+            get_despite(node, remote, when);
         }
-        const Remote remote(node);
-        ASSERT_TRUE(when.engine == std::string("driver") ||
-                    kernel_reaches_pinned_memory(node, remote));
-        const PageableBuffer local(mib);
-        REQUIRE_CU_OK(cuMemHostRegister(local.pointer(), mib, 0));
-        WaitingKernel kernel;
-        kernel.start({.time_limit = 1s, .hold_every_sm = when.withdrawals != 0});
-        std::atomic<bool> has_begun{false};
-        std::future<CUresult> unregistered;
-        const simulator::ScopedHook hook(when.call, when.moment, [&](const char*) {
-            if (counter("withdrawn_batches") >= when.withdrawals && !has_begun.exchange(true)) {
-                unregistered = begin_unregistering(local.pointer(), 200ms);
-                kernel.release();
-            }
-        });
-        get_in_blocks(node, remote, local);
-        ASSERT_TRUE(has_begun);
-        EXPECT_CU_OK(unregistered.get());
-        EXPECT_TRUE(same_bytes(local.read(), random_bytes(mib, 1)));
         node.barrier();
     });
 }

@@ -1,11 +1,9 @@
-// What works over UCX's emulation still works by proxy: beside waiting kernels, frees and limits.
+// What works over UCX's emulation still works by proxy: beside waiting kernels and limits.
 #include "gtest/transport/fixture.h"
 
 #include <sys/resource.h>
 
-#include <cstring>
 #include <deque>
-#include <future>
 
 namespace ipcx::test {
 namespace {
@@ -55,85 +53,6 @@ TEST_P(ByProxy, AFlagFromAReusedAddressReachesAWaitingKernel)
         node.barrier();
         EXPECT_TRUE(kernel.finish());
     });
-}
-
-class RegisteredBuffer : public PageableBuffer {
-public:
-    explicit RegisteredBuffer(size_t size) : PageableBuffer(size)
-    {
-        REQUIRE_CU_OK(cuMemHostRegister(pointer(), size, 0));
-    }
-    ~RegisteredBuffer() override { EXPECT_CU_OK(cuMemHostUnregister(pointer())); }
-};
-
-template <typename Kind>
-std::unique_ptr<Buffer> make()
-{
-    return std::make_unique<Kind>(mib);
-}
-
-// Does `action` while another thread frees memory, and so waits for the kernel that waits for
-// `flag`.
-void inside_a_free(std::unique_ptr<Buffer> freed, const Buffer& flag,
-                   const std::function<void()>& action)
-{
-    WaitingKernel kernel;
-    kernel.start({.word = flag.address(), .value = flag_value});
-    const auto freeing = std::async(std::launch::async, [&] {
-        const PrimaryContext context;
-        freed.reset();
-    });
-    EXPECT_EQ(freeing.wait_for(100ms), std::future_status::timeout);
-    action();
-    EXPECT_TRUE(kernel.finish());
-}
-
-TEST_P(ByProxy, AFlagReachesTheHostMemoryOfAnOwnerThatIsInsideAFree)
-{
-    for (const auto make_freed : {make<LegacyBuffer>, make<PinnedBuffer>, make<RegisteredBuffer>}) {
-        run([&](Node& node) {
-            if (node.rank.index() == importer) {
-                const LegacyBuffer source(mib);
-                const Remote remote(node);
-                node.barrier();
-                put_flag(remote, source);
-                node.barrier();
-                return;
-            }
-            const PinnedBuffer flag(4);
-            offer(node, flag.address(), 4);
-            inside_a_free(make_freed(), flag, [&] {
-                node.barrier();
-                node.barrier();
-            });
-        });
-    }
-}
-
-TEST_P(ByProxy, AProcessThatIsInsideAFreeReachesAPeersGpuFromHostMemory)
-{
-    for (const Memory kind : {Memory::legacy, Memory::vmm, Memory::default_pool}) {
-        run([&](Node& node) {
-            if (node.rank.index() == owner) {
-                const std::unique_ptr<Buffer> target = allocate(kind, mib);
-                offer(node, target->address(), mib);
-                node.barrier();
-                return;
-            }
-            const Remote remote(node);
-            Bytes sent = random_bytes(mib, 1);
-            std::memcpy(sent.data(), &flag_value, sizeof(flag_value));
-            const PinnedBuffer fetched(mib);
-            inside_a_free(make<LegacyBuffer>(), fetched, [&] {
-                EXPECT_EQ(remote.put(reinterpret_cast<CUdeviceptr>(sent.data()), mib), UCS_OK);
-                EXPECT_EQ(node.worker.flush(), UCS_OK);
-                EXPECT_EQ(remote.get(fetched.address() + kib, mib - kib, kib), UCS_OK);
-                EXPECT_EQ(remote.get(fetched.address(), kib), UCS_OK);
-            });
-            EXPECT_TRUE(same_bytes(fetched.read(), sent));
-            node.barrier();
-        });
-    }
 }
 
 TEST_P(ByProxy, ManyEndpointsNeedFewDescriptors)
