@@ -101,10 +101,14 @@ void get_despite(const Node& node, const Remote& remote, const Unregistration& w
     const uint64_t withdrawals = counter("withdrawn_batches") + when.withdrawals;
     std::atomic<bool> has_begun{false};
     std::future<CUresult> unregistered;
+    std::jthread releaser; // Later, so that the call is under way when the hook returns.
     const simulator::ScopedHook hook(when.call, when.moment, [&](const char*) {
         if (counter("withdrawn_batches") >= withdrawals && !has_begun.exchange(true)) {
             unregistered = begin_unregistering(local.pointer(), 200ms);
-            kernel.release();
+            releaser = std::jthread([&] {
+                std::this_thread::sleep_for(50ms);
+                kernel.release();
+            });
         }
     });
     ASSERT_TRUE(eventually([&] {
