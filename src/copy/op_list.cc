@@ -90,17 +90,15 @@ void OpList::count_in_flight(const Batch& batch) noexcept
     }
 }
 
-Span OpList::host_span(uint64_t first, uint64_t end) const noexcept
+Span OpList::host_span(const Batch& batch) const noexcept
 {
-    uint64_t lowest = UINT64_MAX;
-    uint64_t highest = 0;
-    for (uint64_t index = first; index != end; ++index) {
-        if (const Op& op = ops[index]; op.endpoint != nullptr && op.route.link == host_link) {
-            lowest = std::min(lowest, op.host_side().start);
-            highest = std::max(highest, op.host_side().end());
+    Span span;
+    for (uint64_t index = batch.first; index != batch.end; ++index) {
+        if (const Op& op = ops[index]; op.endpoint != nullptr) {
+            span = span.length == 0 ? op.host_side() : span.joined(op.host_side());
         }
     }
-    return lowest < highest ? Span{lowest, highest - lowest} : Span{};
+    return span;
 }
 
 void OpList::fail(Op& op, const Error& error) noexcept

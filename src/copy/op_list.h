@@ -33,8 +33,8 @@ public:
     void fence() { fenced_ = true; }
     void add_flush(Endpoint& endpoint, void* completion, bool reports_failure);
 
-    // Covers the host memory that these ops have yet to copy, if there is any.
-    [[nodiscard]] Span host_span(uint64_t first, uint64_t end) const noexcept;
+    // Covers the host memory that a batch on the link to the host has yet to copy, if there is any.
+    [[nodiscard]] Span host_span(const Batch& batch) const noexcept;
 
     // Keeps the batch's memory mapped. Comes before `for_each_copy`, so that whoever invalidates a
     // key either is seen there or sees the batch in flight.

@@ -51,37 +51,44 @@ void Scheduler::submit(Time now) noexcept
             if (reroute(batch, now)) {
                 continue;
             }
-            return;
+            break;
         }
-        cuda::PinnedHold pinned(
-            batch.route.link == host_link ? list_.host_span(batch.first, batch.end) : Span{});
-        if (!pinned.is_held()) {
-            return;
+        if (batch.route.link == host_link && !pinned_.add(list_.host_span(batch))) {
+            break;
         }
-        if (!submit_batch(batch, pinned, now)) {
+        if (!submit_batch(batch, now)) {
             is_held_up_ = has_batches();
-            return;
+            break;
         }
-        if (!for_withdrawals_ && may_be_withdrawn(batch) && could_go_by_proxy(batch)) {
+        if (!for_withdrawals_ && needs_driver_again(batch)) {
             for_withdrawals_.emplace(std::move(driver));
         }
+    }
+    release_holds();
+}
+
+void Scheduler::release_holds() noexcept
+{
+    if (pinned_.is_held() &&
+        !any_batch([](const Batch& batch) { return batch.route.link == host_link; })) {
+        pinned_.release();
+    }
+    if (for_withdrawals_ &&
+        !any_batch([&](const Batch& batch) { return needs_driver_again(batch); })) {
+        for_withdrawals_.reset();
     }
 }
 
 bool Scheduler::may_submit(uint64_t index) const
 {
-    bool may = index >= list_.submitted() || list_.ops[index].route.path == Path::proxy;
-    for_each_busy_stream([&](const BusyStream& busy) {
-        for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
-            const Batch& batch = busy.batches[at];
-            may = may || (may_be_withdrawn(batch) && batch.first <= index && index < batch.end);
-        }
-    });
-    return may;
+    return index >= list_.submitted() || list_.ops[index].route.path == Path::proxy ||
+           any_batch([&](const Batch& batch) {
+               return may_be_withdrawn(batch) && batch.first <= index && index < batch.end;
+           });
 }
 
 // Returns false if the batch has to wait for others.
-bool Scheduler::submit_batch(Batch& batch, cuda::PinnedHold& hold, Time now)
+bool Scheduler::submit_batch(Batch& batch, Time now)
 {
     try {
         if (batch.route.path == Path::proxy) {
@@ -95,7 +102,7 @@ bool Scheduler::submit_batch(Batch& batch, cuda::PinnedHold& hold, Time now)
         const cuda::TraceRange range("ipcx batch");
         batch.engine = choose_engine(batch, now);
         BusyStream* busy = choose_stream(batch);
-        if (busy != nullptr && batch.engine == Engine::kernel && !launch(batch, *busy, hold)) {
+        if (busy != nullptr && batch.engine == Engine::kernel && !launch(batch, *busy)) {
             batch.engine = Engine::driver;
             busy = choose_stream(batch);
             if (batch.engine == Engine::kernel) {
@@ -196,7 +203,7 @@ BusyStream* Scheduler::choose_stream(Batch& batch)
 }
 
 // Returns false if the driver refuses, or no longer vouches for the memory.
-bool Scheduler::launch(Batch& batch, BusyStream& busy, cuda::PinnedHold& hold) noexcept
+bool Scheduler::launch(Batch& batch, BusyStream& busy) noexcept
 {
     CompletionStream& stream = *busy.stream;
     const KernelEngine* const engine = stream.kernel(*batch.context->kernels());
@@ -205,7 +212,7 @@ bool Scheduler::launch(Batch& batch, BusyStream& busy, cuda::PinnedHold& hold) n
     }
     if (batch.route.path == Path::pinned) {
         for (uint64_t index = batch.first; index != batch.end; ++index) {
-            if (!hold.kernel_can_use(batch.context->context(), list_.ops[index].host_side())) {
+            if (!pinned_.kernel_can_use(batch.context->context(), list_.ops[index].host_side())) {
                 return false;
             }
         }

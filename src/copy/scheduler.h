@@ -54,10 +54,11 @@ private:
     };
 
     // scheduler.cc
-    bool submit_batch(Batch& batch, cuda::PinnedHold& hold, Time now);
+    bool submit_batch(Batch& batch, Time now);
+    void release_holds() noexcept;
     Engine choose_engine(const Batch& batch, Time now);
     BusyStream* choose_stream(Batch& batch);
-    bool launch(Batch& batch, BusyStream& busy, cuda::PinnedHold& hold) noexcept;
+    bool launch(Batch& batch, BusyStream& busy) noexcept;
     void copy(Batch& batch, BusyStream& busy) noexcept;
     void place(Batch& batch, BusyStream& busy, Time now) noexcept;
     [[nodiscard]] bool allows_kernel(Route route) const;
@@ -65,6 +66,10 @@ private:
     [[nodiscard]] bool may_be_withdrawn(const Batch& batch) const
     {
         return batch.engine == Engine::kernel && adapts(batch.route);
+    }
+    [[nodiscard]] bool needs_driver_again(const Batch& batch) const
+    {
+        return may_be_withdrawn(batch) && could_go_by_proxy(batch);
     }
 
     // scheduler_proxy.cc
@@ -81,7 +86,6 @@ private:
     void begin_withdrawal(BusyStream& busy, Time now);
     void end_withdrawal(BusyStream& busy, Time now);
     void retire() noexcept;
-    void release_driver_if_done() noexcept;
 
     template <typename Visit>
     void for_each_busy_stream(Visit visit) const
@@ -95,6 +99,19 @@ private:
         }
     }
 
+    // Of those on streams.
+    template <typename Predicate>
+    [[nodiscard]] bool any_batch(Predicate is_sought) const
+    {
+        bool is_found = false;
+        for_each_busy_stream([&](const BusyStream& busy) {
+            for (uint64_t at = busy.batches.head(); !is_found && at != busy.batches.tail(); ++at) {
+                is_found = is_sought(busy.batches[at]);
+            }
+        });
+        return is_found;
+    }
+
     Contexts& shared_;
     OpList& list_;
     const std::optional<Engine> forced_;
@@ -102,7 +119,10 @@ private:
 
     std::list<Delegated> delegated_;
     Time stalled_since_ = Time::max();
-    std::optional<cuda::DriverHold> for_withdrawals_; // Of batches with host memory.
+
+    // For the batches with host memory that are on streams.
+    cuda::PinnedHold pinned_;
+    std::optional<cuda::DriverHold> for_withdrawals_;
 
     uint64_t unfinished_ = 0; // Batches, on streams and with proxies.
     uint64_t last_batch_ops_ = 0;

@@ -23,23 +23,7 @@ void Scheduler::poll(Time now) noexcept
     if (unfinished_ != before) {
         retire();
     }
-    if (for_withdrawals_) {
-        release_driver_if_done();
-    }
-}
-
-void Scheduler::release_driver_if_done() noexcept
-{
-    bool is_needed = false;
-    for_each_busy_stream([&](const BusyStream& busy) {
-        for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
-            const Batch& batch = busy.batches[at];
-            is_needed = is_needed || (may_be_withdrawn(batch) && could_go_by_proxy(batch));
-        }
-    });
-    if (!is_needed) {
-        for_withdrawals_.reset();
-    }
+    release_holds();
 }
 
 void Scheduler::poll(BusyStream& busy, Time now) noexcept
@@ -179,10 +163,6 @@ void Scheduler::end_withdrawal(BusyStream& busy, Time now)
             return;
         }
         list_.finish(busy.batches.pop());
-    }
-    const cuda::PinnedHold hold(list_.host_span(list_.ops.head(), list_.submitted()));
-    if (!hold.is_held()) {
-        return;
     }
     side.batches.make_room(busy.batches.size());
     while (!busy.batches.empty()) {

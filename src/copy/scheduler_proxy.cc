@@ -63,13 +63,10 @@ bool Scheduler::delegate(Batch& batch)
             job->owner = op.rkey->exporter();
         }
     }
-    bool follows = follows_a_job(batch, batch.has_fence ? nullptr : proxy.get());
-    for_each_busy_stream([&](const BusyStream& busy) {
-        for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
-            follows = follows || must_follow(batch, hazards_, busy.batches[at], list_.ops);
-        }
-    });
-    if (follows) {
+    if (follows_a_job(batch, batch.has_fence ? nullptr : proxy.get()) ||
+        any_batch([&](const Batch& earlier) {
+            return must_follow(batch, hazards_, earlier, list_.ops);
+        })) {
         return false;
     }
 

@@ -11,8 +11,8 @@ FreeGate::Pass::Pass(FreeGate& gate, Side side, std::span<const Span> spans, Tim
 {
 }
 
-FreeGate::Pass::Pass(Pass&& other) noexcept
-    : gate_(other.gate_), side_(other.side_), spans_(other.spans_),
+FreeGate::Pass::Pass(Pass&& other, std::span<const Span> copy_of_its_spans) noexcept
+    : gate_(other.gate_), side_(other.side_), spans_(copy_of_its_spans),
       is_held_(std::exchange(other.is_held_, false))
 {
     if (is_held_ && !spans_.empty()) {

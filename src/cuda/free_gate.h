@@ -21,7 +21,8 @@ public:
         // as long as a free takes, as its driver calls would.
         Pass(FreeGate& gate, Side side, std::span<const Span> spans,
              Time deadline = Time::max()) noexcept;
-        Pass(Pass&& other) noexcept;
+        Pass(Pass&& other) noexcept : Pass(std::move(other), other.spans_) {}
+        Pass(Pass&& other, std::span<const Span> copy_of_its_spans) noexcept;
         Pass(const Pass&) = delete;
         Pass& operator=(const Pass&) = delete;
         ~Pass();

@@ -36,10 +36,21 @@ bool is_writable_in_place(uint64_t address)
 
 } // namespace
 
-PinnedHold::PinnedHold(Span span) noexcept
-    : span_(span), pass_(FreeGate::of_process(), FreeGate::Side::request_if_clear,
-                         {&span_, span.length != 0 ? 1U : 0U})
+bool PinnedHold::add(Span part) noexcept
 {
+    last_ = {};
+    if (part.length == 0) {
+        return true;
+    }
+    const Span wider = pass_ ? span_.joined(part) : part;
+    FreeGate::Pass pass(FreeGate::of_process(), FreeGate::Side::request_if_clear, {&wider, 1});
+    if (!pass.is_held()) {
+        return false;
+    }
+    pass_.reset();
+    span_ = wider;
+    pass_.emplace(std::move(pass), std::span(&span_, 1));
+    return true;
 }
 
 bool PinnedHold::kernel_can_use(const Context& context, Span part) noexcept
@@ -49,7 +60,7 @@ bool PinnedHold::kernel_can_use(const Context& context, Span part) noexcept
         return sees_every_call;
     }
     try {
-        // Nothing says that unregistering waits for the kernels of other contexts.
+        // Memory may be pinned for one context alone.
         const Allocation allocation = allocation_at(part.start);
         if (allocation.allocator != Allocator::pinned_host ||
             allocation.context != context.handle || !is_writable_in_place(part.start)) {
@@ -64,7 +75,8 @@ bool PinnedHold::kernel_can_use(const Context& context, Span part) noexcept
 
 Unregistering::Unregistering(uint64_t address) noexcept
     : span_(pages_registered_at(address)),
-      pass_(FreeGate::of_process(), FreeGate::Side::free, {&span_, 1})
+      pass_(FreeGate::of_process(), FreeGate::Side::free, {&span_, 1},
+            Clock::now() + std::chrono::seconds(10))
 {
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdint>
 
@@ -23,6 +24,13 @@ struct Span {
     [[nodiscard]] bool overlaps(Span other) const
     {
         return start < other.end() && other.start < end();
+    }
+
+    // Both, and what lies between them.
+    [[nodiscard]] Span joined(Span other) const
+    {
+        const uint64_t lowest = std::min(start, other.start);
+        return {lowest, std::max(end(), other.end()) - lowest};
     }
 
     bool operator==(const Span&) const = default;

@@ -169,9 +169,10 @@ TEST(WaitingAlone, SomeCallsWaitForEveryKernel)
     });
 }
 
-// Copies while another thread registers and unregisters the memory. The driver kills the context if
-// a copy is submitted during the second call, so that much is kept apart.
-void submitted_copies_outlast_unregistering(CUcontext registers)
+// Copies while another thread registers and unregisters the memory. The second call kills the
+// context of a copy that is submitted meanwhile, or that runs in another context, so that much is
+// kept apart.
+void copy_while_registering_in(CUcontext registers)
 {
     constexpr size_t size = 16 * mib;
     const PageableBuffer on_host(size);
@@ -197,19 +198,29 @@ void submitted_copies_outlast_unregistering(CUcontext registers)
             const std::lock_guard lock(apart);
             REQUIRE_CU_OK(cuMemcpyAsync(on_gpu.address(), on_host.address(), size, stream.get()));
             REQUIRE_CU_OK(cuMemcpyAsync(on_host.address(), on_gpu.address(), size, stream.get()));
+            if (registers != current_context()) {
+                REQUIRE_CU_OK(cuStreamSynchronize(stream.get()));
+            }
         }
         REQUIRE_CU_OK(cuStreamSynchronize(stream.get()));
     }
     EXPECT_TRUE(same_bytes(on_host.read(), sent));
 }
 
-TEST(Unregistering, WaitsForTheCopiesOfEveryContext)
+TEST(Unregistering, WaitsForTheCopiesOfItsOwnContext)
 {
     run_ranks(1, [](Rank&) {
         const PrimaryContext context;
-        CHECK_FACT(submitted_copies_outlast_unregistering(context.get()));
+        copy_while_registering_in(context.get());
+    });
+}
+
+TEST(Unregistering, UnlikeRegisteringMustNotMeetAnotherContextsCopy)
+{
+    run_ranks(1, [](Rank&) {
+        const PrimaryContext context;
         const OwnContext other;
-        CHECK_FACT(submitted_copies_outlast_unregistering(context.get()));
+        copy_while_registering_in(context.get());
     });
 }
 

@@ -162,6 +162,39 @@ TEST(HostMemory, MayBeUnregisteredAsAWithdrawnBatchIsSentAgain)
     expect_get_despite({.engine = "auto", .call = "cuMemcpyAsync", .withdrawals = 1});
 }
 
+// The driver waits only for the copies of the context that has registered it.
+TEST(HostMemory, AnotherContextMayUnregisterItDuringACopy)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        const Checked source(mib, 1);
+        if (node.rank.index() == owner) {
+            offer(node, source.address(), mib);
+            node.barrier();
+            return;
+        }
+        const Remote remote(node);
+        ASSERT_TRUE(kernel_reaches_pinned_memory(node, remote));
+        const PageableBuffer local(mib);
+        CUcontext own = current_context();
+        const OwnContext other;
+        REQUIRE_CU_OK(cuMemHostRegister(local.pointer(), mib, CU_MEMHOSTREGISTER_PORTABLE));
+        REQUIRE_CU_OK(cuCtxPushCurrent(own));
+        std::future<CUresult> unregistered;
+        {
+            const simulator::PausedStreams paused;
+            remote.get_and_forget(local.address(), mib, 0);
+            std::this_thread::sleep_for(50ms);
+            unregistered = begin_unregistering(local.pointer(), 200ms);
+        }
+        EXPECT_EQ(node.worker.flush(), UCS_OK);
+        EXPECT_CU_OK(unregistered.get());
+        EXPECT_TRUE(same_bytes(local.read(), random_bytes(mib, 1)));
+        EXPECT_CU_OK(cuCtxPopCurrent(&own));
+        node.barrier();
+    });
+}
+
 class HostMemoryAlone : public BesideBuiltin {};
 INSTANTIATE_OVER_BOTH(HostMemoryAlone);
 

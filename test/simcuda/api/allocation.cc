@@ -2,8 +2,8 @@
 //
 // Device pointers fault on the CPU. A freed address is reused, with a new buffer id, and
 // allocations of up to 1 MiB share 2 MiB blocks. Memory counts for all processes, and stays taken
-// until the last mapping, handle or descriptor has gone. A free or unregistration waits for all of
-// the process's work, and stalls new work meanwhile.
+// until the last mapping, handle or descriptor has gone. A free waits for all of the process's
+// work, an unregistration for its own context's, and both stall new work meanwhile.
 #include "simcuda/api/entry.h"
 
 #include <sys/mman.h>
@@ -80,7 +80,7 @@ void free_when_idle(const Region& region)
     const uint64_t buffer_id = region.buffer_id;
     const Context& context = *region.context;
     require_no_capture_in_the_way();
-    stall_until_idle();
+    stall_until_idle(region.kind == MemoryKind::registered ? &context : nullptr);
     context.require_usable();
     const Region* still = driver().memory.starting_at(start);
     require(still != nullptr && still->buffer_id == buffer_id);

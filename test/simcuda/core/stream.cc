@@ -208,9 +208,9 @@ void wait_for(const std::vector<Marker>& markers)
     driver().changed.wait(driver().mutex, [&] { return all_reached(markers); });
 }
 
-void stall_until_idle()
+void stall_until_idle(const Context* only)
 {
-    const std::vector<Marker> markers = outstanding_work(nullptr);
+    const std::vector<Marker> markers = outstanding_work(only);
     ++driver().stalls;
     wait_for(markers);
     --driver().stalls;

@@ -92,7 +92,7 @@ bool all_reached(const std::vector<Marker>& markers);
 
 // These two release the driver's lock while they wait.
 void wait_for(const std::vector<Marker>& markers);
-// Waits for all of the process's work, and holds up every submission meanwhile.
-void stall_until_idle();
+// Waits for the work of that context, or else of all, and holds up every submission meanwhile.
+void stall_until_idle(const Context* only = nullptr);
 
 } // namespace simcuda
