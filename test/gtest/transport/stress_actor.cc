@@ -228,6 +228,11 @@ bool Actor::burst(int peer, Window& window)
 bool Actor::send(int peer, Window& window)
 {
     window.message = any_span(window.size);
+    // With any transport, UCP never ends a receive whose sender dies between eager fragments.
+    if (process_ == victim && window.message.length < mib &&
+        local_kind(process_, thread_, thread_) == Memory::default_pool) {
+        window.message.length = std::min<uint64_t>(window.message.length, 4 * kib);
+    }
     window.tag = ++board_.last_tag;
     const size_t from = below(largest_window - window.message.length + 1);
     std::copy_n(&source_bytes_[from], window.message.length, &window.model[window.message.start]);
