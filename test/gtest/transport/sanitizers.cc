@@ -27,10 +27,12 @@ extern "C" const char* __tsan_default_options()
 
 // UCM's hooks share a read lock, which no reader waits for. Its writers take no lock of ipcx's. And
 // glibc frees a detached thread's TLS on another thread, under a lock that TSan cannot see. Nor can
-// it see that the proxy's copy and the owner's own access are ordered through the other process.
+// it see that the proxy's copy and the owner's own access are ordered through the other process, or
+// how UCX publishes its memory type cache at the first use.
 extern "C" const char* __tsan_default_suppressions()
 {
-    return "deadlock:ucm_event_enter\nrace:dl_deallocate_tls\nrace:copy_by_cpu\n";
+    return "deadlock:ucm_event_enter\nrace:dl_deallocate_tls\nrace:copy_by_cpu\n"
+           "race:ucs_memtype_cache_lookup\n";
 }
 
 // GCC 12's runtime guesses the size of dynamic TLS, and its leak check then reads a wild range.
