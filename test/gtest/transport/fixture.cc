@@ -275,6 +275,14 @@ void BesideBuiltin::run(Scenario scenario, const NodeOptions& options,
     });
 }
 
+void BesideBuiltin::run_by_proxy(const std::function<void(Node&)>& body)
+{
+    run_nodes(as_users_have_it({}), [&](Node& node) {
+        body(node);
+        EXPECT_TRUE(!over_ipcx() || node.rank.index() == owner || counter("proxy_bytes") != 0);
+    });
+}
+
 bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from, Memory to)
 {
     const bool sends = node.rank.index() == 0;

@@ -5,6 +5,7 @@
 #include "gtest/transport/node.h"
 
 #include <array>
+#include <future>
 #include <thread>
 
 #ifdef __SANITIZE_THREAD__
@@ -79,6 +80,16 @@ size_t count_of(const std::string& text, const std::string& part);
 size_t count_descriptors(const std::string& kind = "");
 size_t count_threads(const std::string& name_prefix);
 
+// Begins the call on another thread, in the primary context.
+template <typename Call>
+auto in_background(Call call)
+{
+    return std::async(std::launch::async, [call] {
+        const PrimaryContext context;
+        return call();
+    });
+}
+
 struct Scenario {
     int ranks = 2;
     RunOptions options{};
@@ -121,6 +132,9 @@ protected:
     static void run(Scenario scenario, const NodeOptions& options,
                     const std::function<void(Node&)>& body);
     static void run(const std::function<void(Node&)>& body) { run({}, {}, body); }
+
+    // The same, where over ipcx the proxy has to carry some of it.
+    static void run_by_proxy(const std::function<void(Node&)>& body);
 };
 
 #define INSTANTIATE_OVER_BOTH(suite)                                                               \

@@ -74,10 +74,7 @@ TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
 
 std::future<CUresult> begin_unregistering(void* memory, std::chrono::milliseconds head_start)
 {
-    auto unregistered = std::async(std::launch::async, [memory] {
-        const PrimaryContext context;
-        return cuMemHostUnregister(memory);
-    });
+    auto unregistered = in_background([memory] { return cuMemHostUnregister(memory); });
     unregistered.wait_for(head_start);
     return unregistered;
 }

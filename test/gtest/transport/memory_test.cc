@@ -7,7 +7,6 @@
 
 #include <deque>
 #include <filesystem>
-#include <future>
 #include <set>
 
 namespace ipcx::test {
@@ -462,10 +461,7 @@ TEST(Containers, WithoutTheChannelATransferOfHostMemoryWaitsForALongFree)
                       auto freed = std::make_unique<LegacyBuffer>(mib);
                       WaitingKernel kernel;
                       kernel.start({.time_limit = 500ms});
-                      const auto freeing = std::async(std::launch::async, [&] {
-                          const PrimaryContext context;
-                          freed.reset();
-                      });
+                      const auto freeing = in_background([&] { freed.reset(); });
                       EXPECT_EQ(freeing.wait_for(100ms), std::future_status::timeout);
                       EXPECT_EQ(remote.get(buffer.address(), mib), UCS_OK);
                       EXPECT_EQ(counter("legacy_bytes"), mib);

@@ -17,22 +17,13 @@ void put_flag(const Remote& remote, const Buffer& source)
     EXPECT_EQ(remote.put(source.address(), sizeof(flag_value)), UCS_OK);
 }
 
-class ByProxy : public BesideBuiltin {
-protected:
-    static void run(const std::function<void(Node&)>& body)
-    {
-        run_nodes(as_users_have_it({}), [&](Node& node) {
-            body(node);
-            EXPECT_TRUE(!over_ipcx() || node.rank.index() == owner || counter("proxy_bytes") != 0);
-        });
-    }
-};
+class ByProxy : public BesideBuiltin {};
 INSTANTIATE_OVER_BOTH(ByProxy);
 
 // To close the mapping of the old buffer, the owner would wait for its kernel.
 TEST_P(ByProxy, AFlagFromAReusedAddressReachesAWaitingKernel)
 {
-    run([](Node& node) {
+    run_by_proxy([](Node& node) {
         if (node.rank.index() == importer) {
             const Remote remote(node);
             EXPECT_EQ(remote.get(LegacyBuffer(mib).address(), 4), UCS_OK);
@@ -57,7 +48,7 @@ TEST_P(ByProxy, AFlagFromAReusedAddressReachesAWaitingKernel)
 
 TEST_P(ByProxy, ManyEndpointsNeedFewDescriptors)
 {
-    run([](Node& node) {
+    run_by_proxy([](Node& node) {
         constexpr size_t count = 100;
         constexpr size_t size = 100;
         Checked target(count * size, 1, Memory::default_pool);

@@ -2,7 +2,6 @@
 #include "gtest/transport/fixture.h"
 
 #include <cstring>
-#include <future>
 
 namespace ipcx::test {
 namespace {
@@ -38,31 +37,19 @@ void inside_a_free(std::unique_ptr<Buffer> freed, const Buffer& flag,
 {
     WaitingKernel kernel;
     kernel.start({.word = flag.address(), .value = awaited});
-    const auto freeing = std::async(std::launch::async, [&] {
-        const PrimaryContext context;
-        freed.reset();
-    });
+    const auto freeing = in_background([&] { freed.reset(); });
     EXPECT_EQ(freeing.wait_for(100ms), std::future_status::timeout);
     action();
     EXPECT_TRUE(kernel.finish());
 }
 
-class InsideAFree : public BesideBuiltin {
-protected:
-    static void run(const std::function<void(Node&)>& body)
-    {
-        run_nodes(as_users_have_it({}), [&](Node& node) {
-            body(node);
-            EXPECT_TRUE(!over_ipcx() || node.rank.index() == owner || counter("proxy_bytes") != 0);
-        });
-    }
-};
+class InsideAFree : public BesideBuiltin {};
 INSTANTIATE_OVER_BOTH(InsideAFree);
 
 TEST_P(InsideAFree, AFlagReachesTheOwnersHostMemory)
 {
     for (const auto make_freed : {make<LegacyBuffer>, make<PinnedBuffer>, make<RegisteredBuffer>}) {
-        run([&](Node& node) {
+        run_by_proxy([&](Node& node) {
             if (node.rank.index() == importer) {
                 const LegacyBuffer source(mib);
                 write_device(source.address(), flagged_bytes());
@@ -85,7 +72,7 @@ TEST_P(InsideAFree, AFlagReachesTheOwnersHostMemory)
 TEST_P(InsideAFree, HostMemoryReachesAPeersGpu)
 {
     for (const Memory kind : {Memory::legacy, Memory::vmm, Memory::default_pool}) {
-        run([&](Node& node) {
+        run_by_proxy([&](Node& node) {
             if (node.rank.index() == owner) {
                 const std::unique_ptr<Buffer> target = allocate(kind, mib);
                 offer(node, target->address(), mib);
