@@ -36,7 +36,7 @@ public:
     Proxy& operator=(const Proxy&) = delete;
     virtual ~Proxy() = default;
 
-    // Never waits. Memory can be mapped without that.
+    // Never waits. A key can be mapped even where the control channel does not reach its owner.
     [[nodiscard]] virtual bool can_ask(const channel::Identity& owner) const noexcept = 0;
 
     // Never waits. Throws if it has not taken the job.

@@ -27,7 +27,8 @@ FreeGate::Pass::~Pass()
     }
 }
 
-// Never destroyed, since a program may unregister memory as it exits.
+// Never destroyed, since a program may unregister memory as it exits. Not on the heap, since no
+// caller may throw.
 FreeGate& FreeGate::of_process()
 {
     union Lasting {

@@ -150,9 +150,10 @@ bool Client::carry_by_slot(std::span<Copy>& copies)
         (bytes <= most_bytes_by_host && run.size() <= most_copies_by_host)) {
         return false;
     }
-    std::optional<cuda::Context> context = copy::inspect_local(run[0].local).context;
-    std::optional<cuda::DriverHold> driver(std::in_place, !context);
-    if (context = context ? context : cuda::Context::any(); !context || !driver->is_held()) {
+    const std::optional<cuda::Context> local = copy::inspect_local(run[0].local).context;
+    std::optional<cuda::DriverHold> driver(std::in_place, !local);
+    const std::optional<cuda::Context> context = local ? local : cuda::Context::any();
+    if (!context || !driver->is_held()) {
         return false;
     }
     const Slots::Lease lease(slots_, context->device, bytes);
