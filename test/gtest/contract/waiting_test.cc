@@ -169,6 +169,33 @@ TEST(WaitingAlone, SomeCallsWaitForEveryKernel)
     });
 }
 
+// Whether cuMemHostUnregister in `calls` waits for a kernel of `runs`.
+bool unregistering_waits(CUcontext registers, CUcontext calls, CUcontext runs)
+{
+    const PageableBuffer memory(mib);
+    REQUIRE_CU_OK(cuCtxSetCurrent(registers));
+    REQUIRE_CU_OK(cuMemHostRegister(memory.pointer(), mib, CU_MEMHOSTREGISTER_PORTABLE));
+    REQUIRE_CU_OK(cuCtxSetCurrent(runs));
+    WaitingKernel kernel;
+    return outlasts(kernel, 1s, [&] {
+        EXPECT_CU_OK(cuCtxSetCurrent(calls));
+        EXPECT_CU_OK(cuMemHostUnregister(memory.pointer()));
+        EXPECT_CU_OK(cuCtxSetCurrent(runs));
+    });
+}
+
+TEST(WaitingAlone, UnregisteringWaitsOnlyForTheContextThatRegistered)
+{
+    run_ranks(1, [](Rank&) {
+        const PrimaryContext primary;
+        const OwnContext other;
+        EXPECT_TRUE(unregistering_waits(primary.get(), primary.get(), primary.get()));
+        EXPECT_TRUE(unregistering_waits(primary.get(), other.get(), primary.get()));
+        EXPECT_FALSE(unregistering_waits(primary.get(), primary.get(), other.get()));
+        EXPECT_FALSE(unregistering_waits(primary.get(), other.get(), other.get()));
+    });
+}
+
 // Copies while another thread registers and unregisters the memory. The second call kills the
 // context of a copy that is submitted meanwhile, or that runs in another context, so that much is
 // kept apart.
