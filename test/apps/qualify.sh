@@ -94,7 +94,9 @@ step_nixl() {
     export LD_LIBRARY_PATH=${path%:}
     env -u UCX_PLUGIN_PATH python3 "$apps/nixl_kv.py" --floors \
         --compare "$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0"
-    python3 "$apps/nixl_offload.py"
+    UCX_CUDA_IPCX_STATS=y expect_status 0 python3 "$apps/nixl_offload.py"
+    (($(counter_sum "$output" own_transfers) > 0)) || fail "NIXL has not used cuda_ipcx"
+    grep -v '^ipcx\[' "$output"
     UCX_CUDA_IPCX_ENABLE=n UCX_RMA_PPLN_ENABLE=y UCX_CUDA_IPC_ENABLE_SAME_PROCESS=y \
         python3 "$apps/nixl_offload.py" --repeats 3
 }

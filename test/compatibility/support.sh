@@ -10,12 +10,6 @@ module=$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0
 libdir=$(dirname "$(find "$package" -name 'libucp*.so.0*' -print -quit)")
 LD_LIBRARY_PATH=${LD_LIBRARY_PATH//"$IPCX_TEST_UCX_LIBDIR"/"$libdir"}
 
-# UCX looks for its own library's ending, which is longer in NIXL's wheel.
-if [[ $way == plugin && ! -e $libdir/libucp.so.0 ]]; then
-    ln -s "$module" "$scratch/libuct_ipcx.so.0.0.0"
-    UCX_PLUGIN_PATH+=:$scratch
-fi
-
 # with_module COMMAND...
 with_module() {
     if [[ $way == plugin ]]; then

@@ -5,6 +5,8 @@ source "$(dirname "$0")/../apps/support/script-test.sh"
 
 module=$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0
 
+[[ $module.0.0 -ef $module ]] || fail "the UCX in NIXL's wheel would not find it"
+
 expect_status 0 nm --dynamic --defined-only "$module"
 [[ $(awk '{ print $NF }' "$output" | xargs) == "ucs_module_global_init uct_query_components" ]] ||
     fail "other exports"
