@@ -35,12 +35,15 @@ void move_word(const Launch& launch, DeviceMemory& memory)
     memory.publish(launch.parameter<uint64_t>(0), memory.poll(launch.parameter<uint64_t>(1)));
 }
 
+void nothing(const Launch& /*launch*/, DeviceMemory& /*memory*/) {}
+
 } // namespace
 
 std::vector<Kernel> test_kernel_table()
 {
     return {{test_kernels::wait_name, {8, 4, 8, 8}, max_threads_per_block, wait},
-            {test_kernels::move_word_name, {8, 8}, max_threads_per_block, move_word}};
+            {test_kernels::move_word_name, {8, 8}, max_threads_per_block, move_word},
+            {test_kernels::nothing_name, {8}, max_threads_per_block, nothing}};
 }
 
 } // namespace simcuda

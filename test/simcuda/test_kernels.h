@@ -14,4 +14,7 @@ enum class WaitStatus : uint32_t { pending, running, released, timed_out };
 // (u64 to, u64 from): copies one 32-bit word, so it faults on an address that it cannot reach.
 inline constexpr const char* move_word_name = "test_move_word";
 
+// (u64 unused): does nothing.
+inline constexpr const char* nothing_name = "test_nothing";
+
 } // namespace simcuda::test_kernels

@@ -24,16 +24,10 @@ bool outlasts(WaitingKernel& kernel, std::chrono::milliseconds time_limit,
     return outlasted;
 }
 
-// Whether a launch has to wait while another thread is in `call`.
-bool stalls_launches(WaitingKernel& kernel, const std::function<CUresult()>& call)
+// Whether `action` has to wait while another thread is in `call`.
+bool stalls(WaitingKernel& kernel, const std::function<CUresult()>& call,
+            const std::function<CUresult()>& action)
 {
-    const TestModule module;
-    const LegacyBuffer word(4);
-    const Stream stream;
-    const auto launch = [&] {
-        EXPECT_CU_OK(module.move_word(word.address(), word.address(), stream.get()));
-    };
-    launch();
     std::promise<void> about_to_call;
     std::jthread caller;
     return outlasts(kernel, 500ms, [&] {
@@ -44,8 +38,35 @@ bool stalls_launches(WaitingKernel& kernel, const std::function<CUresult()>& cal
         });
         about_to_call.get_future().wait();
         std::this_thread::sleep_for(100ms);
-        launch();
+        EXPECT_CU_OK(action());
     });
+}
+
+bool stalls_launches(WaitingKernel& kernel, const std::function<CUresult()>& call)
+{
+    const TestModule module;
+    const LegacyBuffer word(4);
+    const Stream stream;
+    const auto launch = [&] {
+        return module.move_word(word.address(), word.address(), stream.get());
+    };
+    EXPECT_CU_OK(launch());
+    return stalls(kernel, call, launch);
+}
+
+void a_free_stalls_setting_flags_and_not_exporting(WaitingKernel& kernel)
+{
+    const LegacyBuffer exported(mib);
+    CUipcMemHandle handle{};
+    CUdeviceptr freed = 0;
+    REQUIRE_CU_OK(cuMemAlloc(&freed, 4 * mib));
+    const auto free = [&] { return cuMemFree(freed); };
+    const auto get_handle = [&] { return cuIpcGetMemHandle(&handle, exported.address()); };
+    EXPECT_FALSE(stalls(kernel, free, get_handle));
+#if CUDA_VERSION >= 12010
+    REQUIRE_CU_OK(cuMemAlloc(&freed, 4 * mib));
+    EXPECT_TRUE(stalls(kernel, free, [] { return cuCtxSetFlags(CU_CTX_SYNC_MEMOPS); }));
+#endif
 }
 
 void freeing_and_loading_wait(WaitingKernel& kernel)
@@ -67,7 +88,36 @@ void freeing_and_loading_wait(WaitingKernel& kernel)
     REQUIRE_CU_OK(cuMemHostAlloc(&host, 4 * mib, 0));
     EXPECT_TRUE(stalls_launches(kernel, [&] { return cuMemFree(address); }));
     EXPECT_TRUE(stalls_launches(kernel, [&] { return cuMemFreeHost(host); }));
+    EXPECT_TRUE(
+        stalls_launches(kernel, [&] { return cuModuleLoadData(&module, TestModule::ptx()); }));
+    EXPECT_FALSE(stalls_launches(kernel, [&] { return cuModuleUnload(module); }));
     EXPECT_FALSE(stalls_launches(kernel, cuCtxSynchronize));
+}
+
+void a_lazy_load_holds_up_all_later_work_and_an_event_shows_it(WaitingKernel& kernel)
+{
+    const LegacyBuffer source(kib);
+    const PinnedBuffer target(kib);
+    const Stream copies;
+    const auto on_a_new_stream = [] {
+        const Stream stream;
+        CUevent event = nullptr;
+        EXPECT_CU_OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+        EXPECT_CU_OK(cuEventRecord(event, stream.get()));
+        const CUresult result = cuEventQuery(event);
+        EXPECT_CU_OK(cuEventDestroy(event));
+        return result;
+    };
+    kernel.start();
+    EXPECT_CU_OK(on_a_new_stream());
+    kernel.follow_with_a_new_kernel();
+    EXPECT_EQ(on_a_new_stream(), CUDA_ERROR_NOT_READY);
+    EXPECT_CU_OK(cuMemcpyAsync(target.address(), source.address(), kib, copies.get()));
+    std::this_thread::sleep_for(50ms);
+    EXPECT_EQ(cuStreamQuery(copies.get()), CUDA_ERROR_NOT_READY);
+    EXPECT_TRUE(kernel.finish());
+    EXPECT_CU_OK(cuStreamSynchronize(copies.get()));
+    EXPECT_CU_OK(on_a_new_stream());
 }
 
 void streams_come_and_go_at_once(WaitingKernel& kernel)
@@ -161,10 +211,12 @@ TEST(WaitingAlone, SomeCallsWaitForEveryKernel)
         WaitingKernel kernel;
         CHECK_FACT(only_copy_engines_pass_a_kernel_that_holds_every_sm(kernel));
         CHECK_FACT(freeing_and_loading_wait(kernel));
+        CHECK_FACT(a_lazy_load_holds_up_all_later_work_and_an_event_shows_it(kernel));
         CHECK_FACT(streams_come_and_go_at_once(kernel));
         CHECK_FACT(closing_a_legacy_handle_waits(kernel, offer.legacy));
         CHECK_FACT(vmm_never_waits(kernel, offer.chunk));
         CHECK_FACT(imported_pools_never_wait(kernel, offer.pool, offer.pointer));
+        CHECK_FACT(a_free_stalls_setting_flags_and_not_exporting(kernel));
         rank.barrier();
     });
 }

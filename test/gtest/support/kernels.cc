@@ -71,6 +71,11 @@ DONE:
     st.volatile.global.u32 [%to_address], %moved;
     ret;
 }
+
+.visible .entry test_nothing(.param .u64 unused)
+{
+    ret;
+}
 )";
 
 } // namespace
@@ -96,6 +101,15 @@ CUresult TestModule::move_word(CUdeviceptr to, CUdeviceptr from, CUstream stream
 {
     std::array<void*, 2> parameters{&to, &from};
     return cuLaunchKernel(move_word_, 1, 1, 1, 1, 1, 1, 0, stream, parameters.data(), nullptr);
+}
+
+void TestModule::launch_unloaded(CUstream stream) const
+{
+    CUfunction nothing = nullptr;
+    uint64_t unused = 0;
+    void* parameter = &unused;
+    REQUIRE_CU_OK(cuModuleGetFunction(&nothing, module_, simcuda::test_kernels::nothing_name));
+    REQUIRE_CU_OK(cuLaunchKernel(nothing, 1, 1, 1, 1, 1, 1, 0, stream, &parameter, nullptr));
 }
 
 WaitingKernel::~WaitingKernel()

@@ -22,6 +22,9 @@ public:
     // fault that kills the context.
     CUresult move_word(CUdeviceptr to, CUdeviceptr from, CUstream stream) const;
 
+    // Launches a kernel that does nothing, and that the first call loads.
+    void launch_unloaded(CUstream stream) const;
+
 private:
     CUmodule module_ = nullptr;
     CUfunction wait_ = nullptr;
@@ -50,6 +53,9 @@ public:
     Status status() const;
     // Releases the kernel, waits for its end, and tells whether that came before its time limit.
     bool finish() const;
+
+    // Once: launches a kernel behind it that the driver has yet to load.
+    void follow_with_a_new_kernel() const { module_.launch_unloaded(stream()); }
 
     CUstream stream() const { return stream_.get(); }
 

@@ -156,7 +156,10 @@ CUresult cuCtxGetFlags(unsigned* flags)
 
 CUresult cuCtxSetFlags(unsigned flags)
 {
-    return driver_call(__func__, [&] { active_context().flags = flags; });
+    return driver_call(__func__, [&] {
+        wait_out_stalls();
+        active_context().flags = flags;
+    });
 }
 
 CUresult cuCtxSynchronize()

@@ -2,8 +2,9 @@
 //
 // Kernels are host functions, found by name. Each access is checked for mapping, rights and
 // alignment, and a fault is sticky. Blocks run from the last to the first. A grid with as many
-// threads as the device holds delays the process's other work on SMs. Loading and unloading wait as
-// a free does.
+// threads as the device holds delays the process's other work on SMs. Loading a module waits and
+// stalls as a free does, and unloading only waits. A kernel is loaded at its first look-up, which
+// returns at once, but makes all later work of the context follow all earlier work.
 #include "simcuda/api/entry.h"
 #include "simcuda/core/kernel.h"
 
@@ -60,7 +61,7 @@ std::vector<std::vector<std::byte>> copy_parameters(const Kernel& kernel, void**
 
 } // namespace
 
-CUresult cuModuleLoadData(CUmodule* handle, const void* image)
+PATCHABLE_ENTRY(cuModuleLoadData, CUmodule* handle, const void* image)
 {
     return driver_call(__func__, [&] {
         Module module{&current_context(), ptx_of(image)};
@@ -76,7 +77,7 @@ CUresult cuModuleUnload(CUmodule handle)
     return driver_call(__func__, [&] {
         current_context();
         require_no_capture_in_the_way();
-        stall_until_idle();
+        wait_for(outstanding_work(nullptr));
         module_at(handle).context->require_usable();
         std::erase_if(driver().functions,
                       [&](const auto& entry) { return entry.second.module == handle; });
@@ -91,12 +92,15 @@ CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module_handle, const c
 {
     return driver_call(__func__, [&] {
         require(name != nullptr);
-        const Module& module = module_at(module_handle);
+        Module& module = module_at(module_handle);
         const Kernel* kernel = kernel_named(name);
         require(kernel != nullptr &&
                     (module.ptx.empty() || module.ptx.find(name) != std::string::npos),
                 CUDA_ERROR_NOT_FOUND);
         out(handle) = new_handle<CUfunction>();
+        if (module.loaded.insert(kernel).second) {
+            driver().before_lazy_load[module.context] = outstanding_work(module.context);
+        }
         driver().functions.emplace(*handle, Function{module.context, module_handle, kernel});
     });
 }

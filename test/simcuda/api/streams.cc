@@ -1,4 +1,6 @@
 // Streams and events.
+//
+// An event without timing adds no work to an idle stream.
 #include "simcuda/api/entry.h"
 
 #include <algorithm>
@@ -41,8 +43,15 @@ void synchronise(const Context& context, const std::vector<Marker>& markers)
 void record(CUevent handle, Stream& stream, std::vector<Marker> after)
 {
     require(event_at(handle).context == &stream.context(), CUDA_ERROR_INVALID_HANDLE);
-    Marker marker = stream.submit({Engine::signal, {}, std::move(after)});
-    event_at(handle).marker = std::move(marker);
+    wait_out_stalls();
+    if (event_at(handle).has_timing || stream.is_default() || stream.capture || !after.empty() ||
+        !stream.outstanding().empty()) {
+        const Marker marker = stream.submit({Engine::signal, {}, std::move(after)});
+        event_at(handle).markers = {marker};
+        return;
+    }
+    stream.context().require_usable();
+    event_at(handle).markers = driver().before_lazy_load[&stream.context()];
 }
 
 } // namespace
@@ -116,7 +125,7 @@ CUresult cuStreamSynchronize(CUstream handle)
 CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned /*flags*/)
 {
     return driver_call(__func__, [&] {
-        Stream::at(handle)->submit({Engine::signal, {}, {event_at(event).marker}});
+        Stream::at(handle)->submit({Engine::signal, {}, event_at(event).markers});
     });
 }
 
@@ -150,7 +159,7 @@ CUresult cuEventCreate(CUevent* handle, unsigned flags)
         Context& context = current_context();
         require((flags & CU_EVENT_INTERPROCESS) == 0, CUDA_ERROR_NOT_SUPPORTED);
         out(handle) = new_handle<CUevent>();
-        driver().events.emplace(*handle, Event{&context, {}});
+        driver().events.emplace(*handle, Event{&context, (flags & CU_EVENT_DISABLE_TIMING) == 0});
     });
 }
 
@@ -187,7 +196,7 @@ CUresult cuEventQuery(CUevent handle)
     return driver_call(__func__, [&] {
         const Event& event = event_at(handle);
         require_no_capture_in_the_way();
-        return query(*event.context, {event.marker});
+        return query(*event.context, event.markers);
     });
 }
 
@@ -196,6 +205,6 @@ CUresult cuEventSynchronize(CUevent handle)
     return driver_call(__func__, [&] {
         const Event& event = event_at(handle);
         require_no_capture_in_the_way();
-        synchronise(*event.context, {event.marker});
+        synchronise(*event.context, std::vector(event.markers));
     });
 }

@@ -15,13 +15,15 @@ struct Kernel;
 
 struct Event {
     Context* context;
-    Marker marker;
+    bool has_timing;
+    std::vector<Marker> markers{};
 };
 
 struct Module {
     Context* context;
     std::string ptx; // Empty for a binary image.
     std::map<std::string, CUdeviceptr> variables{};
+    std::set<const Kernel*> loaded{};
 };
 
 struct Function {
@@ -71,6 +73,7 @@ struct Driver {
     std::array<unsigned, max_devices> running_kernels{};
     std::array<decltype(DeviceStatus::busy), max_devices> busy{}; // As in DeviceStatus.
     size_t stalls = 0;
+    std::map<const Context*, std::vector<Marker>> before_lazy_load; // All later work follows it.
     bool paused = false;
     PlannedFailure planned_failure;
 };

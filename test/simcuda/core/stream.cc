@@ -90,7 +90,7 @@ std::vector<Marker> Stream::outstanding()
 Marker Stream::submit(Work work)
 {
     Driver& state = driver();
-    state.changed.wait(state.mutex, [&] { return state.stalls == 0; });
+    wait_out_stalls();
     context_.require_usable();
     if (absorbed_by_capture(*this)) {
         return {};
@@ -100,6 +100,7 @@ Marker Stream::submit(Work work)
     }
     apply_planned_failure(work);
     std::ranges::copy(outstanding(), std::back_inserter(work.after));
+    std::ranges::copy(state.before_lazy_load[&context_], std::back_inserter(work.after));
     work.not_before = std::chrono::steady_clock::now() + state.settings.latency;
     queue_.push_back(std::move(work));
     ++submitted_;
@@ -206,6 +207,11 @@ bool all_reached(const std::vector<Marker>& markers)
 void wait_for(const std::vector<Marker>& markers)
 {
     driver().changed.wait(driver().mutex, [&] { return all_reached(markers); });
+}
+
+void wait_out_stalls()
+{
+    driver().changed.wait(driver().mutex, [] { return driver().stalls == 0; });
 }
 
 void stall_until_idle(const Context* only)

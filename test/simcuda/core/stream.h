@@ -90,8 +90,9 @@ private:
 std::vector<Marker> outstanding_work(const Context* context);
 bool all_reached(const std::vector<Marker>& markers);
 
-// These two release the driver's lock while they wait.
+// These release the driver's lock while they wait.
 void wait_for(const std::vector<Marker>& markers);
+void wait_out_stalls();
 // Waits for the work of that context, or else of all, and holds up every submission meanwhile.
 void stall_until_idle(const Context* only = nullptr);
 
