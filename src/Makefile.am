@@ -80,6 +80,8 @@ plugin_sources = \
     src/cuda/driver.h \
     src/cuda/free_gate.cc \
     src/cuda/free_gate.h \
+    src/cuda/lazy_load.cc \
+    src/cuda/lazy_load.h \
     src/cuda/legacy.cc \
     src/cuda/legacy.h \
     src/cuda/module.cc \

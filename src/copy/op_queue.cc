@@ -159,6 +159,10 @@ bool OpQueue::release_local(Span local, bool give_up) noexcept
         return true;
     }
     hurry(Clock::now());
+    // The free is about to wait for that hold, and this thread may be the one that polls.
+    if (scheduler_.holds_driver()) {
+        thread_.wake();
+    }
     for (uint64_t index = list_.ops.tail(); index-- != list_.ops.head();) {
         Op& op = list_.ops[index];
         if (op.endpoint != nullptr && op.uses(local) && scheduler_.may_submit(index)) {

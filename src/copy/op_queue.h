@@ -28,7 +28,7 @@ struct QueueSettings {
     void (*complete)(void* completion, Status status) = nullptr;
     std::function<void(Status)> on_failure = [](Status) {};
 
-    // For an endpoint's first op with memory that only its owner reaches.
+    // For an endpoint's first op that its peer may have to copy.
     std::function<std::shared_ptr<Proxy>()> make_proxy{};
 };
 

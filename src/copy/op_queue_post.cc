@@ -102,8 +102,11 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
                 targets_[i] = check(parts[i]);
                 ops += 1 + (parts[i].local.length - 1) / longest_op;
                 const Route route = targets_[i].route;
-                if ((route.path == Path::proxy || route.link == host_link) && !endpoint.proxy &&
-                    settings_.make_proxy) {
+                parts[i].rkey->note_use();
+                if (!endpoint.proxy && settings_.make_proxy &&
+                    (route.path == Path::proxy ||
+                     endpoint.builtin_needs_no_gpu(route, direction == Direction::put,
+                                                   *parts[i].rkey))) {
                     endpoint.proxy = settings_.make_proxy();
                 }
             }
@@ -128,7 +131,7 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
     endpoint.outstanding += ops;
     poster_ = std::this_thread::get_id();
     ++posts_;
-    was_message_ = parts.size() == 1 && parts[0].rkey->is_first_use();
+    was_message_ = parts.size() == 1 && parts[0].rkey->was_used_once();
     submit_if_due(list_.ops.back());
     left_waiting_ = list_.waiting() != 0;
     return ops;

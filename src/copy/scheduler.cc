@@ -45,13 +45,16 @@ void Scheduler::submit(Time now) noexcept
 {
     while (list_.waiting() != 0 && !is_held_up_) {
         Batch batch = gather(list_.ops, list_.submitted(), hazards_);
-        // `poll` does not see the end of the program's calls, so these two are tried each time.
-        cuda::DriverHold driver(could_go_by_proxy(batch));
-        if (!driver.is_held()) {
-            if (reroute(batch, now)) {
+        // `poll` does not see the end of the program's calls, so these are tried each time.
+        cuda::DriverHold driver(batch.could_go_by_proxy);
+        if (batch.could_go_by_proxy && (!driver.is_held() || batch.context->has_pending_load())) {
+            const Proxy::Answer answer = reroute(batch);
+            if (answer == Proxy::Answer::yes) {
                 continue;
             }
-            break;
+            if (answer == Proxy::Answer::not_yet) {
+                break;
+            }
         }
         if (batch.route.link == host_link && !pinned_.add(list_.host_span(batch))) {
             break;
@@ -60,7 +63,7 @@ void Scheduler::submit(Time now) noexcept
             is_held_up_ = has_batches();
             break;
         }
-        if (!for_withdrawals_ && needs_driver_again(batch)) {
+        if (!for_withdrawals_ && driver.is_held() && needs_driver_again(batch)) {
             for_withdrawals_.emplace(std::move(driver));
         }
     }
@@ -94,7 +97,6 @@ bool Scheduler::submit_batch(Batch& batch, Time now)
         if (batch.route.path == Path::proxy) {
             return delegate(batch);
         }
-        stalled_since_ = Time::max();
         if (follows_a_job(batch, nullptr)) {
             return false;
         }

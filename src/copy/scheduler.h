@@ -39,6 +39,7 @@ public:
 
     [[nodiscard]] bool has_batches() const { return unfinished_ != 0; }
     [[nodiscard]] bool is_held_up() const { return is_held_up_; }
+    [[nodiscard]] bool holds_driver() const { return for_withdrawals_.has_value(); }
 
     // Whether this op may yet be given to the GPU, for the first time or after a withdrawal.
     [[nodiscard]] bool may_submit(uint64_t index) const;
@@ -69,12 +70,11 @@ private:
     }
     [[nodiscard]] bool needs_driver_again(const Batch& batch) const
     {
-        return may_be_withdrawn(batch) && could_go_by_proxy(batch);
+        return may_be_withdrawn(batch) && batch.could_go_by_proxy;
     }
 
     // scheduler_proxy.cc
-    [[nodiscard]] bool could_go_by_proxy(const Batch& batch) const;
-    bool reroute(const Batch& batch, Time now) noexcept;
+    Proxy::Answer reroute(const Batch& batch) noexcept;
     bool delegate(Batch& batch);
     [[nodiscard]] bool follows_a_job(const Batch& batch, const Proxy* own);
     void poll_jobs() noexcept;
@@ -118,9 +118,8 @@ private:
     std::vector<std::unique_ptr<WorkerContext>> contexts_;
 
     std::list<Delegated> delegated_;
-    Time stalled_since_ = Time::max();
 
-    // For the batches with host memory that are on streams.
+    // For the batches that are on streams.
     cuda::PinnedHold pinned_;
     std::optional<cuda::DriverHold> for_withdrawals_;
 

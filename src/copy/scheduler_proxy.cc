@@ -3,12 +3,6 @@
 #include "copy/scheduler.h"
 
 namespace ipcx::copy {
-namespace {
-
-// Most frees end sooner, and the GPU is then faster than the proxy.
-constexpr Duration longest_stall = std::chrono::milliseconds(100);
-
-} // namespace
 
 void Scheduler::cancel_jobs(const Endpoint& endpoint) noexcept
 {
@@ -20,35 +14,24 @@ void Scheduler::cancel_jobs(const Endpoint& endpoint) noexcept
     });
 }
 
-bool Scheduler::could_go_by_proxy(const Batch& batch) const
+// For a stalled GPU. At once, since whatever waits here may be caught by the next stall. Returns
+// the best answer that one of the ops has got.
+Proxy::Answer Scheduler::reroute(const Batch& batch) noexcept
 {
-    for (uint64_t index = batch.first; batch.route.link == host_link && index != batch.end;
-         ++index) {
-        if (list_.ops[index].could_go_by_proxy()) {
-            return true;
-        }
-    }
-    return false;
-}
-
-// While the driver is stalled. Returns whether the batch's first ops now go by proxy.
-bool Scheduler::reroute(const Batch& batch, Time now) noexcept
-{
-    stalled_since_ = std::min(stalled_since_, now);
-    if (now - stalled_since_ < longest_stall) {
-        return false;
-    }
-    uint64_t index = batch.first;
-    for (; index != batch.end; ++index) {
+    Proxy::Answer best = Proxy::Answer::no;
+    for (uint64_t index = batch.first; index != batch.end; ++index) {
         Op& op = list_.ops[index];
-        if (op.endpoint != nullptr &&
-            !(op.could_go_by_proxy() && op.endpoint->proxy->can_ask(op.rkey->exporter()))) {
-            break;
+        if (!op.could_go_by_proxy()) {
+            continue;
         }
-        op.context = nullptr;
-        op.route = {Path::proxy, 0};
+        const Proxy::Answer answer = op.endpoint->proxy->can_ask(op.rkey->exporter());
+        if (answer == Proxy::Answer::yes) {
+            op.context = nullptr;
+            op.route = {Path::proxy, 0};
+        }
+        best = std::min(best, answer);
     }
-    return index != batch.first;
+    return best;
 }
 
 // Returns false if the batch has to wait for others.

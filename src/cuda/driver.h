@@ -54,6 +54,10 @@
     X(cuStreamSynchronize)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamWriteValue32)                                                                        \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventRecord)                                                                               \
+    X(cuEventQuery)                                                                                \
     X(cuMemcpyAsync)                                                                               \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyHtoDAsync)                                                                           \
@@ -98,6 +102,16 @@ struct Outcome {
         if (result != CUDA_SUCCESS) {
             fail();
         }
+    }
+
+    // For a query, which throws if earlier work has failed.
+    [[nodiscard]] bool is_ready() const
+    {
+        if (result == CUDA_ERROR_NOT_READY) {
+            return false;
+        }
+        or_throw();
+        return true;
     }
 
     // For a step of closing. Returns whether the resource is released.

@@ -59,11 +59,27 @@ CUresult unregister(void* address)
     return original_unregister(address);
 }
 
+template <typename... Arguments>
+CUresult (*original_load)(Arguments...) = nullptr;
+
+template <typename... Arguments>
+CUresult load(Arguments... arguments)
+{
+    const Stalling stalling;
+    return original_load<Arguments...>(arguments...);
+}
+
 template <typename Function>
 StandIn stand_in(const char* name, Function* replacement, Function*& original)
 {
     return {name, dlsym(driver.library, name), reinterpret_cast<void*>(replacement),
             reinterpret_cast<void**>(&original)};
+}
+
+template <typename... Arguments>
+StandIn for_load(const char* name)
+{
+    return stand_in(name, load<Arguments...>, original_load<Arguments...>);
 }
 
 } // namespace
@@ -79,6 +95,14 @@ std::vector<StandIn> stand_ins()
             stand_in("cuDevicePrimaryCtxReset", reset<CUdevice, 1>, original_reset<CUdevice, 1>),
             stand_in("cuDevicePrimaryCtxReset_v2", reset<CUdevice, 2>, original_reset<CUdevice, 2>),
             stand_in("cuCtxDestroy_v2", reset<CUcontext, 2>, original_reset<CUcontext, 2>)};
+}
+
+// Those of compilers such as Triton, CuPy and Numba, which load while the program runs.
+std::vector<StandIn> stand_ins_for_loads()
+{
+    return {
+        for_load<CUmodule*, const void*>("cuModuleLoadData"),
+        for_load<CUmodule*, const void*, unsigned, CUjit_option*, void**>("cuModuleLoadDataEx")};
 }
 
 } // namespace ipcx::cuda

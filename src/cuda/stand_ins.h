@@ -13,5 +13,6 @@ struct StandIn {
 };
 
 std::vector<StandIn> stand_ins();
+std::vector<StandIn> stand_ins_for_loads();
 
 } // namespace ipcx::cuda

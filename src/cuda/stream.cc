@@ -95,14 +95,14 @@ void Stream::free(uint64_t address)
     IPCX_CU(cuMemFreeAsync, address, handle_).or_throw();
 }
 
+void Stream::record(CUevent event)
+{
+    IPCX_CU(cuEventRecord, event, handle_).or_throw();
+}
+
 bool Stream::is_idle()
 {
-    const Outcome outcome = IPCX_CU(cuStreamQuery, handle_);
-    if (outcome.result == CUDA_ERROR_NOT_READY) {
-        return false;
-    }
-    outcome.or_throw();
-    return true;
+    return IPCX_CU(cuStreamQuery, handle_).is_ready();
 }
 
 void Stream::wait()
@@ -118,12 +118,7 @@ StreamState state_of(CUstream stream)
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
         return StreamState::capturing;
     }
-    const Outcome outcome = IPCX_CU(cuStreamQuery, stream);
-    if (outcome.result == CUDA_ERROR_NOT_READY) {
-        return StreamState::busy;
-    }
-    outcome.or_throw();
-    return StreamState::idle;
+    return IPCX_CU(cuStreamQuery, stream).is_ready() ? StreamState::idle : StreamState::busy;
 }
 
 void launch_host_function(CUstream stream, std::function<void()> function)

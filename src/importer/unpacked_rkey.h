@@ -77,15 +77,14 @@ public:
     // Says in words why `check` has failed.
     [[nodiscard]] Error explain(Status status, Span remote) const;
 
-    // True once. Rendezvous unpacks a key for each message.
-    bool is_first_use()
+    void note_use()
     {
-        const bool first = !was_used_.load(std::memory_order_relaxed);
-        if (first) {
-            was_used_.store(true, std::memory_order_relaxed);
+        if (const uint8_t uses = uses_.load(std::memory_order_relaxed); uses < 2) {
+            uses_.store(uses + 1, std::memory_order_relaxed);
         }
-        return first;
     }
+    // Rendezvous unpacks a key for each message.
+    [[nodiscard]] bool was_used_once() const { return uses_.load(std::memory_order_relaxed) == 1; }
 
     // A device pointer to `remote`, which stays mapped for as long as the key lives.
     uint64_t lend_pointer(uint64_t remote, const cuda::Context& context);
@@ -102,7 +101,7 @@ private:
 
     std::atomic<uint32_t> references_{1};
     std::atomic<bool> has_lent_pointer_{false};
-    std::atomic<bool> was_used_{false};
+    std::atomic<uint8_t> uses_{0};
     std::atomic<UnpackedRkey*> mapped_{nullptr}; // Holds a reference.
     const HandleType handle_type_;
     const bool is_alias_;

@@ -1,7 +1,5 @@
 #include "proxy/client.h"
 
-#include "cuda/stalls.h"
-
 namespace ipcx::proxy {
 namespace {
 
@@ -151,13 +149,13 @@ bool Client::carry_by_slot(std::span<Copy>& copies)
         return false;
     }
     const std::optional<cuda::Context> local = copy::inspect_local(run[0].local).context;
-    std::optional<cuda::DriverHold> driver(std::in_place, !local);
+    std::optional<GpuForHostMemory> gpu(std::in_place, process_, !local);
     const std::optional<cuda::Context> context = local ? local : cuda::Context::any();
-    if (!context || !driver->is_held()) {
+    if (!context || !gpu->is_held()) {
         return false;
     }
     const Slots::Lease lease(slots_, context->device, bytes);
-    driver.reset(); // The program's frees need not wait for the owner.
+    gpu.reset(); // The program's frees need not wait for the owner.
     const Slot* const slot = lease.get();
     return slot != nullptr &&
            stage(copies, count_within_reach(run, context->device), slot->own_key(), &slot->key());
@@ -187,12 +185,12 @@ bool Client::stage(std::span<Copy>& copies, size_t count, importer::UnpackedRkey
 
     // The host buffer takes over if this fails. A get may well be made twice.
     const auto copy_here = [&](copy::Direction direction) {
-        const cuda::DriverHold driver(key != nullptr &&
-                                      !copy::inspect_local(parts[0].local).context);
-        if (driver.is_held()) {
+        const GpuForHostMemory gpu(process_,
+                                   key != nullptr && !copy::inspect_local(parts[0].local).context);
+        if (gpu.is_held()) {
             copier_.copy(direction, parts);
         }
-        return driver.is_held();
+        return gpu.is_held();
     };
     if (!(is_put ? copy_here(copy::Direction::put) && ask(request)
                  : ask(request) && copy_here(copy::Direction::get))) {

@@ -14,12 +14,12 @@ void end_job(copy::ProxyJob& job, const std::optional<Error>& failure)
 
 } // namespace
 
-bool Requester::can_ask(const channel::Identity& owner) const noexcept
+Requester::Answer Requester::can_ask(const channel::Identity& owner) const noexcept
 {
     try {
-        return process_.channel.connect(owner)->was_heard_from();
+        return process_.channel.connect(owner)->was_heard_from() ? Answer::yes : Answer::not_yet;
     } catch (...) {
-        return false;
+        return Answer::no;
     }
 }
 

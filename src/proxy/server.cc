@@ -1,7 +1,5 @@
 #include "proxy/server.h"
 
-#include "cuda/stalls.h"
-
 namespace ipcx::proxy {
 
 Server::Server(const Process& process, const Threads& threads, cuda::FreeGate& gate, Link& link)
@@ -45,8 +43,8 @@ Reply Server::serve(const Request& request)
         !request.keys.empty() && std::ranges::any_of(request.grants, [](const Grant& grant) {
             return grant.token.newest == 0;
         });
-    const cuda::DriverHold driver(has_choice);
-    if (!driver.is_held()) {
+    const GpuForHostMemory gpu(process_, has_choice);
+    if (!gpu.is_held()) {
         return {Status::ok, Reply::all_for_now};
     }
     const SomeContext context(process_);

@@ -1,5 +1,7 @@
 #include "uct/ep.h"
 
+#include "uct/builtin.h"
+
 namespace ipcx::uct {
 namespace {
 
@@ -19,7 +21,8 @@ inline copy::Iov part_of(const void* buffer, size_t length, uint64_t remote, uct
 
 Ep::Ep(Iface& owner, const channel::Identity& peer)
     : uct_ep_t{owner.handle()}, owner_(owner),
-      peer_(peer), queued_{.bit = owner.worker().endpoint_bit_of(peer)}
+      peer_(peer), queued_{.bit = owner.worker().endpoint_bit_of(peer),
+                           .builtin_puts_messages = builtin_never_gets()}
 {
     owner.add(*this);
 }

@@ -41,20 +41,26 @@ bool has_patched_driver(void* ucm)
     return slot != nullptr && *slot != dlsym(ucm, "ucm_orig_cuMemFreeHost_dlsym");
 }
 
+// Returns whether all are in place.
+bool patch(const std::vector<cuda::StandIn>& stand_ins)
+{
+    bool has_all = true;
+    for (const cuda::StandIn& each : stand_ins) {
+        if (each.entry != nullptr && ucx.ucm_bistro_patch(each.entry, each.replacement, each.name,
+                                                          each.original, nullptr) != UCS_OK) {
+            IPCX_LOG(diag, "the program's calls of %s go unseen", each.name);
+            has_all = false;
+        }
+    }
+    return has_all;
+}
+
 // In the background, because UCM waits up to 50 ms for each.
 void patch_driver(bool sees_unmaps)
 {
     run_detached("ipcx-patch", Duration::zero(), [sees_unmaps](const StepDone&) {
-        bool sees_all = sees_unmaps;
-        for (const cuda::StandIn& each : cuda::stand_ins()) {
-            if (each.entry != nullptr &&
-                ucx.ucm_bistro_patch(each.entry, each.replacement, each.name, each.original,
-                                     nullptr) != UCS_OK) {
-                IPCX_LOG(diag, "the program's calls of %s go unseen", each.name);
-                sees_all = false;
-            }
-        }
-        cuda::remap_count = sees_all ? 1 : 0;
+        cuda::remap_count = patch(cuda::stand_ins()) && sees_unmaps ? 1 : 0;
+        patch(cuda::stand_ins_for_loads());
     });
 }
 

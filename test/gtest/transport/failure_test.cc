@@ -132,8 +132,10 @@ TEST(BadInput, AKeyUnpackedAfterItsFreeGivesAnErrorEvenAtAReusedAddress)
 TEST(DriverFault, ARefusedSetUpCallCostsSpeedAndNoTransfer)
 {
     SKIP_UNLESS_SIMCUDA();
-    const std::array calls{"cuLaunchKernel", "cuMemHostRegister", "cuStreamCreateWithPriority",
-                           "cuStreamWriteValue32", "cuMemcpyDtoHAsync"};
+    const std::array calls{
+        "cuLaunchKernel",       "cuMemHostRegister", "cuStreamCreateWithPriority",
+        "cuStreamWriteValue32", "cuMemcpyDtoHAsync", "cuEventCreate",
+        "cuEventRecord"};
     // Each alone, then all at once.
     for (size_t refused = 0; refused <= calls.size(); ++refused) {
         const char* const engine = refused == 4 ? "bounce" : "auto";

@@ -60,7 +60,9 @@ struct Holdings {
         EXPECT_EQ(now.context, context);
         // These stay while their context does. Process.UcxMayCloseAndOpenAgain counts them.
         EXPECT_LE(now.resources.modules, resources.modules + now.resources.active_contexts);
+        EXPECT_LE(now.resources.events, resources.events + now.resources.active_contexts);
         now.resources.modules = resources.modules;
+        now.resources.events = resources.events;
         now.resources.streams = resources.streams;
         now.resources.pinned_bytes = resources.pinned_bytes;
         EXPECT_EQ(now.resources, resources);
@@ -297,6 +299,15 @@ bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from, Mem
     node.barrier();
     EXPECT_TRUE(buffer.is_as_expected()) << size << " bytes";
     return sum_of_both(node, bytes_moved() - before) == size;
+}
+
+uint64_t send_from_new_buffers(const Node& node, int messages)
+{
+    const uint64_t before = counter("short_lived_buffers");
+    for (int message = 0; message < messages; ++message) {
+        EXPECT_TRUE(pass_message(node, 100 * kib, message));
+    }
+    return sum_of_both(node, counter("short_lived_buffers") - before);
 }
 
 bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size)

@@ -146,6 +146,9 @@ protected:
 bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from = Memory::legacy,
                   Memory to = Memory::legacy);
 
+// Returns how many of the messages, each from a new buffer, their sender has put.
+uint64_t send_from_new_buffers(const Node& node, int messages);
+
 // Rank 0 gets and then overwrites rank 1's buffer. Returns whether ipcx moved all of that.
 bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size);
 

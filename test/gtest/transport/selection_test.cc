@@ -62,16 +62,6 @@ TEST(Selection, ItTakesTheLaneWholeAndTheBuiltinMapsNothing)
     });
 }
 
-// Returns how many of the messages, each from a new buffer, their sender has put.
-uint64_t send_from_new_buffers(const Node& node, int messages)
-{
-    const uint64_t before = counter("short_lived_buffers");
-    for (int message = 0; message < messages; ++message) {
-        EXPECT_TRUE(pass_message(node, 100 * kib, message));
-    }
-    return sum_of_both(node, counter("short_lived_buffers") - before);
-}
-
 RunOptions with_builtin_get(const char* value)
 {
     return with({{"UCX_TLS", std::nullopt},

@@ -1,4 +1,4 @@
-// A free stalls the driver while it waits for a kernel, which waits for a transfer of host memory.
+// A free or a load stalls the driver behind a kernel, which waits for a transfer.
 #include "gtest/transport/fixture.h"
 
 #include <cstring>
@@ -8,9 +8,9 @@ namespace {
 
 constexpr uint32_t awaited = 1;
 
-Bytes flagged_bytes()
+Bytes flagged_bytes(size_t size = mib)
 {
-    Bytes bytes = random_bytes(mib, 1);
+    Bytes bytes = random_bytes(size, 1);
     std::memcpy(bytes.data(), &awaited, sizeof(awaited));
     return bytes;
 }
@@ -43,12 +43,47 @@ void inside_a_free(std::unique_ptr<Buffer> freed, const Buffer& flag,
     EXPECT_TRUE(kernel.finish());
 }
 
-class InsideAFree : public BesideBuiltin {};
-INSTANTIATE_OVER_BOTH(InsideAFree);
+using Action = std::function<void()>;
+using Stall = void (*)(const Buffer& flag, const Action& action);
 
-TEST_P(InsideAFree, AFlagReachesTheOwnersHostMemory)
+template <typename Kind>
+void inside_a_free_of(const Buffer& flag, const Action& action)
 {
-    for (const auto make_freed : {make<LegacyBuffer>, make<PinnedBuffer>, make<RegisteredBuffer>}) {
+    inside_a_free(make<Kind>(), flag, action);
+}
+
+void inside_a_module_load(const Buffer& flag, const Action& action)
+{
+    ASSERT_TRUE(eventually([] { return count_threads("ipcx-patch") == 0; }));
+    WaitingKernel kernel;
+    kernel.start({.word = flag.address(), .value = awaited});
+    const auto loading = in_background([] { const TestModule module; });
+    EXPECT_EQ(loading.wait_for(100ms), std::future_status::timeout);
+    action();
+    EXPECT_TRUE(kernel.finish());
+}
+
+void behind_a_lazy_load(const Buffer& flag, const Action& action)
+{
+    WaitingKernel kernel;
+    kernel.start({.word = flag.address(), .value = awaited});
+    kernel.follow_with_a_new_kernel();
+    action();
+    EXPECT_TRUE(kernel.finish());
+}
+
+class Stalled : public BesideBuiltin {
+protected:
+    static void expect_host_memory_to_reach_a_peers_gpu(Stall stall);
+    static void expect_a_message_to_reach(Memory kind, size_t size);
+};
+INSTANTIATE_OVER_BOTH(Stalled);
+
+TEST_P(Stalled, AFlagReachesTheOwnersHostMemory)
+{
+    for (const Stall stall :
+         {inside_a_free_of<LegacyBuffer>, inside_a_free_of<PinnedBuffer>,
+          inside_a_free_of<RegisteredBuffer>, inside_a_module_load, behind_a_lazy_load}) {
         run_by_proxy([&](Node& node) {
             if (node.rank.index() == importer) {
                 const LegacyBuffer source(mib);
@@ -61,7 +96,7 @@ TEST_P(InsideAFree, AFlagReachesTheOwnersHostMemory)
             }
             const PinnedBuffer flag(4);
             offer(node, flag.address(), 4);
-            inside_a_free(make_freed(), flag, [&] {
+            stall(flag, [&] {
                 node.barrier();
                 node.barrier();
             });
@@ -69,7 +104,7 @@ TEST_P(InsideAFree, AFlagReachesTheOwnersHostMemory)
     }
 }
 
-TEST_P(InsideAFree, HostMemoryReachesAPeersGpu)
+void Stalled::expect_host_memory_to_reach_a_peers_gpu(Stall stall)
 {
     for (const Memory kind : {Memory::legacy, Memory::vmm, Memory::default_pool}) {
         run_by_proxy([&](Node& node) {
@@ -82,7 +117,7 @@ TEST_P(InsideAFree, HostMemoryReachesAPeersGpu)
             const Remote remote(node);
             const Bytes sent = flagged_bytes();
             const PinnedBuffer fetched(mib);
-            inside_a_free(make<LegacyBuffer>(), fetched, [&] {
+            stall(fetched, [&] {
                 EXPECT_EQ(remote.put(reinterpret_cast<CUdeviceptr>(sent.data()), mib), UCS_OK);
                 EXPECT_EQ(node.worker.flush(), UCS_OK);
                 EXPECT_EQ(remote.get(fetched.address() + kib, mib - kib, kib), UCS_OK);
@@ -92,6 +127,94 @@ TEST_P(InsideAFree, HostMemoryReachesAPeersGpu)
             node.barrier();
         });
     }
+}
+
+TEST_P(Stalled, HostMemoryReachesAPeersGpuInsideAFree)
+{
+    expect_host_memory_to_reach_a_peers_gpu(inside_a_free_of<LegacyBuffer>);
+}
+
+TEST_P(Stalled, HostMemoryReachesAPeersGpuInsideAModuleLoad)
+{
+    expect_host_memory_to_reach_a_peers_gpu(inside_a_module_load);
+}
+
+TEST_P(Stalled, HostMemoryReachesAPeersGpuBehindALazyLoad)
+{
+    expect_host_memory_to_reach_a_peers_gpu(behind_a_lazy_load);
+}
+
+void Stalled::expect_a_message_to_reach(Memory kind, size_t size)
+{
+    // By default the built-in gets only with NVLink. Otherwise the sender makes the copy.
+    Scenario scenario;
+    if (!over_ipcx()) {
+        scenario.options.environment["UCX_CUDA_IPC_ENABLE_GET_ZCOPY"] = "off";
+    }
+    for (const Stall stall :
+         {inside_a_free_of<LegacyBuffer>, inside_a_module_load, behind_a_lazy_load}) {
+        run_nodes(as_users_have_it(scenario), [&](Node& node) {
+            const bool sends = node.rank.index() == owner;
+            const std::unique_ptr<Buffer> buffer = allocate(sends ? Memory::legacy : kind, size);
+            // UCX's first look at a buffer calls cuCtxSetFlags, which a stall holds up.
+            buffer->write(Bytes(size));
+            EXPECT_EQ(sends ? node.send(buffer->address(), size)
+                            : node.receive(buffer->address(), size),
+                      UCS_OK);
+            if (sends) {
+                buffer->write(flagged_bytes(size));
+                EXPECT_EQ(node.send(buffer->address(), size), UCS_OK);
+            } else {
+                stall(*buffer, [&] { EXPECT_EQ(node.receive(buffer->address(), size), UCS_OK); });
+                EXPECT_TRUE(same_bytes(buffer->read(), flagged_bytes(size)));
+            }
+            node.barrier();
+        });
+    }
+}
+
+TEST_P(Stalled, AMessageReachesTheReceiversGpu)
+{
+    if (!on_simcuda()) {
+        run_nodes({}, [](Node& node) {
+            if (send_from_new_buffers(node, 6) == 0) {
+                skip_test("with NVLink the built-in always gets");
+            }
+        });
+    }
+    if (!IsSkipped()) {
+        expect_a_message_to_reach(Memory::legacy, mib);
+    }
+}
+
+TEST_P(Stalled, AMessageReachesTheReceiversHostMemory)
+{
+    // The built-in brings longer ones through the receiver's GPU.
+    expect_a_message_to_reach(Memory::pinned, 32 * kib);
+}
+
+TEST_P(Stalled, WithGetAMessageNeedsNothingOfTheSendersGpu)
+{
+    const Scenario scenario{.options = with({{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}})};
+    run_nodes(as_users_have_it(scenario), [](Node& node) {
+        ASSERT_TRUE(pass_message(node, mib, 1) || !over_ipcx());
+        const bool sends = node.rank.index() == owner;
+        const LegacyBuffer buffer(mib);
+        buffer.write(sends ? flagged_bytes() : Bytes(mib));
+        WaitingKernel kernel;
+        if (sends) {
+            kernel.start();
+            kernel.follow_with_a_new_kernel();
+            EXPECT_EQ(node.send(buffer.address(), mib), UCS_OK);
+            EXPECT_TRUE(kernel.finish());
+        } else {
+            kernel.start({.time_limit = 500ms});
+            kernel.follow_with_a_new_kernel();
+            EXPECT_EQ(node.receive(buffer.address(), mib), UCS_OK);
+            EXPECT_TRUE(same_bytes(buffer.read(), flagged_bytes()));
+        }
+        node.barrier();
+    });
 }
 
 // Each other rank offers flagged bytes in memory of its kind.
@@ -129,6 +252,27 @@ TEST(Stall, AGetPassesThoughTheNextOneStallsTheProgressThread)
             EXPECT_TRUE(eventually([&] { return has_flag(flag); }));
         });
         EXPECT_EQ(node.worker.flush(), UCS_OK);
+    });
+}
+
+TEST(Stall, AGetPassesAPutThatWouldShareItsBatch)
+{
+    SKIP_UNLESS_SIMCUDA(); // Whose built-in has no get.
+    with_owners({Memory::legacy}, [](Node& node) {
+        const PackedKey key = PackedKey::receive(node.rank, owner);
+        const Remote remote(node.worker, node.ep(), key);
+        const Remote used_once(node.worker, node.ep(), key); // As a message's key is.
+        const LegacyBuffer source(kib);
+        const LegacyBuffer fetched(kib);
+        fetched.write(Bytes(kib));
+        EXPECT_EQ(remote.put(source.address(), kib, kib), UCS_OK);
+        behind_a_lazy_load(fetched, [&] {
+            for (size_t at = kib; at != 9 * kib; at += kib) {
+                remote.put_and_forget(source.address(), kib, at);
+            }
+            used_once.get_and_forget(fetched.address(), kib, 0);
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+        });
     });
 }
 
