@@ -266,8 +266,10 @@ TEST(Stall, AGetPassesAPutThatWouldShareItsBatch)
         const LegacyBuffer fetched(kib);
         fetched.write(Bytes(kib));
         EXPECT_EQ(remote.put(source.address(), kib, kib), UCS_OK);
+        EXPECT_EQ(remote.get(source.address(), kib, kib), UCS_OK);
         behind_a_lazy_load(fetched, [&] {
-            for (size_t at = kib; at != 9 * kib; at += kib) {
+            // The first few leave one by one.
+            for (size_t at = kib; at != 40 * kib; at += kib) {
                 remote.put_and_forget(source.address(), kib, at);
             }
             used_once.get_and_forget(fetched.address(), kib, 0);
