@@ -26,9 +26,9 @@ std::string other_lanes_of(ucp_ep_h ep)
     return lanes;
 }
 
-TEST(Lanes, ThoseForHostMemoryStayAndIpcxsIsAmongThem)
+void expect_the_same_lanes(RunOptions options)
 {
-    const auto lanes = [](RunOptions options, bool handles_errors, const char* enable) {
+    const auto lanes = [&](bool handles_errors, const char* enable) {
         options.environment["UCX_CUDA_IPCX_ENABLE"] = enable;
         const Scenario scenario{.options = options, .checks_for_leaks = false};
         return run_nodes(scenario, {.error_handling = handles_errors},
@@ -46,20 +46,37 @@ TEST(Lanes, ThoseForHostMemoryStayAndIpcxsIsAmongThem)
                          })
             .output;
     };
-    const RunOptions like_nixl = with({{"UCX_RNDV_THRESH", "inf"}});
-    RunOptions like_nixl_in_pods = like_nixl;
-    like_nixl_in_pods.environment["UCX_TLS"] = "^posix,sysv";
-    like_nixl_in_pods.pid_namespaces = true;
-    for (const RunOptions& options :
-         {RunOptions{}, with({{"UCX_TLS", "^cma"}}), with({{"UCX_TLS", "tcp,cuda"}}), like_nixl,
-          like_nixl_in_pods}) {
-        for (const bool handles_errors : {false, true}) {
-            const auto without = lanes(options, handles_errors, "n");
-            EXPECT_EQ(lanes(options, handles_errors, "y"), without)
-                << testing::PrintToString(options.environment) << ", error handling "
-                << handles_errors;
-        }
+    for (const bool handles_errors : {false, true}) {
+        const auto without = lanes(handles_errors, "n");
+        EXPECT_EQ(lanes(handles_errors, "y"), without) << "error handling " << handles_errors;
     }
+}
+
+TEST(Lanes, ThoseForHostMemoryStayAndIpcxsIsAmongThem)
+{
+    expect_the_same_lanes({});
+}
+
+TEST(Lanes, ThoseForHostMemoryStayWithoutCma)
+{
+    expect_the_same_lanes(with({{"UCX_TLS", "^cma"}}));
+}
+
+TEST(Lanes, ThoseForHostMemoryStayOverTcp)
+{
+    expect_the_same_lanes(with({{"UCX_TLS", "tcp,cuda"}}));
+}
+
+TEST(Lanes, ThoseForHostMemoryStayAsNixlHasThem)
+{
+    expect_the_same_lanes(with({{"UCX_RNDV_THRESH", "inf"}}));
+}
+
+TEST(Lanes, ThoseForHostMemoryStayAsNixlHasThemInPods)
+{
+    RunOptions options = with({{"UCX_RNDV_THRESH", "inf"}, {"UCX_TLS", "^posix,sysv"}});
+    options.pid_namespaces = true;
+    expect_the_same_lanes(options);
 }
 
 // As a NIC that is far from the GPU, or close to it, and comes before or after cuda_copy.
