@@ -24,43 +24,32 @@ public:
     ~RegisteredBuffer() override { EXPECT_CU_OK(cuMemHostUnregister(pointer())); }
 };
 
-template <typename Kind>
-std::unique_ptr<Buffer> make()
-{
-    return std::make_unique<Kind>(mib);
-}
+using Action = std::function<void()>;
+using Stall = void (*)(const Buffer& flag, const Action& action);
 
-// Does `action` while another thread frees memory, and so waits for the kernel that waits for
+// Does `action` while another thread is in `call`, which waits for the kernel that waits for
 // `flag`.
-void inside_a_free(std::unique_ptr<Buffer> freed, const Buffer& flag,
-                   const std::function<void()>& action)
+void inside(const Action& call, const Buffer& flag, const Action& action)
 {
     WaitingKernel kernel;
     kernel.start({.word = flag.address(), .value = awaited});
-    const auto freeing = in_background([&] { freed.reset(); });
-    EXPECT_EQ(freeing.wait_for(100ms), std::future_status::timeout);
+    const auto calling = in_background(call);
+    EXPECT_EQ(calling.wait_for(100ms), std::future_status::timeout);
     action();
     EXPECT_TRUE(kernel.finish());
 }
 
-using Action = std::function<void()>;
-using Stall = void (*)(const Buffer& flag, const Action& action);
-
 template <typename Kind>
 void inside_a_free_of(const Buffer& flag, const Action& action)
 {
-    inside_a_free(make<Kind>(), flag, action);
+    auto freed = std::make_unique<Kind>(mib);
+    inside([&] { freed.reset(); }, flag, action);
 }
 
 void inside_a_module_load(const Buffer& flag, const Action& action)
 {
     ASSERT_TRUE(eventually([] { return count_threads("ipcx-patch") == 0; }));
-    WaitingKernel kernel;
-    kernel.start({.word = flag.address(), .value = awaited});
-    const auto loading = in_background([] { const TestModule module; });
-    EXPECT_EQ(loading.wait_for(100ms), std::future_status::timeout);
-    action();
-    EXPECT_TRUE(kernel.finish());
+    inside([] { const TestModule module; }, flag, action);
 }
 
 void behind_a_lazy_load(const Buffer& flag, const Action& action)
@@ -246,7 +235,7 @@ TEST(Stall, AGetPassesThoughTheNextOneStallsTheProgressThread)
         const LegacyBuffer on_gpu(kib);
         const PinnedBuffer flag(4);
         EXPECT_EQ(remote.get(on_gpu.address(), kib), UCS_OK);
-        inside_a_free(make<LegacyBuffer>(), flag, [&] {
+        inside_a_free_of<LegacyBuffer>(flag, [&] {
             remote.get_and_forget(flag.address(), 4, 0);
             remote.get_and_forget(on_gpu.address(), kib, 0);
             EXPECT_TRUE(eventually([&] { return has_flag(flag); }));
@@ -288,7 +277,7 @@ TEST(Stall, AGetDoesNotWaitForAnotherPeerThatIsStopped)
         EXPECT_EQ(running.get(other.address(), kib), UCS_OK);
         EXPECT_EQ(stopped.get(other.address(), kib), UCS_OK);
         node.rank.stop(2);
-        inside_a_free(make<LegacyBuffer>(), flag, [&] {
+        inside_a_free_of<LegacyBuffer>(flag, [&] {
             stopped.get_and_forget(other.address(), kib, 0);
             EXPECT_EQ(running.get(flag.address(), 4), UCS_OK);
         });
@@ -306,7 +295,7 @@ TEST(Stall, AGetThatIsStagedOnTheGpuAlreadyGoesThroughTheHostAfterAll)
         node.rank.stop(owner);
         remote.get_and_forget(fetched.address(), mib, 0);
         std::this_thread::sleep_for(50ms);
-        inside_a_free(make<LegacyBuffer>(), fetched, [&] {
+        inside_a_free_of<LegacyBuffer>(fetched, [&] {
             node.rank.resume(owner);
             EXPECT_EQ(node.worker.flush(), UCS_OK);
         });
@@ -328,7 +317,7 @@ TEST(Stall, AFreeLetsABatchBeWithdrawnFirst)
             get_blocks_down_to(kib);
             return node.worker.flush() == UCS_OK && counter("kernel_bytes") != 0;
         }));
-        std::unique_ptr<Buffer> freed = make<LegacyBuffer>();
+        auto freed = std::make_unique<LegacyBuffer>(mib);
         WaitingKernel kernel;
         kernel.start({.hold_every_sm = true, .word = fetched.address(), .value = awaited});
         get_blocks_down_to(0);
