@@ -1,6 +1,6 @@
-// A call that frees or unregisters memory, or loads a module, waits for the program's kernels, and
-// stalls every other thread's copies meanwhile. One of those kernels may wait for a transfer,
-// which then has to do without this process's GPU.
+// A call that frees or unregisters memory, loads a module or sets a limit waits for the program's
+// kernels, and stalls every other thread's copies meanwhile. One of those kernels may wait for a
+// transfer, which then has to do without this process's GPU.
 #pragma once
 
 #include "cuda/free_gate.h"

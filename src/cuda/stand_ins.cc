@@ -59,16 +59,6 @@ CUresult unregister(void* address)
     return original_unregister(address);
 }
 
-template <typename... Arguments>
-CUresult (*original_load)(Arguments...) = nullptr;
-
-template <typename... Arguments>
-CUresult load(Arguments... arguments)
-{
-    const Stalling stalling;
-    return original_load<Arguments...>(arguments...);
-}
-
 template <typename Function>
 StandIn stand_in(const char* name, Function* replacement, Function*& original)
 {
@@ -76,10 +66,16 @@ StandIn stand_in(const char* name, Function* replacement, Function*& original)
             reinterpret_cast<void**>(&original)};
 }
 
-template <typename... Arguments>
-StandIn for_load(const char* name)
+// `Index` gives calls of the same type an original each.
+template <int Index, typename... Arguments>
+StandIn for_stall(const char* name)
 {
-    return stand_in(name, load<Arguments...>, original_load<Arguments...>);
+    static CUresult (*original)(Arguments...) = nullptr;
+    const auto replacement = [](Arguments... arguments) {
+        const Stalling stalling;
+        return original(arguments...);
+    };
+    return stand_in(name, +replacement, original);
 }
 
 } // namespace
@@ -97,12 +93,17 @@ std::vector<StandIn> stand_ins()
             stand_in("cuCtxDestroy_v2", reset<CUcontext, 2>, original_reset<CUcontext, 2>)};
 }
 
-// Those of compilers such as Triton, CuPy and Numba, which load while the program runs.
-std::vector<StandIn> stand_ins_for_loads()
+std::vector<StandIn> stand_ins_for_stalls()
 {
+    // First those of compilers such as Triton, CuPy and Numba, which load while the program runs.
     return {
-        for_load<CUmodule*, const void*>("cuModuleLoadData"),
-        for_load<CUmodule*, const void*, unsigned, CUjit_option*, void**>("cuModuleLoadDataEx")};
+        for_stall<0, CUmodule*, const void*>("cuModuleLoadData"),
+        for_stall<1, CUmodule*, const void*, unsigned, CUjit_option*, void**>("cuModuleLoadDataEx"),
+        for_stall<2, CUmodule*, const char*>("cuModuleLoad"),
+        for_stall<3, CUmodule*, const void*>("cuModuleLoadFatBinary"),
+        for_stall<4, CUarray>("cuArrayDestroy"),
+        for_stall<5, CUmipmappedArray>("cuMipmappedArrayDestroy"),
+        for_stall<6, CUlimit, size_t>("cuCtxSetLimit")};
 }
 
 } // namespace ipcx::cuda

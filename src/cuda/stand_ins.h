@@ -13,6 +13,6 @@ struct StandIn {
 };
 
 std::vector<StandIn> stand_ins();
-std::vector<StandIn> stand_ins_for_loads();
+std::vector<StandIn> stand_ins_for_stalls();
 
 } // namespace ipcx::cuda

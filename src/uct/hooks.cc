@@ -41,26 +41,32 @@ bool has_patched_driver(void* ucm)
     return slot != nullptr && *slot != dlsym(ucm, "ucm_orig_cuMemFreeHost_dlsym");
 }
 
-// Returns whether all are in place.
-bool patch(const std::vector<cuda::StandIn>& stand_ins)
+// Returns false if the driver has the call, and it goes unseen.
+bool patch(const cuda::StandIn& call)
 {
-    bool has_all = true;
-    for (const cuda::StandIn& each : stand_ins) {
-        if (each.entry != nullptr && ucx.ucm_bistro_patch(each.entry, each.replacement, each.name,
-                                                          each.original, nullptr) != UCS_OK) {
-            IPCX_LOG(diag, "the program's calls of %s go unseen", each.name);
-            has_all = false;
-        }
+    if (call.entry != nullptr && ucx.ucm_bistro_patch(call.entry, call.replacement, call.name,
+                                                      call.original, nullptr) != UCS_OK) {
+        IPCX_LOG(diag, "the program's calls of %s go unseen", call.name);
+        return false;
     }
-    return has_all;
+    return true;
 }
 
 // In the background, because UCM waits up to 50 ms for each.
 void patch_driver(bool sees_unmaps)
 {
     run_detached("ipcx-patch", Duration::zero(), [sees_unmaps](const StepDone&) {
-        cuda::remap_count = patch(cuda::stand_ins()) && sees_unmaps ? 1 : 0;
-        patch(cuda::stand_ins_for_loads());
+        bool sees_all = sees_unmaps;
+        for (const cuda::StandIn& call : cuda::stand_ins()) {
+            sees_all = patch(call) && sees_all;
+        }
+        cuda::remap_count = sees_all ? 1 : 0;
+        for (const cuda::StandIn& call : cuda::stand_ins_for_stalls()) {
+            // The exit waits for this thread, and has stopped the proxy that these would turn to.
+            if (!is_exiting()) {
+                patch(call);
+            }
+        }
     });
 }
 

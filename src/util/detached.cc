@@ -11,6 +11,7 @@ namespace ipcx {
 namespace {
 
 std::atomic<unsigned> running{0};
+std::atomic<bool> exiting{false};
 
 struct Headway {
     Mutex mutex{LockRank::detached};
@@ -69,8 +70,14 @@ void run_detached(const char* name, Duration longest_step,
     thread.join();
 }
 
+bool is_exiting()
+{
+    return exiting;
+}
+
 void await_detached(Duration limit)
 {
+    exiting = true;
     for (const Time deadline = Clock::now() + limit; running != 0 && Clock::now() < deadline;) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }

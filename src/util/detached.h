@@ -17,6 +17,9 @@ void run_detached(const char* name, Duration longest_step,
 // Waits for all such work, up to `limit`. For the process's exit.
 void await_detached(Duration limit);
 
+// Whether that wait has begun.
+bool is_exiting();
+
 // For a forked child, which has none of the threads.
 void forget_detached();
 

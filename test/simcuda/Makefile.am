@@ -23,6 +23,7 @@ test_simcuda_lib_libcuda_so_1_SOURCES = \
 nodist_test_simcuda_lib_libcuda_so_1_SOURCES = unity/test/simcuda/api.cc unity/test/simcuda/core.cc
 unity_sources += \
     test/simcuda/api/allocation.cc \
+    test/simcuda/api/arrays.cc \
     test/simcuda/api/captures.cc \
     test/simcuda/api/contexts.cc \
     test/simcuda/api/control.cc \

@@ -1,6 +1,7 @@
 // What waits for a running kernel, and what does not.
 #include "gtest/contract/contract.h"
 #include "gtest/contract/ranks.h"
+#include "gtest/support/stalling_calls.h"
 
 #include <future>
 #include <mutex>
@@ -83,13 +84,15 @@ void freeing_and_loading_wait(WaitingKernel& kernel)
     EXPECT_WAITS(cuMemHostUnregister(memory.data()));
     EXPECT_WAITS(cuModuleLoadData(&module, TestModule::ptx()));
     EXPECT_WAITS(cuModuleUnload(module));
+    REQUIRE_CU_OK(cuModuleLoadData(&module, TestModule::ptx()));
 
     REQUIRE_CU_OK(cuMemAlloc(&address, 4 * mib));
     REQUIRE_CU_OK(cuMemHostAlloc(&host, 4 * mib, 0));
     EXPECT_TRUE(stalls_launches(kernel, [&] { return cuMemFree(address); }));
     EXPECT_TRUE(stalls_launches(kernel, [&] { return cuMemFreeHost(host); }));
-    EXPECT_TRUE(
-        stalls_launches(kernel, [&] { return cuModuleLoadData(&module, TestModule::ptx()); }));
+    for (const StallingCall& call : stalling_calls()) {
+        EXPECT_TRUE(stalls_launches(kernel, call.make)) << call.name;
+    }
     EXPECT_FALSE(stalls_launches(kernel, [&] { return cuModuleUnload(module); }));
     EXPECT_FALSE(stalls_launches(kernel, cuCtxSynchronize));
 }

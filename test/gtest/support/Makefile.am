@@ -27,6 +27,8 @@ unity_sources += \
     test/gtest/support/run_ranks.h \
     test/gtest/support/simulator.cc \
     test/gtest/support/simulator.h \
+    test/gtest/support/stalling_calls.cc \
+    test/gtest/support/stalling_calls.h \
     test/gtest/support/supervisor.cc \
     test/gtest/support/supervisor.h
 

@@ -229,7 +229,7 @@ TEST(Reset, WaitsForTheCloseThatAThreadOfIpcxHasBegun)
                 return;
             }
             expect_readable(Remote(node));
-            ASSERT_TRUE(eventually([] { return count_threads("ipcx-patch") == 0; }));
+            await_patches();
             std::latch closing(1);
             std::atomic<bool> is_closing = false;
             const simulator::ScopedHook slow_close("cuIpcCloseMemHandle", simcuda::Moment::before,

@@ -10,9 +10,9 @@
 
 asm(".pushsection .rodata\n"
     ".balign 64\n"
+    ".globl device_api_fatbin\n"
     "device_api_fatbin: .incbin \"" IPCX_DEVICE_API_FATBIN "\"\n"
     ".popsection\n");
-extern "C" const char device_api_fatbin;
 
 namespace ipcx::test {
 namespace {

@@ -222,6 +222,11 @@ size_t count_threads(const std::string& name_prefix)
     return count;
 }
 
+void await_patches()
+{
+    EXPECT_TRUE(eventually([] { return count_threads("ipcx-patch") == 0; }));
+}
+
 RunResult run_scenario(Scenario scenario, const RankBody& body)
 {
     Environment& environment = scenario.options.environment;

@@ -21,6 +21,8 @@
 #define SKIP_IF_POSTS_ARE_SLOW() void()
 #endif
 
+extern "C" const char device_api_fatbin;
+
 namespace ipcx::test {
 
 // The ranks of a test in which one process maps the memory of another.
@@ -79,6 +81,9 @@ uint64_t bytes_moved(Memory kind);
 size_t count_of(const std::string& text, const std::string& part);
 size_t count_descriptors(const std::string& kind = "");
 size_t count_threads(const std::string& name_prefix);
+
+// Until ipcx sees all the driver calls that it has UCM patch.
+void await_patches();
 
 // Begins the call on another thread, in the primary context.
 template <typename Call>

@@ -1,4 +1,5 @@
 // A free or a load stalls the driver behind a kernel, which waits for a transfer.
+#include "gtest/support/stalling_calls.h"
 #include "gtest/transport/fixture.h"
 
 #include <cstring>
@@ -48,7 +49,7 @@ void inside_a_free_of(const Buffer& flag, const Action& action)
 
 void inside_a_module_load(const Buffer& flag, const Action& action)
 {
-    ASSERT_TRUE(eventually([] { return count_threads("ipcx-patch") == 0; }));
+    await_patches();
     inside([] { const TestModule module; }, flag, action);
 }
 
@@ -131,6 +132,32 @@ TEST_P(Stalled, HostMemoryReachesAPeersGpuInsideAModuleLoad)
 TEST_P(Stalled, HostMemoryReachesAPeersGpuBehindALazyLoad)
 {
     expect_host_memory_to_reach_a_peers_gpu(behind_a_lazy_load);
+}
+
+TEST_P(Stalled, AGetIntoHostMemoryEndsInsideEachOtherCallThatStalls)
+{
+    run_by_proxy([](Node& node) {
+        if (node.rank.index() == owner) {
+            const LegacyBuffer source(mib);
+            source.write(flagged_bytes());
+            offer(node, source.address(), mib);
+            node.barrier();
+            return;
+        }
+        const Remote remote(node);
+        std::vector<StallingCall> calls = stalling_calls();
+        calls.push_back({"cuModuleLoadFatBinary",
+                         [] { return load_briefly(cuModuleLoadFatBinary, &device_api_fatbin); }});
+        await_patches();
+        for (const StallingCall& call : calls) {
+            SCOPED_TRACE(call.name);
+            const PinnedBuffer flag(4);
+            flag.write(Bytes(4));
+            inside([&] { EXPECT_CU_OK(call.make()); }, flag,
+                   [&] { EXPECT_EQ(remote.get(flag.address(), 4), UCS_OK); });
+        }
+        node.barrier();
+    });
 }
 
 void Stalled::expect_a_message_to_reach(Memory kind, size_t size)

@@ -162,6 +162,15 @@ CUresult cuCtxSetFlags(unsigned flags)
     });
 }
 
+// It waits and stalls as a free does. No limit has an effect here.
+PATCHABLE_ENTRY(cuCtxSetLimit, CUlimit limit, size_t /*value*/)
+{
+    return driver_call(__func__, [&] {
+        require(limit < CU_LIMIT_MAX, CUDA_ERROR_UNSUPPORTED_LIMIT);
+        stall_until_idle(&current_context());
+    });
+}
+
 CUresult cuCtxSynchronize()
 {
     return driver_call(__func__, [&] {

@@ -4,8 +4,8 @@
 // Each file here begins with the driver's behaviour that it copies. A call that is not simulated is
 // not exported. Not simulated are: device code, time slices, stream priorities, event timing, a
 // context's own memory, the migration and accounting of managed memory, graphs, interprocess
-// events, arrays, host-located VMM and pools, MPS, MIG and multi-node NVLink. The per-thread
-// default stream is the legacy one.
+// events, what arrays hold, host-located VMM and pools, MPS, MIG and multi-node NVLink. The
+// per-thread default stream is the legacy one.
 //
 // To expose mistakes it is stricter than a GPU:
 // - A kernel faults on the first byte past an allocation, and on another context's cuMemAlloc

@@ -9,6 +9,7 @@
 #include "simcuda/core/kernel.h"
 
 #include <algorithm>
+#include <fstream>
 
 using namespace simcuda;
 
@@ -59,16 +60,44 @@ std::vector<std::vector<std::byte>> copy_parameters(const Kernel& kernel, void**
     return copies;
 }
 
+void load_module(CUmodule* handle, const void* image)
+{
+    Module module{&current_context(), ptx_of(image)};
+    stall_until_idle();
+    module.context->require_usable();
+    out(handle) = new_handle<CUmodule>();
+    driver().modules.emplace(*handle, std::move(module));
+}
+
 } // namespace
 
 PATCHABLE_ENTRY(cuModuleLoadData, CUmodule* handle, const void* image)
 {
+    return driver_call(__func__, [&] { load_module(handle, image); });
+}
+
+// Nothing is compiled, so the options have no effect.
+PATCHABLE_ENTRY(cuModuleLoadDataEx, CUmodule* handle, const void* image, unsigned count,
+                CUjit_option* options, void** values)
+{
     return driver_call(__func__, [&] {
-        Module module{&current_context(), ptx_of(image)};
-        stall_until_idle();
-        module.context->require_usable();
-        out(handle) = new_handle<CUmodule>();
-        driver().modules.emplace(*handle, std::move(module));
+        require(count == 0 || (options != nullptr && values != nullptr));
+        load_module(handle, image);
+    });
+}
+
+PATCHABLE_ENTRY(cuModuleLoadFatBinary, CUmodule* handle, const void* image)
+{
+    return driver_call(__func__, [&] { load_module(handle, image); });
+}
+
+PATCHABLE_ENTRY(cuModuleLoad, CUmodule* handle, const char* path)
+{
+    return driver_call(__func__, [&] {
+        require(path != nullptr);
+        std::string image;
+        require(!std::getline(std::ifstream(path), image, '\0').fail(), CUDA_ERROR_FILE_NOT_FOUND);
+        load_module(handle, image.c_str());
     });
 }
 

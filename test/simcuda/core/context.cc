@@ -71,6 +71,7 @@ void Context::deactivate()
     });
     const auto owned = [this](const auto& entry) { return entry.second.context == this; };
     std::erase_if(state.events, owned);
+    std::erase_if(state.arrays, owned);
     std::erase_if(state.functions, owned);
     std::erase_if(state.modules, owned);
     state.memory.remove_all_of(*this);

@@ -19,6 +19,10 @@ struct Event {
     std::vector<Marker> markers{};
 };
 
+struct Array {
+    Context* context;
+};
+
 struct Module {
     Context* context;
     std::string ptx; // Empty for a binary image.
@@ -66,6 +70,7 @@ struct Driver {
     std::map<CUstream, std::shared_ptr<Stream>> streams;
     std::set<Stream*> busy_streams;
     std::map<CUevent, Event> events;
+    std::map<void*, Array> arrays; // Mipmapped ones too.
     std::map<CUmodule, Module> modules;
     std::map<CUfunction, Function> functions;
     std::set<CUgraph> graphs;
