@@ -229,7 +229,7 @@ TEST(Reset, WaitsForTheCloseThatAThreadOfIpcxHasBegun)
                 return;
             }
             expect_readable(Remote(node));
-            await_patches();
+            ASSERT_TRUE(eventually(patches_are_in_place));
             std::latch closing(1);
             std::atomic<bool> is_closing = false;
             const simulator::ScopedHook slow_close("cuIpcCloseMemHandle", simcuda::Moment::before,

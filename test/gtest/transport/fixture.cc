@@ -222,9 +222,9 @@ size_t count_threads(const std::string& name_prefix)
     return count;
 }
 
-void await_patches()
+bool patches_are_in_place()
 {
-    EXPECT_TRUE(eventually([] { return count_threads("ipcx-patch") == 0; }));
+    return count_threads("ipcx-patch") == 0;
 }
 
 RunResult run_scenario(Scenario scenario, const RankBody& body)

@@ -82,8 +82,8 @@ size_t count_of(const std::string& text, const std::string& part);
 size_t count_descriptors(const std::string& kind = "");
 size_t count_threads(const std::string& name_prefix);
 
-// Until ipcx sees all the driver calls that it has UCM patch.
-void await_patches();
+// Whether ipcx sees all the driver calls that it has UCM patch.
+bool patches_are_in_place();
 
 // Begins the call on another thread, in the primary context.
 template <typename Call>

@@ -170,7 +170,7 @@ TEST(Memory, LocalChunksAreAskedAboutOnceAndAgainAfterTheirAccessChanges)
         }
         VmmBuffer local(std::vector(chunks, 2 * mib));
         const Remote remote(node);
-        await_patches();
+        ASSERT_TRUE(eventually(patches_are_in_place));
         const auto questions_for_reading_into_each = [&] {
             const uint64_t before = simulator::call_count("cuMemGetAccess");
             for (size_t index = 0; index < chunks; ++index) {

@@ -49,7 +49,7 @@ void inside_a_free_of(const Buffer& flag, const Action& action)
 
 void inside_a_module_load(const Buffer& flag, const Action& action)
 {
-    await_patches();
+    ASSERT_TRUE(eventually(patches_are_in_place));
     inside([] { const TestModule module; }, flag, action);
 }
 
@@ -148,7 +148,7 @@ TEST_P(Stalled, AGetIntoHostMemoryEndsInsideEachOtherCallThatStalls)
         std::vector<StallingCall> calls = stalling_calls();
         calls.push_back({"cuModuleLoadFatBinary",
                          [] { return load_briefly(cuModuleLoadFatBinary, &device_api_fatbin); }});
-        await_patches();
+        ASSERT_TRUE(eventually(patches_are_in_place));
         for (const StallingCall& call : calls) {
             SCOPED_TRACE(call.name);
             const PinnedBuffer flag(4);
