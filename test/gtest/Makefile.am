@@ -27,6 +27,7 @@ unity_sources += \
     test/gtest/transport/free_test.cc \
     test/gtest/transport/gdrcopy.cc \
     test/gtest/transport/gdrcopy.h \
+    test/gtest/transport/gpu_memory_test.cc \
     test/gtest/transport/host_test.cc \
     test/gtest/transport/liveness_test.cc \
     test/gtest/transport/machines_test.cc \

@@ -227,33 +227,6 @@ TEST(DriverFault, ALostPutFailsItsEndpointAndNothingBehindItLands)
         });
 }
 
-class FullGpuAlone : public BesideBuiltin {};
-INSTANTIATE_OVER_BOTH(FullGpuAlone);
-
-TEST_P(FullGpuAlone, TheFirstTransferArrives)
-{
-    run([](Node& node) {
-        Checked buffer(mib, node.rank.index());
-        offer(node, buffer.address(), mib);
-        const Remote remote(node);
-        node.barrier();
-        std::vector<CUdeviceptr> filling;
-        for (size_t size = 64 * gib; node.rank.index() == 0 && size >= 4 * kib;) {
-            if (cuMemAlloc(&filling.emplace_back(), size) != CUDA_SUCCESS) {
-                filling.pop_back();
-                size /= 2;
-            }
-        }
-        if (node.rank.index() == 0) {
-            EXPECT_EQ(remote.put(buffer.address(), mib), UCS_OK);
-        }
-        std::ranges::for_each(filling, cuMemFree);
-        node.barrier();
-        buffer.expect_seed(0);
-        EXPECT_TRUE(buffer.is_as_expected());
-    });
-}
-
 TEST(DriverFault, WithoutTheKernelOrTheStreamsSignalCopiesStillEnd)
 {
     SKIP_UNLESS_SIMCUDA();

@@ -110,68 +110,6 @@ TEST(Proxy, LongMessagesArriveBetweenAnyTwoKinds)
     });
 }
 
-TEST(Proxy, StagingTakesAtMost128MiBAndOnlyWhileInUse)
-{
-    SKIP_UNLESS_SIMCUDA();
-    run_nodes({}, [](Node& node) {
-        constexpr size_t size = 150 * mib;
-        const std::unique_ptr<Buffer> buffer = allocate(Memory::private_vmm, size);
-        const CUdeviceptr tail = buffer->address() + size - mib;
-        if (node.rank.index() == owner) {
-            offer(node, buffer->address(), size);
-            node.barrier();
-            EXPECT_TRUE(same_bytes(read_device(tail, mib), random_bytes(mib, 1)));
-        } else {
-            write_device(tail, random_bytes(mib, 1));
-            const size_t before = simulator::resources().device_bytes;
-            const Remote remote(node);
-            EXPECT_EQ(remote.put(buffer->address(), mib), UCS_OK);
-            EXPECT_EQ(remote.put(buffer->address(), size), UCS_OK);
-            EXPECT_EQ(simulator::resources().device_bytes - before, 128 * mib);
-            EXPECT_TRUE(eventually([&] { return simulator::resources().device_bytes == before; }));
-            node.barrier();
-        }
-        EXPECT_TRUE(eventually([] {
-            return count_threads("ipcx-request") + count_threads("ipcx-serve") +
-                       counter("mapped_bytes") ==
-                   0;
-        }));
-    });
-}
-
-TEST(Proxy, WhileAStoppedOwnerHoldsAllSlotsOthersGoThroughTheHost)
-{
-    SKIP_UNLESS_SIMCUDA();
-    run_nodes({.ranks = 3}, [](Node& node) {
-        constexpr size_t size = 65 * mib; // Its slot is 128 MiB.
-        const std::unique_ptr<Buffer> large = allocate(Memory::private_vmm, size);
-        Checked small(mib, node.rank.index(), Memory::default_pool);
-        if (node.rank.index() != 0) {
-            const bool will_stop = node.rank.index() == 1;
-            offer(node, will_stop ? large->address() : small.address(), will_stop ? size : mib, 0);
-            node.barrier();
-            node.barrier();
-            return;
-        }
-        const Remote stopped(node, 1);
-        const Remote running(node, 2);
-        node.barrier();
-        const auto staging = [before = simulator::resources().device_bytes] {
-            return simulator::resources().device_bytes - before;
-        };
-        node.rank.stop(1);
-        ucs_status_ptr_t request = stopped.post_get(large->address(), size);
-        EXPECT_TRUE(eventually(node.worker, [&] { return staging() == 128 * mib; }));
-        EXPECT_EQ(running.get(small.address(), mib), UCS_OK);
-        small.expect_seed(2);
-        EXPECT_TRUE(small.is_as_expected());
-        EXPECT_EQ(staging(), 128 * mib);
-        node.rank.resume(1);
-        EXPECT_EQ(node.worker.wait(request), UCS_OK);
-        node.barrier();
-    });
-}
-
 TEST(Proxy, WhatTheDriverRefusesGoesThroughTheHost)
 {
     SKIP_UNLESS_SIMCUDA();

@@ -14,8 +14,8 @@
 // - An address freed with cuMemFreeAsync is reused only once the stream has reached the free.
 //
 // Never compared with hardware are several GPUs, fabric handles, a relaxed thread's calls during a
-// capture, the stalls of cuModuleLoad, cuModuleLoadFatBinary and cuMipmappedArrayDestroy, and a
-// pool's access batch and recycled handle, which follow what NVIDIA's cuda.core reports.
+// capture, and a pool's access batch and recycled handle, which follow what NVIDIA's cuda.core
+// reports.
 #pragma once
 
 #include "simcuda/core/driver.h"
