@@ -28,16 +28,17 @@ expect_text '2 ok, 1 error'
 
 # A worker that dies gives an error row, and new workers take the next case.
 : >"$output" # Or the wait below could see the last command's text.
-ipcx_bench --size 1,2 --compute-us 300000 --repeats 1 --against none >"$output" 2>&1 &
+ipcx_bench --size 1,2,3 --compute-us 300000 --repeats 1 --against none >"$output" 2>&1 &
 coordinator=$!
-while kill -0 "$coordinator" && ! grep -q UCX "$output"; do sleep 0.05; done
+# After the first case, since the peer of a worker that dies while they connect may fail first.
+while kill -0 "$coordinator" && ! grep -q '^put 1 B' "$output"; do sleep 0.05; done
 read -r first_worker _ <"/proc/$coordinator/task/$coordinator/children" || true
 kill -KILL "$first_worker"
 status=0
 wait "$coordinator" || status=$?
 ((status == 1)) || fail "exit status $status after a worker's death"
 expect_text 'rank 0 died: Killed'
-expect_text '1 ok, 1 error'
+expect_text '2 ok, 1 error'
 
 expect_status 2 bench --devices 0,999
 expect_text 'there is no GPU 999'

@@ -54,20 +54,22 @@ TEST(HostMemory, ScatteredPinnedBlocksLeaveInFewLaunches)
         Checked fetched(sent.size(), 3, Memory::pinned, 6);
         const Remote remote(node);
         ASSERT_TRUE(kernel_reaches_pinned_memory(node, remote));
-        const uint64_t batches = counter("batches");
-        const uint64_t bytes = counter("kernel_bytes");
-        for (size_t i = 0; i < blocks; ++i) {
-            remote.put_and_forget(source.address(i * block), block, places[i] * pitch);
-        }
-        for (size_t i = 0; i < blocks; ++i) {
-            remote.get_and_forget(fetched.address(i * block), block, places[i] * pitch);
-        }
-        EXPECT_EQ(node.worker.flush(), UCS_OK);
         fetched.expect(sent);
-        EXPECT_TRUE(fetched.is_as_expected());
-        EXPECT_EQ(counter("kernel_bytes") - bytes, 2 * sent.size());
-        // Under a sanitizer, each post takes as long as a pause.
-        EXPECT_TRUE(is_checked_build || counter("batches") - batches < blocks / 4);
+        // A post takes as long as a pause under a sanitizer, and at times on a busy machine.
+        EXPECT_TRUE(eventually([&] {
+            const uint64_t batches = counter("batches");
+            const uint64_t bytes = counter("kernel_bytes");
+            for (size_t i = 0; i < blocks; ++i) {
+                remote.put_and_forget(source.address(i * block), block, places[i] * pitch);
+            }
+            for (size_t i = 0; i < blocks; ++i) {
+                remote.get_and_forget(fetched.address(i * block), block, places[i] * pitch);
+            }
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+            EXPECT_TRUE(fetched.is_as_expected());
+            EXPECT_EQ(counter("kernel_bytes") - bytes, 2 * sent.size());
+            return is_checked_build || counter("batches") - batches < blocks / 4;
+        }));
         node.barrier();
     });
 }
