@@ -98,7 +98,7 @@ step_nixl() {
     (($(counter_sum "$output" own_transfers) > 0)) || fail "NIXL has not used cuda_ipcx"
     grep -v '^ipcx\[' "$output"
     UCX_CUDA_IPCX_ENABLE=n UCX_RMA_PPLN_ENABLE=y UCX_CUDA_IPC_ENABLE_SAME_PROCESS=y \
-        python3 "$apps/nixl_offload.py" --repeats 3
+        UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on python3 "$apps/nixl_offload.py" --repeats 3
 }
 
 steps=(stress memcheck matrix bench sweep perftest mpi4py nixl)
