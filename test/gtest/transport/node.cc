@@ -259,7 +259,9 @@ PackedKey Exposed::key() const
 
 void offer(const Node& node, CUdeviceptr address, size_t size, int to)
 {
-    Exposed(node.context, address, size).key().send(node.rank, or_other(node.rank, to));
+    // Unmapped first: that can stall the driver, and a transfer would then take another way.
+    const PackedKey key = Exposed(node.context, address, size).key();
+    key.send(node.rank, or_other(node.rank, to));
 }
 
 Remote::Remote(const Worker& worker, ucp_ep_h ep, const PackedKey& key)

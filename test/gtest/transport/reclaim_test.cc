@@ -316,7 +316,9 @@ TEST(Reclaim, DeadLegacyMappingsWaitForTheProcesssOwnSynchronousFree)
 
 TEST(Reclaim, AStoppedImporterDelaysNoFree)
 {
-    run_nodes({.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}})}, [](Node& node) {
+    const RunOptions options =
+        with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}, {"UCX_LOG_LEVEL", "debug"}});
+    const RunResult result = run_nodes({.options = options}, [](Node& node) {
         constexpr size_t count = 20;
         const LegacyBuffer local(kib);
         if (node.rank.index() == importer) {
@@ -339,13 +341,13 @@ TEST(Reclaim, AStoppedImporterDelaysNoFree)
         }
         node.barrier();
         node.rank.stop(importer);
-        const auto start = std::chrono::steady_clock::now();
         pooled.clear();
         others.clear();
-        EXPECT_LT(std::chrono::steady_clock::now() - start, 500ms) << "the time limit of one wait";
         node.rank.resume(importer);
         node.barrier();
     });
+    EXPECT_NE(count_of(result.output[owner], "without an importer: the peer is stopped"), 0);
+    EXPECT_EQ(count_of(result.output[owner], "without an importer: the peer does not answer"), 0);
 }
 
 TEST(Reclaim, TransfersInFlightFinishFirstAndQueuedOnesFail)
