@@ -46,6 +46,7 @@ void put_and_get_on_a_full_gpu(const Node& node, Memory local, Memory remote_kin
     node.barrier();
     fetched.expect_seed(2);
     EXPECT_TRUE(fetched.is_as_expected());
+    EXPECT_TRUE(source.is_as_expected());
 }
 
 class FullGpuAlone : public BesideBuiltin {};
@@ -75,13 +76,13 @@ TEST_P(FullGpuAlone, SoDoesOneByProxy)
     }
 }
 
-// What has been taken since it was made, in whole units of 16 MiB: the driver's page tables and
-// streams take a little too.
+// What has been taken since it was made. On a GPU in whole units of 16 MiB, since the driver's page
+// tables and streams take a little too.
 class TakenMemory {
 public:
     size_t operator()() const
     {
-        constexpr size_t unit = 16 * mib;
+        const size_t unit = on_simcuda() ? 1 : 16 * mib;
         return (free_ - std::min(free_, free_device_memory())) / unit * unit;
     }
 
