@@ -26,6 +26,8 @@ src_tools_ipcx_bench_SOURCES = $(tools_common_sources) \
     src/tools/bench/contender.h \
     src/tools/bench/footprint.cc \
     src/tools/bench/footprint.h \
+    src/tools/bench/idleness.cc \
+    src/tools/bench/idleness.h \
     src/tools/bench/main.cc \
     src/tools/bench/options.cc \
     src/tools/bench/options.h \

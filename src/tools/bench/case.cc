@@ -4,12 +4,14 @@ namespace ipcx::bench {
 
 std::string Case::name() const
 {
-    if (measures_footprint) {
+    if (measure == Measure::footprint) {
         return "a worker's memory";
     }
-    std::string text = describe(workload);
+    std::string text = measure == Measure::idleness ? "an idle process" : describe(workload);
     for (const std::string& setting : common_settings) {
-        text.append(", ").append(setting);
+        constexpr std::string_view get = "UCX_CUDA_IPC_ENABLE_GET_ZCOPY=";
+        text.append(", ").append(setting.starts_with(get) ? "get " + setting.substr(get.size())
+                                                          : setting);
     }
     for (std::string_view setting : settings) {
         constexpr std::string_view prefix = "UCX_CUDA_IPCX_";

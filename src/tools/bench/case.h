@@ -22,9 +22,16 @@ struct Target {
 };
 
 // Where a rival has several settings, the fastest for the case is found by measuring.
-enum class Rival : uint8_t { builtin, staging, best, ipcx, none, pipelined };
-inline constexpr std::array<std::string_view, 6> rival_names = {"built-in", "staging", "best",
-                                                                "ipcx",     "none",    "pipelined"};
+// `same_settings` is the built-in with just the settings that ipcx has.
+enum class Rival : uint8_t { builtin, staging, best, ipcx, none, pipelined, same_settings };
+inline constexpr std::array<std::string_view, 7> rival_names = {
+    "built-in", "staging", "best", "ipcx", "none", "pipelined", "same-settings"};
+
+enum class Measure : uint8_t {
+    operations, // The time of the workload's operations.
+    footprint,  // The memory that a worker takes.
+    idleness,   // What a process that moves no GPU data pays.
+};
 
 struct Comparison {
     Rival rival;
@@ -39,7 +46,7 @@ struct Case {
     std::vector<std::string> settings{}; // For ipcx alone, as is the isolation.
     Isolation isolation{};
     std::vector<std::string> common_settings{}; // For every contender.
-    bool measures_footprint = false;            // Memory, where the others measure time.
+    Measure measure = Measure::operations;
     std::string suite{};
 
     std::string name() const;

@@ -31,6 +31,7 @@ scatter: one of a window of blocks, posted to shuffled places before a flush
 sgl: the same in one scatter-gather put; the built-in runs scatter
 fenced: as scatter, with ucp_worker_fence after each block
 answered: one of a window of messages that 1 byte answers, as in osu_bw
+neighbours: the 6 faces of the size, 12 edges and 8 corners of a cube of doubles, and an answer
 alltoall: a whole exchange, of the size for each pair
 tensors, release: the send, or the free, of one of a window of new tensors
 growing: one of the sends of 1, 2, ... window times the size of a new buffer
@@ -77,7 +78,7 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
     add_list(app, "--memory", custom.memories, list_names(memory_names));
     app.add_option("--target-memory", custom.target_memory, "the target's kind, if it differs");
     app.add_option("--answer-memory", custom.answer_memory,
-                   "the answer's kind, with --pattern answered");
+                   "the answer's kind, with --pattern answered or neighbours");
     add_list(app, "--ranks", custom.ranks, "processes; more than 2 form a ring (default: 2)")
         ->transform(decimal_between(2, max_ranks));
     add_list(app, "--threads", custom.threads, "in each, with a worker each (default: 1)")

@@ -19,7 +19,8 @@ enum class Command : uint8_t {
     run,       // Runs `lead_in` rounds, then times `rounds`.
     check,     // Compares every byte of the last run.
     release,   // Undoes `prepare`.
-    footprint, // Reports the memory in use.
+    footprint, // Reports the memory and the time that the process has taken.
+    exit,      // Closes UCX and exits. The last exit handler replies with the time since then.
 };
 
 struct Request {
@@ -37,6 +38,8 @@ struct Request {
 struct Footprint {
     int64_t pinned_host_bytes = 0; // Of this process.
     int64_t device_bytes = 0;      // Of all processes.
+    double start_up_seconds = 0;   // Of making the UCP context and its workers.
+    double cpu_seconds = 0;        // Of all threads, since just before the UCP context was made.
 };
 
 struct Reply {

@@ -24,7 +24,8 @@ std::optional<double> Row::ratio() const
 std::optional<double> Row::gigabytes_per_second() const
 {
     if (unit != Unit::seconds || !figure || !workload.moves_data() ||
-        workload.pattern == Pattern::halo || workload.kernel_us != 0 || workload.p99) {
+        workload.pattern == Pattern::halo || workload.pattern == Pattern::neighbours ||
+        workload.kernel_us != 0 || workload.p99) {
         return std::nullopt;
     }
     const uint64_t messages = workload.pattern == Pattern::alltoall ? workload.ranks - 1 : 1;

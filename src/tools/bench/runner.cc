@@ -1,6 +1,7 @@
 #include "tools/bench/runner.h"
 
 #include "tools/bench/footprint.h"
+#include "tools/bench/idleness.h"
 
 #include <algorithm>
 
@@ -94,7 +95,10 @@ std::vector<Row> Runner::run(Case benchmark)
 
     Field field = line_up(benchmark);
     std::vector<Row> rows;
-    if (benchmark.measures_footprint) {
+    if (benchmark.measure == Measure::idleness) {
+        rows = measure_idleness(benchmark, field.subjects, field.rivals.front().front(),
+                                std::min(settings_.effort.repeats, first_use_repeats));
+    } else if (benchmark.measure == Measure::footprint) {
         field.launch(true);
         rows = measure_footprint(benchmark, field.subjects, field.rivals.front().front());
     } else {
@@ -190,6 +194,8 @@ std::vector<Contender> Runner::contenders_for(Rival rival) const
     switch (rival) {
     case Rival::builtin:
         return {builtin_contender(true), builtin_contender(false)};
+    case Rival::same_settings:
+        return {{"built-in", Transport::builtin}};
     case Rival::staging:
         return {staging_contender()};
     case Rival::best:

@@ -122,7 +122,7 @@ void compare_against(std::vector<Case>& cases, const std::string& rival)
 {
     const Comparison comparison = {parse_name<Rival>(rival, rival_names)};
     for (Case& benchmark : cases) {
-        if (!benchmark.measures_footprint) {
+        if (benchmark.measure == Measure::operations) {
             benchmark.comparisons = {comparison};
         }
     }

@@ -61,7 +61,7 @@ Cases core()
     // It needs processes that have done nothing yet, so it comes first.
     Cases cases = {{.workload = stream(put, 64 * kib, 32),
                     .comparisons = {{Rival::builtin}},
-                    .measures_footprint = true}};
+                    .measure = Measure::footprint}};
     for (const Operation operation : {put, get}) {
         cases.push_back(versus(Rival::builtin, 10, stream(operation, 4 * kib, 32)));
         cases.push_back(versus(Rival::builtin, 10, stream(operation, 64 * kib, 32)));
@@ -415,7 +415,41 @@ Cases programs()
     return cases;
 }
 
-constexpr std::array<Suite, 15> suites = {{
+// GPU messages go one way and the answer is in host memory, so the figures hold no time slice.
+Cases messages()
+{
+    const auto answered = [](uint64_t size, uint32_t window) {
+        return Workload{
+            .pattern = Pattern::answered, .operation = tag, .size = size, .window = window};
+    };
+    Cases cases;
+    for (const bool gets : {false, true}) {
+        const auto add = [&](const Workload& workload, double with_puts, double with_gets) {
+            cases.push_back(versus(Rival::same_settings, gets ? with_gets : with_puts, workload));
+            cases.back().common_settings = {std::string("UCX_CUDA_IPC_ENABLE_GET_ZCOPY=") +
+                                            (gets ? "on" : "off")};
+        };
+        for (const uint64_t size : {16 * kib, 256 * kib, 4 * mib}) {
+            add(answered(size, 1), 1, 1);
+        }
+        add(answered(128 * kib, face_count), 2.2, 2.5);
+        add({.pattern = Pattern::neighbours, .operation = tag, .size = 128 * kib}, 4, 5);
+        add(answered(4 * kib, 64), 6, 8);
+    }
+    return cases;
+}
+
+Cases idle()
+{
+    const Case by_default = {.workload = {.pattern = Pattern::free},
+                             .comparisons = {{Rival::same_settings}},
+                             .measure = Measure::idleness};
+    Case left_out = by_default;
+    left_out.common_settings = {"UCX_TLS=tcp,self"};
+    return {by_default, left_out};
+}
+
+constexpr std::array<Suite, 17> suites = {{
     {"core", "windows, scattered blocks, lone transfers and a worker's memory", core},
     {"memory", "VMM ranges and exportable pools", memory},
     {"unshareable", "memory that cannot be exported", unshareable},
@@ -431,6 +465,8 @@ constexpr std::array<Suite, 15> suites = {{
     {"programs", "as MPI and NIXL use UCP: first use, fences, sleep, all-to-all", programs},
     {"tensors", "many new tensors, each sent once, and their frees", tensors},
     {"offload", "between host memory and a GPU, in two processes and in one", offload},
+    {"messages", "GPU messages in one direction, as with a GPU for each rank", messages},
+    {"idle", "start-up, CPU time and exit of a process that moves no GPU data", idle},
 }};
 
 } // namespace

@@ -33,6 +33,11 @@ public:
     void open(uint32_t rank, uint32_t thread);
     void connect(uint32_t ranks, uint32_t threads);
     Footprint footprint(uint32_t rank);
+    // Returns how long the rank takes to close UCX and exit. `retire` must follow.
+    double time_exit(uint32_t rank)
+    {
+        return ask(rank, {{.command = Command::exit}}).header.seconds;
+    }
 
     void prepare(const Workload& workload);
     double run(uint64_t lead_in, uint64_t rounds); // The slowest rank's seconds.

@@ -1,6 +1,7 @@
 #include "tools/bench/workload.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 namespace ipcx::bench {
@@ -34,6 +35,9 @@ std::string describe_pattern(const Workload& workload)
         return operation + " " + size + ", " + window + " fenced";
     case Pattern::answered:
         return "tag " + size + ", " + window + " and a " +
+               name_of(workload.answer_memory, memory_names) + " answer";
+    case Pattern::neighbours:
+        return "faces of " + size + ", edges, corners and a " +
                name_of(workload.answer_memory, memory_names) + " answer";
     case Pattern::alltoall:
         return "all-to-all " + size;
@@ -77,7 +81,8 @@ void validate_memory(const Workload& workload, const std::string& subject)
             subject + "needs GPU memory");
     require(!workload.target_memory || (workload.moves_data() && pattern != Pattern::halo),
             subject + "has no target memory");
-    require(workload.answer_memory == Memory::host || pattern == Pattern::answered,
+    require(workload.answer_memory == Memory::host || pattern == Pattern::answered ||
+                pattern == Pattern::neighbours,
             subject + "has no answer");
 }
 
@@ -103,7 +108,20 @@ void validate_timing(const Workload& workload)
 
 uint64_t Workload::slot_count() const
 {
+    if (pattern == Pattern::neighbours) {
+        return neighbour_count;
+    }
     return pattern == Pattern::alltoall ? ranks : std::max<uint64_t>(window, working_set / size);
+}
+
+uint64_t Workload::size_in_slot(uint64_t slot) const
+{
+    if (pattern != Pattern::neighbours || slot < face_count) {
+        return size;
+    }
+    // A cube of 128 doubles a side has faces of 128 KiB and edges of 1 KiB.
+    const auto edge = static_cast<uint64_t>(std::sqrt(size * sizeof(double)));
+    return std::min(size, slot < face_count + edge_count ? edge : sizeof(double));
 }
 
 uint64_t Workload::operations_per_round() const
@@ -126,7 +144,8 @@ bool has_new_tensors(Pattern pattern)
 bool needs_tag(Pattern pattern)
 {
     return pattern == Pattern::pingpong || pattern == Pattern::fresh || pattern == Pattern::halo ||
-           pattern == Pattern::answered || pattern == Pattern::alltoall || has_new_tensors(pattern);
+           pattern == Pattern::answered || pattern == Pattern::neighbours ||
+           pattern == Pattern::alltoall || has_new_tensors(pattern);
 }
 
 std::string describe(const Workload& workload)

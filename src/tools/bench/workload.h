@@ -26,11 +26,12 @@ enum class Pattern : uint8_t {
     alltoall,
     tensors,
     release,
-    growing
+    growing,
+    neighbours
 };
-inline constexpr std::array<std::string_view, 15> pattern_names = {
-    "stream", "pingpong", "scatter",  "sgl",      "fresh",   "halo",    "free",   "reclaim",
-    "copy",   "fenced",   "answered", "alltoall", "tensors", "release", "growing"};
+inline constexpr std::array<std::string_view, 16> pattern_names = {
+    "stream", "pingpong", "scatter",  "sgl",      "fresh",   "halo",    "free",    "reclaim",
+    "copy",   "fenced",   "answered", "alltoall", "tensors", "release", "growing", "neighbours"};
 
 enum class Operation : uint8_t { put, get, tag };
 inline constexpr std::array<std::string_view, 3> operation_names = {"put", "get", "tag"};
@@ -81,6 +82,11 @@ struct Features {
     bool operator==(const Features&) const = default;
 };
 
+// A block of a three-dimensional grid sends its neighbours 6 faces, 12 edges and 8 corners.
+inline constexpr uint32_t face_count = 6;
+inline constexpr uint32_t edge_count = 12;
+inline constexpr uint32_t neighbour_count = 26;
+
 inline constexpr uint32_t max_ranks = 32;
 inline constexpr uint32_t max_threads = 16;
 
@@ -109,6 +115,7 @@ struct Workload {
     bool operator==(const Workload&) const = default;
 
     uint64_t slot_count() const;
+    uint64_t size_in_slot(uint64_t slot) const;
     uint64_t operations_per_round() const;
     Features features() const;
     Memory target_kind() const { return target_memory.value_or(memory); }

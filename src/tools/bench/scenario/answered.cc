@@ -1,4 +1,5 @@
-// A window of tag messages, then an answer of one byte: how osu_bw measures bandwidth.
+// A window of tag messages, then an answer of one byte: how osu_bw measures bandwidth. With the
+// answer in host memory only one process uses the GPU, so no time slice is part of the figure.
 #include "tools/bench/scenario/flow.h"
 
 namespace ipcx::bench {
@@ -43,9 +44,9 @@ private:
     void ask()
     {
         const Link& link = stage_.link;
-        for (uint32_t slot = 0; slot < stage_.workload.window; ++slot) {
-            requests_.push_back(link.send(1, Topic::data, source_at(slot), stage_.workload.size,
-                                          Link::nonblocking));
+        for (uint32_t slot = 0; slot < source_slots_.count(); ++slot) {
+            requests_.push_back(link.send(1, Topic::data, source_at(slot),
+                                          stage_.workload.size_in_slot(slot), Link::nonblocking));
         }
         link.wait_all(requests_, "a send");
         link.wait(link.receive(1, Topic::upward, answer_.pointer(), 1), "an answer");
@@ -64,9 +65,9 @@ private:
 
     void post_receives()
     {
-        for (uint32_t slot = 0; slot < stage_.workload.window; ++slot) {
-            requests_.push_back(
-                stage_.link.receive(0, Topic::data, target_at(slot), stage_.workload.size));
+        for (uint32_t slot = 0; slot < source_slots_.count(); ++slot) {
+            requests_.push_back(stage_.link.receive(0, Topic::data, target_at(slot),
+                                                    stage_.workload.size_in_slot(slot)));
         }
     }
 

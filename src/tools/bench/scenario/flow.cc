@@ -71,7 +71,7 @@ void Flow::check()
                 tile = seeded_tile(stage_.seed_of(origin));
             }
             inspector.expect_guard_until(target_slots_.at(slot));
-            inspector.expect(tile, source_slots_.at(*from), stage_.workload.size);
+            inspector.expect(tile, source_slots_.at(*from), stage_.workload.size_in_slot(slot));
         }
     }
     inspector.expect_guard_until(target_->size());

@@ -28,6 +28,7 @@ std::unique_ptr<Scenario> make_scenario(const Stage& stage)
     case Pattern::copy:
         return make_copy(stage);
     case Pattern::answered:
+    case Pattern::neighbours:
         return make_answered(stage);
     case Pattern::alltoall:
         return make_alltoall(stage);

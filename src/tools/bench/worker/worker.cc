@@ -2,8 +2,10 @@
 
 #include "tools/bench/scenario/scenario.h"
 #include "tools/bench/worker/kernels.h"
+#include "tools/common/child.h"
 
 #include <algorithm>
+#include <ctime>
 #include <deque>
 #include <latch>
 #include <sched.h>
@@ -18,12 +20,22 @@ uint32_t usable_cores()
     return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
+double process_cpu_seconds()
+{
+    return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+}
+
 class Worker {
 public:
     Worker(const Channel& channel, const Request& start);
 
     Message<Reply> greeting() const;
     Message<Reply> carry_out(const Message<Request>& request);
+    void close_ucx()
+    {
+        links_.clear();
+        context_.reset();
+    }
 
 private:
     Message<Reply> prepare(const Workload& workload, uint64_t seed);
@@ -37,6 +49,8 @@ private:
     Features features_;
     Device device_;
     bool simulated_;
+    double cpu_seconds_before_ucx_ = 0;
+    double start_up_seconds_ = 0;
     std::optional<UcpContext> context_;
     std::deque<Link> links_; // By thread, as are the scenarios.
     std::vector<std::unique_ptr<Scenario>> scenarios_;
@@ -49,7 +63,10 @@ Worker::Worker(const Channel& channel, const Request& start)
       simulated_(device_.description().find("simcuda") != std::string::npos)
 {
     device_.make_current();
+    cpu_seconds_before_ucx_ = process_cpu_seconds();
+    const auto began = Clock::now();
     context_.emplace(features_);
+    start_up_seconds_ = seconds_since(began);
 }
 
 Message<Reply> Worker::greeting() const
@@ -61,8 +78,12 @@ Message<Reply> Worker::carry_out(const Message<Request>& request)
 {
     const Request& header = request.header;
     switch (header.command) {
-    case Command::open:
-        return {{}, links_.emplace_back(context_->handle(), features_, rank_).address()};
+    case Command::open: {
+        const auto began = Clock::now();
+        links_.emplace_back(context_->handle(), features_, rank_);
+        start_up_seconds_ += seconds_since(began);
+        return {{}, links_.back().address()};
+    }
     case Command::connect:
         links_.at(header.thread).connect(header.rank, request.text);
         break;
@@ -80,9 +101,11 @@ Message<Reply> Worker::carry_out(const Message<Request>& request)
         release();
         break;
     case Command::footprint:
-        return {{.footprint = {pinned_host_bytes(), device_bytes_in_use()}}};
+        return {{.footprint = {pinned_host_bytes(), device_bytes_in_use(), start_up_seconds_,
+                               process_cpu_seconds() - cpu_seconds_before_ucx_}}};
     case Command::start:
-        throw std::logic_error("a worker starts only once");
+    case Command::exit:
+        throw std::logic_error("a worker starts and exits only once");
     }
     return {};
 }
@@ -179,10 +202,23 @@ void serve(const Channel& channel)
     if (!start) {
         throw std::runtime_error("--worker is for the benchmark's own use");
     }
+    // Registered before the handlers of CUDA and UCX, so it runs after them.
+    static std::optional<Clock::time_point> exit_began;
+    need(std::atexit([] {
+             if (exit_began) {
+                 Channel(STDIN_FILENO).send<Reply>({{.seconds = seconds_since(*exit_began)}});
+             }
+         }) == 0,
+         "atexit");
     std::optional<Worker> worker;
     run_or_give_up(channel, [&] {
         channel.send(worker.emplace(channel, start->header).greeting());
         while (const auto request = channel.receive<Request>()) {
+            if (request->header.command == Command::exit) {
+                exit_began = Clock::now();
+                worker->close_ucx();
+                std::exit(0);
+            }
             channel.send(worker->carry_out(*request));
         }
     });
