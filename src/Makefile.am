@@ -5,8 +5,8 @@ src_libipcx_la_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fvisibility=hidden -ffunction-se
 src_libipcx_la_LIBADD = -ldl
 if SANITIZED
 nodist_src_libipcx_la_SOURCES = unity/src/channel.cc unity/src/copy.cc unity/src/cuda.cc \
-    unity/src/exporter.cc unity/src/importer.cc unity/src/proxy.cc unity/src/rkey.cc \
-    unity/src/uct.cc unity/src/util.cc
+    unity/src/exporter.cc unity/src/importer.cc unity/src/interpose.cc unity/src/proxy.cc \
+    unity/src/rkey.cc unity/src/uct.cc unity/src/util.cc
 unity_sources += $(plugin_sources)
 else
 src_libipcx_la_SOURCES = $(plugin_sources)
@@ -26,13 +26,13 @@ plugin_sources = \
     src/channel/socket.h \
     src/copy/batch.cc \
     src/copy/batch.h \
+    src/copy/blocking.cc \
+    src/copy/blocking.h \
     src/copy/burst.h \
     src/copy/completion_stream.cc \
     src/copy/completion_stream.h \
     src/copy/contexts.cc \
     src/copy/contexts.h \
-    src/copy/eager.cc \
-    src/copy/eager.h \
     src/copy/engine/bounce.cc \
     src/copy/engine/bounce.h \
     src/copy/engine/kernel.cc \
@@ -80,8 +80,6 @@ plugin_sources = \
     src/cuda/driver.h \
     src/cuda/free_gate.cc \
     src/cuda/free_gate.h \
-    src/cuda/lazy_load.cc \
-    src/cuda/lazy_load.h \
     src/cuda/legacy.cc \
     src/cuda/legacy.h \
     src/cuda/module.cc \
@@ -89,6 +87,7 @@ plugin_sources = \
     src/cuda/nvml.cc \
     src/cuda/nvml.h \
     src/cuda/own_call.h \
+    src/cuda/patch.h \
     src/cuda/pinned.cc \
     src/cuda/pinned.h \
     src/cuda/pool.cc \
@@ -96,14 +95,9 @@ plugin_sources = \
     src/cuda/pool_import.cc \
     src/cuda/pool_import.h \
     src/cuda/release.h \
-    src/cuda/remapping.h \
     src/cuda/reset_guard.cc \
     src/cuda/reset_guard.h \
     src/cuda/shareable.h \
-    src/cuda/stalls.cc \
-    src/cuda/stalls.h \
-    src/cuda/stand_ins.cc \
-    src/cuda/stand_ins.h \
     src/cuda/stream.cc \
     src/cuda/stream.h \
     src/cuda/trace.cc \
@@ -119,8 +113,6 @@ plugin_sources = \
     src/exporter/requests.h \
     src/exporter/subscribers.cc \
     src/exporter/subscribers.h \
-    src/exporter/turnover.cc \
-    src/exporter/turnover.h \
     src/importer/ack.h \
     src/importer/cache.cc \
     src/importer/cache.h \
@@ -149,6 +141,8 @@ plugin_sources = \
     src/importer/settings.h \
     src/importer/unpacked_rkey.cc \
     src/importer/unpacked_rkey.h \
+    src/interpose/driver_patches.cc \
+    src/interpose/driver_patches.h \
     src/proxy/client.cc \
     src/proxy/client.h \
     src/proxy/copier.cc \
@@ -230,8 +224,6 @@ plugin_sources = \
     src/util/clock.h \
     src/util/counters.h \
     src/util/descriptor.h \
-    src/util/detached.cc \
-    src/util/detached.h \
     src/util/event_fd.h \
     src/util/hash.cc \
     src/util/hash.h \

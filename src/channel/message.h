@@ -13,7 +13,7 @@
 
 namespace ipcx::channel {
 
-inline constexpr uint8_t protocol_version = 3;
+inline constexpr uint8_t protocol_version = 4;
 inline constexpr size_t max_chunks_in_message = 1024;
 inline constexpr size_t max_handles = 32;
 

@@ -47,7 +47,6 @@ Batch gather(Ring<Op>& ops, uint64_t first, Hazards& hazards)
         last_endpoint = op.endpoint;
         batch.endpoints |= op.endpoint->bit;
         batch.endpoints_with_flags |= op.is_flag() ? op.endpoint->bit : 0;
-        batch.could_go_by_proxy = batch.could_go_by_proxy || op.could_go_by_proxy();
         batch.size += {1, op.length};
     }
     batch.footprint = hazards.footprint();

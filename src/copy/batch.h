@@ -24,8 +24,6 @@ struct Batch {
     uint64_t endpoints_with_flags = 0;
     bool has_fence = false;
 
-    bool could_go_by_proxy = false; // Some of it.
-
     Engine engine = Engine::kernel;
     uint64_t seq = 0;        // On its stream.
     uint32_t kernel_seq = 0; // In its stream's cancel word.

@@ -61,13 +61,14 @@ public:
             const bool late = now - since_ >= pause + static_cast<int64_t>(waiting) * slow_post;
             late_score_ = std::clamp(late_score_ + (late ? late_weight : -1), 0, 4 * late_weight);
         }
-        last_was_lone_ = length_ == 0 ? last_was_lone_ : length_ == 1;
+        last_length_ = length_ == 0 ? last_length_ : length_;
         length_ = 0;
     }
 
     [[nodiscard]] uint64_t length() const { return length_; }
     [[nodiscard]] bool has_ended() const { return length_ == 0; }
-    [[nodiscard]] bool looks_lone() const { return length_ == 1 && last_was_lone_; }
+    // Programs repeat themselves, so such a burst is likely to be complete.
+    [[nodiscard]] bool is_as_long_as_the_last() const { return length_ == last_length_; }
 
     // Whether the program does something else after posting, and calls progress late or never.
     [[nodiscard]] bool progress_comes_late() const { return late_score_ > late_weight; }
@@ -84,7 +85,7 @@ private:
 
     uint64_t length_ = 0;
     Time since_; // When the oldest waiting op was posted, or else the last ones left.
-    bool last_was_lone_ = true;
+    uint64_t last_length_ = 1;
     int late_score_ = late_weight + 1;
 };
 

@@ -51,20 +51,6 @@ void ContextState::keep(std::unique_ptr<CompletionStream> stream) noexcept
     spares_.push_back(std::move(stream));
 }
 
-bool ContextState::has_pending_load() noexcept
-{
-    try {
-        const cuda::ContextScope scope(context_);
-        Lock lock(mutex_);
-        cuda::LazyLoadProbe* const probe =
-            probe_.get([&] { return std::make_unique<cuda::LazyLoadProbe>(context_); });
-        lock.unlock();
-        return probe != nullptr && probe->is_pending();
-    } catch (...) {
-        return false;
-    }
-}
-
 std::shared_ptr<ContextState> Contexts::state_of(const cuda::Context& context)
 {
     Lock lock(mutex_);
@@ -88,15 +74,6 @@ std::optional<cuda::Context> Contexts::any()
         }
     }
     return std::nullopt;
-}
-
-bool Contexts::has_pending_load()
-{
-    Lock lock(mutex_);
-    const auto states = states_;
-    lock.unlock();
-    return std::ranges::any_of(states,
-                               [](const auto& entry) { return entry.second->has_pending_load(); });
 }
 
 void Contexts::load_into_current() noexcept

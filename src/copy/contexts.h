@@ -4,7 +4,6 @@
 #pragma once
 
 #include "copy/completion_stream.h"
-#include "cuda/lazy_load.h"
 #include "util/mutex.h"
 
 #include <map>
@@ -29,9 +28,6 @@ public:
     std::unique_ptr<CompletionStream> take_stream(cuda::Stream::Kind kind);
     void keep(std::unique_ptr<CompletionStream> stream) noexcept;
 
-    // False if the driver will not say.
-    bool has_pending_load() noexcept;
-
 private:
     const cuda::Context context_;
     std::atomic<bool> tried_{false};
@@ -41,7 +37,6 @@ private:
     Mutex mutex_{LockRank::context_state};
     std::vector<std::unique_ptr<CompletionStream>> spares_ IPCX_GUARDED_BY(mutex_);
     size_t streams_ IPCX_GUARDED_BY(mutex_) = 0; // `spares_` has room for all that were made.
-    Lazy<cuda::LazyLoadProbe> probe_ IPCX_GUARDED_BY(mutex_);
 };
 
 // The use of one of a context's streams. The context is current when it is made, which may throw.
@@ -59,16 +54,13 @@ struct BorrowedStream {
 };
 
 // Owns a ContextState for each context, and outlives UCX's closing. For any thread; `state_of`
-// and `has_pending_load` throw std::bad_alloc.
+// throws std::bad_alloc.
 class Contexts {
 public:
     std::shared_ptr<ContextState> state_of(const cuda::Context& context);
 
     // One that is alive, if there is any.
     std::optional<cuda::Context> any();
-
-    // In any of them.
-    bool has_pending_load();
 
     // See ContextState::load_kernels. The second also looks for active primary contexts.
     void load_into_current() noexcept;

@@ -2,7 +2,6 @@
 
 #include "cuda/alias.h"
 #include "cuda/device.h"
-#include "cuda/remapping.h"
 #include "util/status.h"
 
 #include <sys/uio.h>
@@ -102,15 +101,12 @@ LocalRange inspect_local(Span span)
 
 LocalRange LocalRanges::inspect_once(Span span)
 {
-    if (const uint64_t remaps = cuda::remap_count; std::exchange(remaps_, remaps) != remaps) {
-        chunks_.clear();
-    }
     if (const auto known = chunks_.upper_bound(span.start);
         known != chunks_.end() && known->second.span.contains(span)) {
         return known->second;
     }
     LocalRange range = inspect_local(span);
-    if (range.reservation == 0 || remaps_ == 0) {
+    if (range.reservation == 0 || frees_ == 0) {
         return range;
     }
     auto other = chunks_.lower_bound(range.span.start);

@@ -11,7 +11,7 @@
 
 namespace ipcx::copy {
 
-// Counts the frees and unmaps that the program has announced.
+// Rises with each of the program's frees and unmaps. It stays zero while ipcx cannot see them.
 inline std::atomic<uint32_t> free_count{0};
 
 struct LocalRange {
@@ -27,24 +27,29 @@ struct LocalRange {
 // Throws unless all of `span` is host memory, one allocation, or VMM chunks without a gap.
 LocalRange inspect_local(Span span);
 
-// Spares a batch the driver call for each transfer. An answer holds only while a transfer keeps its
-// buffer in use, so the queue clears this whenever one ends. What is known of VMM chunks stays
-// until the program remaps any, because a cache of thousands of them is read a block here and a
-// block there.
+// Remembers what the driver has said of local buffers, so that a run of transfers asks only once.
+//
+// An answer about an allocation holds while a transfer keeps that buffer in use. An answer about
+// VMM chunks is kept until the queue is empty, because a cache of thousands of chunks is read a
+// block here and a block there. ipcx sees their unmapping. It does not see a change of their
+// access, but a program that then posts a transfer has left the GPU the access that this transfer
+// needs.
 class LocalRanges {
 public:
     const LocalRange& find(Span span)
     {
         if (const uint32_t frees = free_count.load(std::memory_order_relaxed); frees != frees_) {
             frees_ = frees;
-            clear();
+            forget_allocations();
+            forget_chunks();
         }
         return last_->generation == generation_ && last_->range.span.contains(span)
                    ? last_->range
                    : find_other(span);
     }
 
-    void clear() { ++generation_; }
+    void forget_allocations() { ++generation_; }
+    void forget_chunks() { chunks_.clear(); }
 
 private:
     struct Entry {
@@ -61,7 +66,6 @@ private:
     uint32_t frees_ = 0;
 
     std::map<uint64_t, LocalRange> chunks_; // By their end; like neighbours are joined.
-    uint64_t remaps_ = 0;
 };
 
 } // namespace ipcx::copy

@@ -24,20 +24,11 @@ struct Endpoint {
         return uint64_t{1} << (count++ % 64);
     }
 
-    // Whether the built-in would have the peer's GPU make this copy.
-    [[nodiscard]] bool builtin_needs_no_gpu(Route route, bool is_put,
-                                            const importer::UnpackedRkey& rkey) const
-    {
-        return route.link == host_link ||
-               (builtin_puts_messages && !is_put && rkey.was_used_once());
-    }
-
     // Stands for the endpoint in a set. Two that share a bit may wait for each other needlessly.
     const uint64_t bit = next_bit();
-    const bool builtin_puts_messages = false;
     uint64_t outstanding = 0;                // Ops and flushes. Only the worker's thread uses it.
     std::atomic<Status> failure{Status::ok}; // Of its first op that has failed, for good.
-    std::shared_ptr<Proxy> proxy{};          // From its first op that may need one.
+    std::shared_ptr<Proxy> proxy{};          // From its first op that needs one.
 };
 
 struct Op {
@@ -70,13 +61,6 @@ struct Op {
     [[nodiscard]] Span host_side() const
     {
         return {rkey->is_own_host_memory() ? mapped : local, length};
-    }
-    // Whether a peer is to make the copy if this process's GPU is stalled.
-    [[nodiscard]] bool could_go_by_proxy() const
-    {
-        return endpoint != nullptr && route.path != Path::proxy &&
-               endpoint->builtin_needs_no_gpu(route, marks.is_put, *rkey) && endpoint->proxy &&
-               !rkey->is_own();
     }
     [[nodiscard]] bool is_flag() const { return length <= longest_flag; }
 

@@ -33,7 +33,7 @@ public:
     void fence() { fenced_ = true; }
     void add_flush(Endpoint& endpoint, void* completion, bool reports_failure);
 
-    // Covers the host memory that a batch on the link to the host has yet to copy, if there is any.
+    // Covers the program's host memory that a batch on the link to the host has yet to copy.
     [[nodiscard]] Span host_span(const Batch& batch) const noexcept;
 
     // Keeps the batch's memory mapped. Comes before `for_each_copy`, so that whoever invalidates a

@@ -58,9 +58,19 @@ void OpQueue::flush(Endpoint& endpoint, void* completion, bool cancel)
         ++outstanding_;
         ++endpoint.outstanding;
     }
-    poster_ = {};
-    advance(Clock::now(), true);
+    if (cancel || !belongs_to_last_message(completion)) {
+        poster_ = {};
+        advance(Clock::now(), true);
+    }
     need_thread();
+}
+
+// UCP follows the put of each message with a flush, and gives both the same completion. More
+// messages may be about to arrive, so such a flush does not end the burst.
+bool OpQueue::belongs_to_last_message(const void* completion)
+{
+    return was_message_ && completion != nullptr && !list_.ops.empty() &&
+           list_.ops.back().completion == completion;
 }
 
 void OpQueue::close(Endpoint& endpoint) noexcept
@@ -159,10 +169,6 @@ bool OpQueue::release_local(Span local, bool give_up) noexcept
         return true;
     }
     hurry(Clock::now());
-    // The free is about to wait for that hold, and this thread may be the one that polls.
-    if (scheduler_.holds_driver()) {
-        thread_.wake();
-    }
     for (uint64_t index = list_.ops.tail(); index-- != list_.ops.head();) {
         Op& op = list_.ops[index];
         if (op.endpoint != nullptr && op.uses(local) && scheduler_.may_submit(index)) {
@@ -219,6 +225,16 @@ unsigned OpQueue::make_progress() noexcept
         }
     }
     return delivered;
+}
+
+// After each report, since the program may now free or remap that transfer's buffers.
+void OpQueue::forget_checks()
+{
+    run_.rkey_serial = 0;
+    local_ranges_.forget_allocations();
+    if (outstanding_ == 0) {
+        local_ranges_.forget_chunks();
+    }
 }
 
 void OpQueue::submit(Time now) noexcept

@@ -28,7 +28,7 @@ struct QueueSettings {
     void (*complete)(void* completion, Status status) = nullptr;
     std::function<void(Status)> on_failure = [](Status) {};
 
-    // For an endpoint's first op that its peer may have to copy.
+    // For an endpoint's first op that its peer has to copy.
     std::function<std::shared_ptr<Proxy>()> make_proxy{};
 };
 
@@ -50,6 +50,7 @@ public:
 
     // The completion, if any, comes after those of the endpoint's ops so far, with its failure.
     // With `cancel`, what has not begun never will, and the completion brings no failure.
+    // The waiting ops leave at once, unless this is the flush that UCP makes for a put message.
     void flush(Endpoint& endpoint, void* completion, bool cancel);
 
     // Cancels, and completes everything now. Copies that still run when the time limit is up are
@@ -88,7 +89,7 @@ private:
     // Scattered transfers come in long runs with one key and one local allocation, and need only
     // their ranges checked. Holds, like the local ranges, while an op of the run is outstanding.
     struct Run {
-        const importer::UnpackedRkey* rkey = nullptr;
+        uint64_t rkey_serial = 0; // A later key may lie at the address of one that has gone.
         Span local;
         uint32_t frees = 0;
         Target target{};
@@ -101,13 +102,14 @@ private:
     Target check(const Iov& part);
     Target start_run(const Iov& part);
     WorkerContext& context_for(const cuda::Context& context);
-    void forget_checks();
     void push(Endpoint& endpoint, Direction direction, const Iov& part, const Target& target,
               void* completion) noexcept IPCX_REQUIRES(lock_);
     void submit_if_due(const Op& last) noexcept IPCX_REQUIRES(lock_);
 
     // op_queue.cc
+    void forget_checks();
     bool is_still_posting(Time now) noexcept;
+    [[nodiscard]] bool belongs_to_last_message(const void* completion) IPCX_REQUIRES(lock_);
     // While another thread is posting: whether it waits for UCP's lock, which the caller holds.
     [[nodiscard]] bool is_in_posters_way() const
     {
@@ -140,7 +142,7 @@ private:
     uint64_t posts_ = 0;
     std::thread::id poster_;    // Of the last op, unless a flush has followed.
     bool left_waiting_ = false; // The last op did not leave in its posting call.
-    bool was_message_ = false;  // It was the first through its key.
+    bool was_message_ = false;  // The last op was the first through its key, as a message's is.
     PauseDetector detector_;
 
     uint64_t deliverable_ = 0; // The reports before this one may be popped.

@@ -27,8 +27,8 @@ inline OpQueue::Target OpQueue::check(const Iov& part)
     if (const Status status = part.rkey->check(remote); status != Status::ok) {
         throw part.rkey->explain(status, remote);
     }
-    const bool continues_run = part.rkey == run_.rkey && remote.length < least_bulk &&
-                               run_.local.contains(part.local) &&
+    const bool continues_run = part.rkey->serial() == run_.rkey_serial &&
+                               remote.length < least_bulk && run_.local.contains(part.local) &&
                                run_.frees == free_count.load(std::memory_order_relaxed);
     return continues_run ? run_.target : start_run(part);
 }
@@ -73,8 +73,8 @@ inline void OpQueue::submit_if_due(const Op& last) noexcept
     if (last.route.path == Path::driver || list_.waiting() >= enough_ops ||
         waiting_bytes_ >= enough_bytes || burst_.is_urgent()) {
         hurry(Clock::now());
-    } else if (burst_.looks_lone()) {
-        const Time now = burst_.since();
+    } else if (burst_.is_as_long_as_the_last() && (was_message_ || burst_.length() == 1)) {
+        const Time now = list_.waiting() == 1 ? burst_.since() : Clock::now();
         scheduler_.poll(now);
         if (scheduler_.is_worth_submitting() || now - last_submission_ >= pause) {
             submit(now);
@@ -101,12 +101,9 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
             if (parts[i].local.length != 0) {
                 targets_[i] = check(parts[i]);
                 ops += 1 + (parts[i].local.length - 1) / longest_op;
-                const Route route = targets_[i].route;
                 parts[i].rkey->note_use();
-                if (!endpoint.proxy && settings_.make_proxy &&
-                    (route.path == Path::proxy ||
-                     endpoint.builtin_needs_no_gpu(route, direction == Direction::put,
-                                                   *parts[i].rkey))) {
+                if (targets_[i].route.path == Path::proxy && !endpoint.proxy &&
+                    settings_.make_proxy) {
                     endpoint.proxy = settings_.make_proxy();
                 }
             }
@@ -154,7 +151,7 @@ OpQueue::Target OpQueue::start_run(const Iov& part)
         scheduler_.make_room();
     }
     if (part.local.length < least_bulk && sides.checked.contains(rkey.bounds())) {
-        run_ = {&rkey, local.span, frees, target};
+        run_ = {rkey.serial(), local.span, frees, target};
     }
     return target;
 }
@@ -165,14 +162,8 @@ WorkerContext& OpQueue::context_for(const cuda::Context& context)
         return *known;
     }
     const Lock lock(lock_);
-    run_.rkey = nullptr;
+    run_.rkey_serial = 0;
     return scheduler_.add_context(context);
-}
-
-void OpQueue::forget_checks()
-{
-    local_ranges_.clear();
-    run_.rkey = nullptr;
 }
 
 } // namespace ipcx::copy

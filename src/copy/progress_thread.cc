@@ -64,6 +64,16 @@ void ProgressThread::before_free(Span local) noexcept
     }
 }
 
+Time ProgressThread::advance_queues() noexcept
+{
+    Time next = Time::max();
+    const Lock lock(queues_mutex_);
+    for (OpQueue* const queue : queues_) {
+        next = std::min(next, queue->advance_in_background());
+    }
+    return next;
+}
+
 void ProgressThread::prepare_exit() noexcept
 {
     Lock lock(mutex_);
@@ -82,13 +92,7 @@ void ProgressThread::run() noexcept
         working_ = true;
         lock.unlock();
 
-        Time next = Time::max();
-        {
-            const Lock queues_lock(queues_mutex_);
-            for (OpQueue* const queue : queues_) {
-                next = std::min(next, queue->advance_in_background());
-            }
-        }
+        const Time next = advance_queues();
 
         lock.lock();
         working_ = false;

@@ -31,6 +31,9 @@ public:
     // buffer, and the free waits for it. This waits likewise, up to the time limit.
     void before_free(Span local) noexcept;
 
+    // Does the thread's work once, on the caller's thread. Returns when that is due again.
+    Time advance_queues() noexcept;
+
     // Waits up to the time limit for the thread to leave the driver, and keeps it out.
     void prepare_exit() noexcept;
 

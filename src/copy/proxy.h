@@ -36,10 +36,6 @@ public:
     Proxy& operator=(const Proxy&) = delete;
     virtual ~Proxy() = default;
 
-    // Never waits. A key can be mapped even where the control channel does not reach its owner.
-    enum class Answer : uint8_t { yes, not_yet, no };
-    [[nodiscard]] virtual Answer can_ask(const channel::Identity& owner) const noexcept = 0;
-
     // Never waits. Throws if it has not taken the job.
     virtual void submit(std::shared_ptr<ProxyJob> job) = 0;
 };

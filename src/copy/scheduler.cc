@@ -4,6 +4,22 @@
 #include "cuda/trace.h"
 
 namespace ipcx::copy {
+namespace {
+
+// The GPU must not touch the program's host memory until ipcx sees cuMemHostUnregister (see
+// PinnedHold), so until then the CPU copies that side. Returns how many bytes have landed.
+size_t stage_until_patched(CompletionStream& stream, const CopyDesc& copy, bool is_from_host)
+{
+    size_t done = 0;
+    while (done < copy.length && !cuda::PinnedHold::is_effective() && stream.bounce() != nullptr) {
+        const size_t length = std::min(BounceEngine::buffer_size, copy.length - done);
+        stream.bounce()->copy_by_cpu(copy.to + done, copy.from + done, length, is_from_host);
+        done += length;
+    }
+    return done;
+}
+
+} // namespace
 
 Scheduler::Scheduler(Contexts& contexts, OpList& list, std::optional<Engine> forced)
     : shared_(contexts), list_(list), forced_(forced)
@@ -45,17 +61,7 @@ void Scheduler::submit(Time now) noexcept
 {
     while (list_.waiting() != 0 && !is_held_up_) {
         Batch batch = gather(list_.ops, list_.submitted(), hazards_);
-        // `poll` does not see the end of the program's calls, so these are tried each time.
-        cuda::DriverHold driver(batch.could_go_by_proxy);
-        if (batch.could_go_by_proxy && (!driver.is_held() || batch.context->has_pending_load())) {
-            const Proxy::Answer answer = reroute(batch);
-            if (answer == Proxy::Answer::yes) {
-                continue;
-            }
-            if (answer == Proxy::Answer::not_yet) {
-                break;
-            }
-        }
+        // `poll` does not see the end of the program's cuMemHostUnregister, so this is tried anew.
         if (batch.route.link == host_link && !pinned_.add(list_.host_span(batch))) {
             break;
         }
@@ -63,22 +69,15 @@ void Scheduler::submit(Time now) noexcept
             is_held_up_ = has_batches();
             break;
         }
-        if (!for_withdrawals_ && driver.is_held() && needs_driver_again(batch)) {
-            for_withdrawals_.emplace(std::move(driver));
-        }
     }
-    release_holds();
+    release_host_memory();
 }
 
-void Scheduler::release_holds() noexcept
+void Scheduler::release_host_memory() noexcept
 {
     if (pinned_.is_held() &&
         !any_batch([](const Batch& batch) { return batch.route.link == host_link; })) {
         pinned_.release();
-    }
-    if (for_withdrawals_ &&
-        !any_batch([&](const Batch& batch) { return needs_driver_again(batch); })) {
-        for_withdrawals_.reset();
     }
 }
 
@@ -242,6 +241,7 @@ void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
 {
     CompletionStream& stream = *busy.stream;
     BounceEngine* bounce = batch.engine == Engine::bounce ? stream.bounce() : nullptr;
+    const bool has_host_memory = batch.route.link == host_link && pinned_.is_held();
     stream.signal(); // Or the batch before this one would be seen to end only with it.
     batch.size.copies = 0;
     list_.count_in_flight(batch);
@@ -257,7 +257,10 @@ void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
             bounce = nullptr;
         }
         try {
-            stream.stream.copy(copy.to, copy.from, copy.length);
+            const bool is_from_host = copy.from == list_.ops[first].host_side().start;
+            const size_t done =
+                has_host_memory ? stage_until_patched(stream, copy, is_from_host) : 0;
+            stream.stream.copy(copy.to + done, copy.from + done, copy.length - done);
         } catch (const Error& error) {
             list_.lose(first, end, error);
         }

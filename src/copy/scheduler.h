@@ -39,7 +39,6 @@ public:
 
     [[nodiscard]] bool has_batches() const { return unfinished_ != 0; }
     [[nodiscard]] bool is_held_up() const { return is_held_up_; }
-    [[nodiscard]] bool holds_driver() const { return for_withdrawals_.has_value(); }
 
     // Whether this op may yet be given to the GPU, for the first time or after a withdrawal.
     [[nodiscard]] bool may_submit(uint64_t index) const;
@@ -56,7 +55,7 @@ private:
 
     // scheduler.cc
     bool submit_batch(Batch& batch, Time now);
-    void release_holds() noexcept;
+    void release_host_memory() noexcept;
     Engine choose_engine(const Batch& batch, Time now);
     BusyStream* choose_stream(Batch& batch);
     bool launch(Batch& batch, BusyStream& busy) noexcept;
@@ -68,13 +67,8 @@ private:
     {
         return batch.engine == Engine::kernel && adapts(batch.route);
     }
-    [[nodiscard]] bool needs_driver_again(const Batch& batch) const
-    {
-        return may_be_withdrawn(batch) && batch.could_go_by_proxy;
-    }
 
     // scheduler_proxy.cc
-    Proxy::Answer reroute(const Batch& batch) noexcept;
     bool delegate(Batch& batch);
     [[nodiscard]] bool follows_a_job(const Batch& batch, const Proxy* own);
     void poll_jobs() noexcept;
@@ -119,9 +113,7 @@ private:
 
     std::list<Delegated> delegated_;
 
-    // For the batches that are on streams.
-    cuda::PinnedHold pinned_;
-    std::optional<cuda::DriverHold> for_withdrawals_;
+    cuda::PinnedHold pinned_; // Of the host memory of the batches that are on streams.
 
     uint64_t unfinished_ = 0; // Batches, on streams and with proxies.
     uint64_t last_batch_ops_ = 0;

@@ -23,7 +23,7 @@ void Scheduler::poll(Time now) noexcept
     if (unfinished_ != before) {
         retire();
     }
-    release_holds();
+    release_host_memory();
 }
 
 void Scheduler::poll(BusyStream& busy, Time now) noexcept

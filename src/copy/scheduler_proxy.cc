@@ -14,26 +14,6 @@ void Scheduler::cancel_jobs(const Endpoint& endpoint) noexcept
     });
 }
 
-// For a stalled GPU. At once, since whatever waits here may be caught by the next stall. Returns
-// the best answer that one of the ops has got.
-Proxy::Answer Scheduler::reroute(const Batch& batch) noexcept
-{
-    Proxy::Answer best = Proxy::Answer::no;
-    for (uint64_t index = batch.first; index != batch.end; ++index) {
-        Op& op = list_.ops[index];
-        if (!op.could_go_by_proxy()) {
-            continue;
-        }
-        const Proxy::Answer answer = op.endpoint->proxy->can_ask(op.rkey->exporter());
-        if (answer == Proxy::Answer::yes) {
-            op.context = nullptr;
-            op.route = {Path::proxy, 0};
-        }
-        best = std::min(best, answer);
-    }
-    return best;
-}
-
 // Returns false if the batch has to wait for others.
 bool Scheduler::delegate(Batch& batch)
 {

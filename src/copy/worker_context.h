@@ -49,7 +49,6 @@ public:
 
     [[nodiscard]] const cuda::Context& context() const { return state_->context(); }
     [[nodiscard]] Kernels* kernels() const { return state_->kernels(); }
-    [[nodiscard]] bool has_pending_load() const { return state_->has_pending_load(); }
 
     // For every path but the driver's.
     EngineSelector& selector(Path path);

@@ -13,10 +13,10 @@
 namespace ipcx::cuda {
 namespace {
 
-int attribute_or_zero(CUdevice_attribute attribute, int device)
+int attribute_or(int unknown, CUdevice_attribute attribute, int device)
 {
     int value = 0;
-    return IPCX_CU(cuDeviceGetAttribute, &value, attribute, device) ? value : 0;
+    return IPCX_CU(cuDeviceGetAttribute, &value, attribute, device) ? value : unknown;
 }
 
 Device describe(int device)
@@ -24,13 +24,17 @@ Device describe(int device)
     CUuuid uuid{};
     // In CUDA 12's header the plain name is the first version, which gives MIG instances one UUID.
     IPCX_CU(cuDeviceGetUuid_v2, &uuid, device).or_throw();
-    const double kilohertz = attribute_or_zero(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, device);
-    const double bits = attribute_or_zero(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, device);
+    const double kilohertz = attribute_or(0, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, device);
+    const double bits = attribute_or(0, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, device);
+    // CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before 12.3 lack.
+    constexpr auto mps_enabled = static_cast<CUdevice_attribute>(133);
     // The memory moves data on both edges of its clock.
-    return {std::bit_cast<Uuid>(uuid), attribute_or_zero(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device),
-            attribute_or_zero(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device),
-            attribute_or_zero(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device),
-            2 * kilohertz * 1000 * bits / 8};
+    return {std::bit_cast<Uuid>(uuid),
+            attribute_or(0, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device),
+            attribute_or(0, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device),
+            attribute_or(0, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device),
+            2 * kilohertz * 1000 * bits / 8,
+            attribute_or(1, mps_enabled, device) != 0};
 }
 
 std::vector<Device> discover()

@@ -14,6 +14,9 @@ struct Device {
     int pci_bus = 0;
     int pci_slot = 0;
     double memory_bandwidth = 0; // Bytes a second; 0 if the driver does not say.
+    // Under MPS, NVML charges this process's kernels to the server. True also if the driver is too
+    // old to say.
+    bool may_use_mps = true;
 
     // What a copy within the GPU reaches: it reads and writes each byte, at most of the peak.
     [[nodiscard]] double copy_rate() const

@@ -1,4 +1,5 @@
-// The driver's entry points, resolved at run time. Only src/cuda includes this file.
+// The driver's entry points, resolved at run time. Only src/cuda and the patches in src/interpose
+// include this file.
 #pragma once
 
 #include "cuda/types.h"
@@ -54,10 +55,6 @@
     X(cuStreamSynchronize)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamWriteValue32)                                                                        \
-    X(cuEventCreate)                                                                               \
-    X(cuEventDestroy)                                                                              \
-    X(cuEventRecord)                                                                               \
-    X(cuEventQuery)                                                                                \
     X(cuMemcpyAsync)                                                                               \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyHtoDAsync)                                                                           \

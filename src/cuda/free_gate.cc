@@ -27,6 +27,13 @@ FreeGate::Pass::~Pass()
     }
 }
 
+bool FreeGate::Pass::wait_until_clear(Time deadline) const noexcept
+{
+    Lock lock(gate_.mutex_);
+    return gate_.changed_.wait_until(
+        lock, deadline, [&]() IPCX_REQUIRES(gate_.mutex_) { return !gate_.is_opposed(*this); });
+}
+
 // Never destroyed, since a program may unregister memory as it exits. Not on the heap, since no
 // caller may throw.
 FreeGate& FreeGate::of_process()

@@ -21,7 +21,6 @@ public:
         // as long as a free takes, as its driver calls would.
         Pass(FreeGate& gate, Side side, std::span<const Span> spans,
              Time deadline = Time::max()) noexcept;
-        Pass(Pass&& other) noexcept : Pass(std::move(other), other.spans_) {}
         Pass(Pass&& other, std::span<const Span> copy_of_its_spans) noexcept;
         Pass(const Pass&) = delete;
         Pass& operator=(const Pass&) = delete;
@@ -29,6 +28,9 @@ public:
 
         // False only for `request_if_clear`.
         [[nodiscard]] bool is_held() const { return is_held_; }
+
+        // For a free that is to wait longer. Returns whether no request opposes it any more.
+        [[nodiscard]] bool wait_until_clear(Time deadline) const noexcept;
 
     private:
         friend class FreeGate;

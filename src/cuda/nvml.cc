@@ -16,7 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // nvml.h is not part of every toolkit, so the little that is needed of it stands here.
-using Device = void*;
+using Handle = void*;
 constexpr int not_found = 6;
 constexpr unsigned nvlink_megabytes_per_second = 90;
 constexpr unsigned nvlink_count = 91;
@@ -68,7 +68,7 @@ void call(const char* name, Arguments... arguments)
     require(name, try_call(name, arguments...));
 }
 
-Device device_of(const Uuid& gpu)
+Handle device_of(const Uuid& gpu)
 {
     constexpr std::string_view digits = "0123456789abcdef";
     std::string name = "GPU";
@@ -76,7 +76,7 @@ Device device_of(const Uuid& gpu)
         name += i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "";
         name += {digits[gpu[i] / 16], digits[gpu[i] % 16]};
     }
-    Device device = nullptr;
+    Handle device = nullptr;
     call("nvmlDeviceGetHandleByUUID", name.c_str(), &device);
     return device;
 }
@@ -109,7 +109,7 @@ uint64_t free_memory(const Uuid& gpu)
 double link_bandwidth(const Uuid& gpu)
 {
     constexpr double payload_share = 0.8;
-    const Device device = device_of(gpu);
+    const Handle device = device_of(gpu);
     std::array<FieldValue, 2> fields{};
     fields[0].field = nvlink_count;
     fields[1].field = nvlink_megabytes_per_second;
@@ -127,7 +127,7 @@ double link_bandwidth(const Uuid& gpu)
     return payload_share * std::max(lanes, 1U) * 1e9 / 8 * (1U << std::min(generation, 16U));
 }
 
-Activity activity_since(const Uuid& gpu, WallTime since)
+Activity activity_since(const Device& gpu, WallTime since)
 {
     // A kernel that runs for this long of a sample's 200 ms shows as more than the idle share.
     constexpr auto least_overlap = 40ms;
@@ -142,14 +142,15 @@ Activity activity_since(const Uuid& gpu, WallTime since)
     };
     std::vector<ProcessSample> samples(1024);
     auto count = static_cast<unsigned>(samples.size());
-    const int result = try_call(name, device_of(gpu), samples.data(), &count, microseconds(since));
+    const int result =
+        try_call(name, device_of(gpu.uuid), samples.data(), &count, microseconds(since));
     require(name, result == not_found ? 0 : result);
     samples.resize(result == not_found ? 0 : count);
 
     // A GPU on which nothing runs may give no sample at all.
     bool is_sampled = WallTime::clock::now() >= since + longest_sample;
     for (const ProcessSample& sample : samples) {
-        if (sample.sm_percent > idle_percent && may_be_own(sample.pid)) {
+        if (sample.sm_percent > idle_percent && (gpu.may_use_mps || may_be_own(sample.pid))) {
             IPCX_LOG(debug, "process %u has run kernels for %u%% of NVML's sample", sample.pid,
                      sample.sm_percent);
             return sample.sm_percent < busy_percent ? Activity::partly_busy : Activity::busy;

@@ -2,7 +2,7 @@
 // the library. Each throws if there is none, or if it does not support the question.
 #pragma once
 
-#include "cuda/types.h"
+#include "cuda/device.h"
 
 #include <chrono>
 
@@ -23,7 +23,7 @@ double link_bandwidth(const Uuid& gpu);
 enum class Activity : uint8_t { idle, not_yet_sampled, partly_busy, busy };
 
 // Whether this process's kernels have run. NVML samples a few times a second, so it misses a kernel
-// that has just begun.
-Activity activity_since(const Uuid& gpu, WallTime since);
+// that has just begun. Under MPS or in a container, any process's kernels count as this one's.
+Activity activity_since(const Device& gpu, WallTime since);
 
 } // namespace ipcx::cuda::nvml

@@ -2,7 +2,6 @@
 
 #include "cuda/allocation.h"
 #include "cuda/driver.h"
-#include "cuda/remapping.h"
 
 #include <unistd.h>
 
@@ -55,9 +54,11 @@ bool PinnedHold::add(Span part) noexcept
 
 bool PinnedHold::kernel_can_use(const Context& context, Span part) noexcept
 {
-    const bool sees_every_call = remap_count != 0;
-    if (!sees_every_call || last_.contains(part)) {
-        return sees_every_call;
+    if (last_.contains(part)) {
+        return true;
+    }
+    if (!is_held() || !is_effective()) {
+        return false;
     }
     try {
         // Memory may be pinned for one context alone.
@@ -75,8 +76,7 @@ bool PinnedHold::kernel_can_use(const Context& context, Span part) noexcept
 
 Unregistering::Unregistering(uint64_t address) noexcept
     : span_(pages_registered_at(address)),
-      pass_(FreeGate::of_process(), FreeGate::Side::free, {&span_, 1},
-            Clock::now() + std::chrono::seconds(10))
+      pass_(FreeGate::of_process(), FreeGate::Side::free, {&span_, 1}, Clock::now())
 {
 }
 

@@ -4,7 +4,8 @@
 #pragma once
 
 #include "cuda/context.h"
-#include "cuda/stalls.h"
+#include "cuda/free_gate.h"
+#include "cuda/patch.h"
 
 #include <optional>
 
@@ -13,6 +14,9 @@ namespace ipcx::cuda {
 // A span in which the program unregisters nothing. For one thread at a time; never waits.
 class PinnedHold {
 public:
+    // A hold keeps nothing back until cuMemHostUnregister is patched. The first call requests that.
+    static bool is_effective() { return request(Patch::host_unregister) == PatchState::in_place; }
+
     // Widens the span. Returns false instead if some of the wider one is being unregistered.
     [[nodiscard]] bool add(Span part) noexcept;
     void release() noexcept { pass_.reset(); }
@@ -27,13 +31,18 @@ private:
     Span last_;
 };
 
-// Surrounds the program's cuMemHostUnregister. Waits up to 10 s for the holds on that memory.
+// Surrounds the program's cuMemHostUnregister. While it lives, no new hold covers that memory.
 class Unregistering {
 public:
     explicit Unregistering(uint64_t address) noexcept;
 
+    // Returns whether the earlier holds on that memory have gone.
+    [[nodiscard]] bool wait_for_copies(Duration limit) const noexcept
+    {
+        return pass_.wait_until_clear(Clock::now() + limit);
+    }
+
 private:
-    Stalling stalling_; // First, since whoever holds the driver may have yet to hold the memory.
     Span span_;
     FreeGate::Pass pass_;
 };

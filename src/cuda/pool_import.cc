@@ -110,11 +110,11 @@ void free_pointer(const std::optional<Context>& preferred, uint64_t address)
 
 // While the program has pointers of the pool the driver refuses, and the rest waits for its
 // destroy.
-void destroy_owed(CUmemoryPool handle, DestroyPoolCall call) IPCX_REQUIRES(table().mutex)
+void destroy_owed(CUmemoryPool handle) IPCX_REQUIRES(table().mutex)
 {
     const auto pool = table().pools.find(handle);
     for (unsigned& imports = pool->second.imports; imports != 0; --imports) {
-        const Outcome outcome{call(handle), "cuMemPoolDestroy"};
+        const Outcome outcome = IPCX_CU(cuMemPoolDestroy, handle);
         if (outcome.result == CUDA_ERROR_INVALID_VALUE) {
             return;
         }
@@ -123,10 +123,23 @@ void destroy_owed(CUmemoryPool handle, DestroyPoolCall call) IPCX_REQUIRES(table
     table().pools.erase(pool);
 }
 
+bool lies_in_imported_pool(uint64_t address) noexcept
+{
+    try {
+        const Allocation allocation = allocation_at(address);
+        const Lock lock(table().mutex);
+        return table().pools.contains(allocation.pool);
+    } catch (...) {
+        return false;
+    }
+}
+
 } // namespace
 
 ImportedPool::ImportedPool(const Shareable& shareable)
 {
+    request(Patch::pool_imports);
+    request(Patch::resets); // A thread will free the pool's pointers on a stream, without delay.
     const CaptureGuard capture;
     auto blank = blank_entry<decltype(Table::pools)>();
     Table& imports = table();
@@ -142,10 +155,9 @@ ImportedPool::ImportedPool(const Shareable& shareable)
 ImportedPool::~ImportedPool()
 {
     const CaptureGuard capture;
-    const OwnCall own;
     const Lock lock(table().mutex);
     if (--table().pools.at(handle_).holders == 0) {
-        destroy_owed(handle_, driver.cuMemPoolDestroy);
+        destroy_owed(handle_);
     }
 }
 
@@ -162,7 +174,6 @@ ImportedPointer::ImportedPointer(const ImportedPool& pool, const Blob& export_da
     : context_(Context::current())
 {
     const CaptureGuard capture;
-    const OwnCall own;
     auto blank = blank_entry<decltype(Table::pointers)>();
     auto data = std::bit_cast<CUmemPoolPtrExportData>(export_data);
     Table& imports = table();
@@ -203,14 +214,13 @@ ImportedPointer::~ImportedPointer()
     }
 }
 
-CUresult import_for_program(ImportPointerCall call, CUdeviceptr* address, CUmemoryPool pool,
-                            CUmemPoolPtrExportData* data) noexcept
+CUresult import_for_program(CUdeviceptr* address, CUmemoryPool pool, CUmemPoolPtrExportData* data)
 {
     try {
         auto blank = blank_entry<decltype(Table::pointers)>();
         const Lock lock(table().mutex);
         has_pointers = true;
-        const CUresult result = call(address, pool, data);
+        const CUresult result = driver.cuMemPoolImportPointer(address, pool, data);
         if (result == CUDA_SUCCESS) {
             entry_for(table().pointers, *address, std::move(blank)).is_programs = true;
         }
@@ -220,18 +230,18 @@ CUresult import_for_program(ImportPointerCall call, CUdeviceptr* address, CUmemo
     }
 }
 
-CUresult destroy_for_program(DestroyPoolCall call, CUmemoryPool pool) noexcept
+CUresult destroy_for_program(CUmemoryPool pool)
 {
     Lock lock(table().mutex);
     const auto known = table().pools.find(pool);
     if (known == table().pools.end()) {
         lock.unlock();
-        return call(pool);
+        return driver.cuMemPoolDestroy(pool);
     }
     // The driver would refuse it for ipcx's pointers.
     ++known->second.imports;
     if (known->second.holders == 0) {
-        destroy_owed(pool, call);
+        destroy_owed(pool);
     }
     return CUDA_SUCCESS;
 }
@@ -240,6 +250,12 @@ bool take_over_free(uint64_t address) noexcept
 {
     if (!has_pointers) {
         return false;
+    }
+    // The program may destroy its import of the pool next, and ipcx has to see that.
+    for (const Time deadline = Clock::now() + longest_free;
+         request(Patch::pool_imports) == PatchState::under_way && lies_in_imported_pool(address) &&
+         Clock::now() < deadline;) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     const Lock lock(table().mutex);
     const auto pointer = table().pointers.find(address);

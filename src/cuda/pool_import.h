@@ -42,12 +42,9 @@ private:
     CUdeviceptr address_ = 0;
 };
 
-// These stand in for the program's calls, and take the driver's own entry points.
-using ImportPointerCall = CUresult (*)(CUdeviceptr*, CUmemoryPool, CUmemPoolPtrExportData*);
-using DestroyPoolCall = CUresult (*)(CUmemoryPool);
-CUresult import_for_program(ImportPointerCall call, CUdeviceptr* address, CUmemoryPool pool,
-                            CUmemPoolPtrExportData* data) noexcept;
-CUresult destroy_for_program(DestroyPoolCall call, CUmemoryPool pool) noexcept;
+// The patches of cuMemPoolImportPointer and cuMemPoolDestroy divert the program's calls to these.
+CUresult import_for_program(CUdeviceptr* address, CUmemoryPool pool, CUmemPoolPtrExportData* data);
+CUresult destroy_for_program(CUmemoryPool pool);
 
 // Whether the program's free of this address is to do nothing, because ipcx has the import too and
 // frees it later.

@@ -2,11 +2,18 @@
 // know of ipcx's threads.
 #pragma once
 
+#include "cuda/patch.h"
+
 namespace ipcx::cuda {
 
 // While it lives, no reset begins. It waits for one that has. A thread may nest these.
 class ResetGuard {
 public:
+    // A guard keeps nothing back until the driver's resets are patched. This requests the patch,
+    // and returns whether it is under way. Background work that can wait had better do so
+    // meanwhile.
+    static bool is_being_prepared() { return request(Patch::resets) == PatchState::under_way; }
+
     ResetGuard() noexcept;
     ResetGuard(const ResetGuard&) = delete;
     ResetGuard& operator=(const ResetGuard&) = delete;

@@ -95,11 +95,6 @@ void Stream::free(uint64_t address)
     IPCX_CU(cuMemFreeAsync, address, handle_).or_throw();
 }
 
-void Stream::record(CUevent event)
-{
-    IPCX_CU(cuEventRecord, event, handle_).or_throw();
-}
-
 bool Stream::is_idle()
 {
     return IPCX_CU(cuStreamQuery, handle_).is_ready();

@@ -31,7 +31,6 @@ public:
     // Once all earlier work has ended.
     void store(uint64_t address, uint32_t value);
     void free(uint64_t address);
-    void record(CUevent event);
 
     // These throw if earlier work has failed.
     bool is_idle();

@@ -40,7 +40,6 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
     }
     PackedRkey key = memh.make_key(buffer);
     try {
-        turnover_.note_key(key.token.newest);
         if (key.handle_type == HandleType::legacy || key.handle_type == HandleType::pool) {
             subscribers_->record({key.token.span, key.token.newest}, key.handle_type, key.gpu);
         }

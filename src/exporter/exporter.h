@@ -4,7 +4,6 @@
 #include "channel/channel.h"
 #include "exporter/memh.h"
 #include "exporter/subscribers.h"
-#include "exporter/turnover.h"
 #include "util/log.h"
 
 namespace ipcx::exporter {
@@ -26,7 +25,6 @@ public:
     explicit Exporter(channel::Channel& channel);
 
     [[nodiscard]] const Credentials& credentials() const { return credentials_; }
-    Turnover& turnover() { return turnover_; }
 
     // Writes sizeof(PackedRkey) bytes, or `short_key_size`.
     void pack(Memh& memh, Span buffer, void* packed) noexcept;
@@ -58,7 +56,6 @@ public:
 private:
     channel::Channel& channel_;
     const Credentials credentials_;
-    Turnover turnover_;
     const std::shared_ptr<Subscribers> subscribers_; // A free in a stream may outlast this object.
     std::atomic<bool> exiting_{false};
     std::atomic<bool> serving_{false};

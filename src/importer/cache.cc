@@ -3,7 +3,6 @@
 #include "cuda/trace.h"
 #include "importer/mapping/legacy.h"
 #include "util/counters.h"
-#include "util/detached.h"
 #include "util/log.h"
 
 #include <algorithm>
@@ -40,21 +39,24 @@ void try_close_each(RegionTable& table, List list_regions) noexcept
 } // namespace
 
 Cache::Cache(const Settings& settings, const channel::Identity& self, Duration timeout)
-    : self_(self), timeout_(timeout), longest_close_(settings.longest_close),
-      has_own_limits_(settings.max_regions || settings.max_bytes),
+    : self_(self), timeout_(timeout), has_own_limits_(settings.max_regions || settings.max_bytes),
       keeps_unused_(settings.keeps_unused_mappings), table_(settings, self),
       deferred_close_(settings, table_), reclaimer_(table_, deferred_close_, pools_)
 {
 }
 
 void Cache::bind(Binding& binding, const PackedRkey& key, const cuda::Context& context,
-                 channel::Channel& channel, Fallbacks& fallbacks)
+                 channel::Channel& channel, Fallbacks& fallbacks, ImportTime time)
 {
     RegionTable::PendingImport pending(table_, key);
     try {
         if (table_.bind_or_begin(binding, pending, timeout_)) {
             count(Counter::cache_hits);
             binding.region->mapping_for(context);
+            return;
+        }
+        if (time != ImportTime::now && failures_.is_safe_to_postpone(key, context.device)) {
+            binding.status = Status::unmapped;
             return;
         }
         count(Counter::cache_misses);
@@ -176,44 +178,34 @@ void Cache::prepare_exit()
 
 void Cache::shut_down() noexcept
 {
-    const Time deadline = Clock::now() + timeout_;
-    const auto close = [deadline](Cache& cache, const RegionPtr& region) {
-        if (!cache.reclaimer_.close_now(region, deadline)) {
-            IPCX_LOG(warn, "%s; leaked a mapping of %" PRIu64 " bytes of a peer's memory",
-                     region->has_lent_pointers() ? "a key with a pointer is still open"
-                                                 : "a copy has not ended",
-                     region->span().length);
-            region->abandon();
-        }
-    };
     try {
-        const bool is_at_rest = reclaimer_.pause(Clock::now());
+        reclaimer_.stop();
         table_.invalidate_all();
-        std::vector<RegionPtr> legacy;
-        for (const RegionPtr& region : table_.closing()) {
-            if (region->handle_type() == HandleType::legacy) {
-                legacy.push_back(region);
-            } else {
-                close(*this, region);
+        const std::vector<RegionPtr> regions = table_.closing();
+        close_all(regions);
+        for (const RegionPtr& region : regions) {
+            if (!region->is_closed()) {
+                IPCX_LOG(warn, "%s; leaked a mapping of %" PRIu64 " bytes of a peer's memory",
+                         region->has_lent_pointers() ? "a key with a pointer is still open"
+                                                     : "a copy has not ended",
+                         region->span().length);
+                region->abandon();
             }
         }
-        pools_.sweep(Duration::zero());
-        if (legacy.empty() && is_at_rest) {
-            reclaimer_.stop();
-            return;
-        }
-        // A legacy close waits for the program's kernels, which may wait for UCX to close.
-        run_detached("ipcx-close", longest_close_,
-                     [cache = shared_from_this(), legacy, close](const StepDone& step_done) {
-                         cache->reclaimer_.stop();
-                         for (const RegionPtr& region : legacy) {
-                             step_done();
-                             close(*cache, region);
-                         }
-                     });
     } catch (...) {
         IPCX_LOG(warn, "%s; leaked mappings of peers' memory", current_error().what());
     }
+}
+
+void Cache::close_all(const std::vector<RegionPtr>& regions) noexcept
+{
+    const Time deadline = Clock::now() + timeout_;
+    for (const RegionPtr& region : regions) {
+        reclaimer_.close_now(region, deadline);
+    }
+    pools_.sweep(Duration::zero());
+    deferred_close_.forget_closed();
+    pass_on_news();
 }
 
 void Cache::import(Binding& binding, const PackedRkey& key, const cuda::Context& context,
@@ -221,7 +213,7 @@ void Cache::import(Binding& binding, const PackedRkey& key, const cuda::Context&
 {
     const cuda::TraceRange range("ipcx import");
     reclaimer_.start();
-    const cuda::ContextScope scope(context);
+    const ImportScope scope(key.handle_type, context);
 
     const std::vector<Chunk>& chunks = pending.expect(exporter.chunks());
     const auto subscription = std::make_shared<Subscription>(exporter.connection(), key, chunks,
@@ -247,7 +239,7 @@ void Cache::import(Binding& binding, const PackedRkey& key, const cuda::Context&
         }
         throw;
     }
-    failures_.note_success(key, context.device);
+    failures_.note_success(key, context.device, exporter.connection() != nullptr);
     subscription->confirm(timeout_);
     table_.publish(pending, region, binding);
     IPCX_LOG(debug, "imported " IPCX_SPAN_FORMAT " (%s) of peer %s for GPU %d",
@@ -317,6 +309,24 @@ void Cache::pass_on_news() noexcept
 {
     if (table_.take_news()) {
         reclaimer_.wake();
+    }
+}
+
+PeerInUse::PeerInUse(Cache& cache, const channel::Identity& peer) : cache_(cache), peer_(peer)
+{
+    cache_.table_.add_user(peer_);
+}
+
+PeerInUse::~PeerInUse()
+{
+    try {
+        const std::vector<RegionPtr> regions =
+            cache_.table_.remove_user(peer_, !Cache::NoLegacyClose::is_active);
+        if (!regions.empty()) {
+            cache_.close_all(regions);
+        }
+    } catch (...) {
+        IPCX_LOG(debug, "closing a peer's mappings later: %s", current_error().what());
     }
 }
 

@@ -4,12 +4,13 @@
 #include "importer/import_failures.h"
 #include "importer/mapping/vmm.h"
 #include "importer/reclaimer.h"
+#include "importer/unpacked_rkey.h"
 
 namespace ipcx::importer {
 
 // Owns all that this process has imported. It is shared by all workers and by every unpacked key,
 // which may outlive UCX. For any thread.
-class Cache : public std::enable_shared_from_this<Cache> {
+class Cache {
 public:
     // While it lives, its thread closes no mapping of cudaMalloc memory. That would wait for the
     // program's kernels, which may wait for what the thread is about to copy. So that freed memory
@@ -23,6 +24,7 @@ public:
 
     private:
         friend class Cache;
+        friend class PeerInUse;
         static inline thread_local bool is_active = false;
     };
 
@@ -31,8 +33,9 @@ public:
 
     // Binds to a region that has the key's memory mapped for `context`, importing it if need be.
     // Throws if it cannot be shared. If the memory or its exporter is gone, the binding fails.
+    // If the import is left to the key's first use, the binding's status is `unmapped`.
     void bind(Binding& binding, const PackedRkey& key, const cuda::Context& context,
-              channel::Channel& channel, Fallbacks& fallbacks);
+              channel::Channel& channel, Fallbacks& fallbacks, ImportTime time);
     void bind_unmapped(Binding& binding) noexcept { table_.bind_unmapped(binding); }
     void unbind(Binding& binding, bool has_lent_pointer) noexcept;
 
@@ -58,16 +61,24 @@ public:
 
     [[nodiscard]] bool has(const PackedRkey& key) { return table_.has(key); }
 
+    [[nodiscard]] bool maps_legacy_memory_of(const channel::Identity& exporter)
+    {
+        return table_.has_legacy_region_of(exporter);
+    }
+
     // An import of many chunks takes seconds. This ends it, and any later one.
     void stop_importing() { is_importing_stopped_ = true; }
 
     // Keeps the threads out of the driver, which is about to shut down.
     void prepare_exit();
 
-    // Closes everything, in the background where that takes long. Keys may live on, but fail.
+    // Closes everything, which may wait for the program's kernels. Keys may live on, but fail.
     void shut_down() noexcept;
 
 private:
+    friend class PeerInUse;
+
+    void close_all(const std::vector<RegionPtr>& regions) noexcept;
     void import(Binding& binding, const PackedRkey& key, const cuda::Context& context,
                 ExporterClient& exporter, RegionTable::PendingImport& pending);
     void displace_stale(const PackedRkey& key, const std::vector<Chunk>& chunks,
@@ -79,7 +90,6 @@ private:
 
     const channel::Identity self_;
     const Duration timeout_;
-    const Duration longest_close_;
     const bool has_own_limits_;
     const bool keeps_unused_;
     std::atomic<bool> is_importing_stopped_{false};
@@ -89,6 +99,22 @@ private:
     RegionTable table_;
     DeferredClose deferred_close_;
     Reclaimer reclaimer_;
+};
+
+// Counts an endpoint to a peer, or a request of that peer's that the proxy is serving. When the
+// last one goes, its destructor closes the peer's mappings, except those into which the program has
+// a pointer. That waits for the program's kernels, as destroying an endpoint of the built-in does.
+// No later moment is sure to be safe, and a peer that restarts needs its memory back.
+class PeerInUse {
+public:
+    PeerInUse(Cache& cache, const channel::Identity& peer);
+    PeerInUse(const PeerInUse&) = delete;
+    PeerInUse& operator=(const PeerInUse&) = delete;
+    ~PeerInUse();
+
+private:
+    Cache& cache_;
+    const channel::Identity peer_;
 };
 
 } // namespace ipcx::importer

@@ -24,8 +24,8 @@ Activity activity_on(uint64_t devices, cuda::nvml::WallTime since)
 {
     Activity all = Activity::idle;
     for (; devices != 0 && all != Activity::busy; devices &= devices - 1) {
-        all = std::max(all, cuda::nvml::activity_since(
-                                cuda::devices()[std::countr_zero(devices)].uuid, since));
+        all = std::max(
+            all, cuda::nvml::activity_since(cuda::devices()[std::countr_zero(devices)], since));
     }
     return all;
 }

@@ -21,10 +21,18 @@ void ImportFailures::check(const PackedRkey& key, int device)
     }
 }
 
-void ImportFailures::note_success(const PackedRkey& key, int device)
+bool ImportFailures::is_safe_to_postpone(const PackedRkey& key, int device)
 {
     const Lock lock(mutex_);
-    records_[{key.exporter, key.gpu, key.handle_type, device}] = {true, std::nullopt, {}, {}};
+    const auto record = records_.find({key.exporter, key.gpu, key.handle_type, device});
+    return record != records_.end() && record->second.has_channel && !record->second.error;
+}
+
+void ImportFailures::note_success(const PackedRkey& key, int device, bool has_channel)
+{
+    const Lock lock(mutex_);
+    records_[{key.exporter, key.gpu, key.handle_type, device}] = {
+        true, has_channel, std::nullopt, {}, {}};
 }
 
 void ImportFailures::note_failure(const PackedRkey& key, int device, const Error& error)

@@ -16,7 +16,10 @@ public:
     // Throws the error of the last such import, unless it is time for another try.
     void check(const PackedRkey& key, int device);
 
-    void note_success(const PackedRkey& key, int device);
+    // Whether such an import has succeeded, and the exporter's proxy could serve if the next fails.
+    bool is_safe_to_postpone(const PackedRkey& key, int device);
+
+    void note_success(const PackedRkey& key, int device, bool has_channel);
     void note_failure(const PackedRkey& key, int device, const Error& error);
     void forget(const channel::Identity& exporter) noexcept;
 
@@ -25,6 +28,7 @@ private:
 
     struct Record {
         bool has_succeeded = false;
+        bool has_channel = false;
         std::optional<Error> error;
         Duration pause{};
         Time next_try;

@@ -65,7 +65,7 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
         return nullptr;
     }
     try {
-        return map_or_ask_owner(*key, local_device);
+        return map_or_ask_owner(*key, local_device, Occasion::unpacking);
     } catch (...) {
         const Error error = current_error();
         reason = fallback_reason_of(error.status(), is_gpu_unseen(*key));
@@ -78,52 +78,63 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
     }
 }
 
-RkeyHandle Importer::map(const PackedRkey& key, int local_device)
+RkeyHandle Importer::map(const PackedRkey& key, int local_device, ImportTime time)
 {
     if (key.exporter == channel_.self()) {
-        return RkeyHandle(new UnpackedRkey(cache_, key, HandleType::own));
+        return RkeyHandle(new UnpackedRkey(cache_, key, HandleType::own, local_device));
     }
     if (key.handle_type == HandleType::unshareable) {
         throw Error(Status::driver_error, "the memory cannot be exported");
     }
-    RkeyHandle rkey(new UnpackedRkey(cache_, key, key.handle_type));
+    RkeyHandle rkey(new UnpackedRkey(cache_, key, key.handle_type, local_device));
     if (failed_peers_.contains(key.exporter)) {
         rkey->fail_with(Status::peer_gone);
     } else {
-        rkey->bind(key, context_for_import(local_device, rkey->owning_device()), channel_,
-                   fallbacks_);
+        rkey->bind(channel_, fallbacks_, time);
     }
     return rkey;
 }
 
 RkeyHandle Importer::leave_for_later(const PackedRkey& key, int local_device)
 {
-    RkeyHandle rkey(new UnpackedRkey(cache_, key, HandleType::unshareable));
-    rkey->late_ = std::make_unique<UnpackedRkey::Late>(UnpackedRkey::Late{key, local_device});
+    RkeyHandle rkey(new UnpackedRkey(cache_, key, HandleType::unshareable, local_device));
+    rkey->may_be_mapped_later_ = true;
     return rkey;
 }
 
 UnpackedRkey& Importer::map_late(UnpackedRkey& rkey)
 {
-    if (rkey.late_) {
+    const auto lacks_mapping = [&] {
+        return rkey.best().may_be_mapped_later() || rkey.best().is_mapped_at_next_use();
+    };
+    if (lacks_mapping()) {
         const Lock lock(late_mutex_);
-        if (rkey.mapped_ == nullptr) {
-            RkeyHandle mapped = map(rkey.late_->key, rkey.late_->local_device);
+        if (lacks_mapping()) {
+            RkeyHandle mapped = map(rkey.key_, rkey.local_device_);
             // It takes one chunk to go for that, and the proxy still serves the others.
             if (mapped->binding_.status == Status::freed) {
                 throw mapped->explain(Status::freed, mapped->bounds());
             }
-            rkey.mapped_ = mapped.release();
+            rkey.best().set_successor(mapped.release());
         }
     }
     return rkey.best();
 }
 
-RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device)
+UnpackedRkey& Importer::map_for_use(UnpackedRkey& rkey)
 {
+    rkey.set_successor(
+        map_or_ask_owner(rkey.key_, rkey.local_device_, Occasion::transfer).release());
+    return rkey.best();
+}
+
+RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device, Occasion occasion)
+{
+    const bool is_unpacking = occasion == Occasion::unpacking;
     const auto unmapped = [&](FallbackReason reason, const char* detail, bool may_pass) {
-        RkeyHandle rkey =
-            is_better_staged(key, reason) ? nullptr : by_proxy(key, local_device, may_pass);
+        RkeyHandle rkey = is_unpacking && is_better_staged(key, reason)
+                              ? nullptr
+                              : by_proxy(key, local_device, may_pass);
         fallbacks_.report(reason, key.bounds.length, detail,
                           rkey ? Fallbacks::Way::proxy : Fallbacks::Way::staging);
         is_last_key_out_of_reach = !rkey && reason == FallbackReason::import_failed;
@@ -138,13 +149,16 @@ RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device)
         }
     }
     try {
-        return map(key, local_device);
+        return map(key, local_device,
+                   is_unpacking && key.is_for_a_message != 0
+                       ? ImportTime::first_use_if_likely_to_succeed
+                       : ImportTime::now);
     } catch (const Error& error) {
         const FallbackReason reason = fallback_reason_of(error.status(), is_gpu_unseen(key));
         // Where the two GPUs cannot reach each other, UCX's staging through the host is no slower.
         const bool may_pass =
             reason == FallbackReason::no_context || reason == FallbackReason::timed_out;
-        if (!may_pass && reason != FallbackReason::import_failed) {
+        if (is_unpacking && !may_pass && reason != FallbackReason::import_failed) {
             throw;
         }
         return unmapped(reason, error.what(), may_pass);
@@ -153,9 +167,10 @@ RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device)
 
 RkeyHandle Importer::by_proxy(const PackedRkey& key, int local_device, bool may_be_mapped_later)
 {
-    RkeyHandle rkey = may_be_mapped_later
-                          ? leave_for_later(key, local_device)
-                          : RkeyHandle(new UnpackedRkey(cache_, key, HandleType::unshareable));
+    RkeyHandle rkey =
+        may_be_mapped_later
+            ? leave_for_later(key, local_device)
+            : RkeyHandle(new UnpackedRkey(cache_, key, HandleType::unshareable, local_device));
     if (failed_peers_.contains(key.exporter)) {
         rkey->fail_with(Status::peer_gone);
         return rkey;

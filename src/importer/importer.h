@@ -24,18 +24,25 @@ public:
     RkeyHandle unpack(const void* packed, int local_device) noexcept;
 
     // The same, but throws unless this process can reach the memory itself.
-    RkeyHandle map(const PackedRkey& key, int local_device);
+    RkeyHandle map(const PackedRkey& key, int local_device, ImportTime time = ImportTime::now);
 
     // A key that is of no use until `map_late` has mapped it.
     RkeyHandle leave_for_later(const PackedRkey& key, int local_device = cuda::no_device);
 
-    // Maps a key now that may be mapped later, or throws. Returns the best that the key has.
+    // Maps a key's memory now if that was left for later, or throws. Returns the key's best.
     UnpackedRkey& map_late(UnpackedRkey& rkey);
+
+    // For a key that is mapped at its next use. It is too late for UCX to stage the data, so if the
+    // mapping fails, the owner copies. Returns the key's best, or throws.
+    UnpackedRkey& map_for_use(UnpackedRkey& rkey);
 
     Cache& cache() { return *cache_; }
 
 private:
-    RkeyHandle map_or_ask_owner(const PackedRkey& key, int local_device);
+    // Only while a key is being unpacked can UCX still stage the data.
+    enum class Occasion : uint8_t { unpacking, transfer };
+
+    RkeyHandle map_or_ask_owner(const PackedRkey& key, int local_device, Occasion occasion);
     RkeyHandle by_proxy(const PackedRkey& key, int local_device, bool may_be_mapped_later);
 
     channel::Channel& channel_;

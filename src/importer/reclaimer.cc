@@ -138,6 +138,11 @@ bool Reclaimer::close_due(int device)
 {
     bool waits = false;
     for (const RegionPtr& region : table_.due(device)) {
+        // Only VMM is closed without a context.
+        if (region->handle_type() != HandleType::vmm && cuda::ResetGuard::is_being_prepared()) {
+            waits = true;
+            continue;
+        }
         // The return of a lent pointer wakes the threads.
         waits = (!table_.try_close(region) && !region->has_lent_pointers()) || waits;
     }

@@ -43,7 +43,7 @@ private:
 
     void start_thread_for(int device);
     void run(int device) noexcept;
-    // Both return whether something waits for a copy to end.
+    // Both return whether something waits for a copy to end, or for a patch.
     bool close_due(int device);
     bool poll_drains();
 

@@ -156,7 +156,7 @@ const DeviceMapping& Region::find_or_open(const cuda::Context& context)
         throw Error(scan_status(span_), "the key's memory is no longer mapped");
     }
     std::forward_list<DeviceMapping> opened(1); // Allocated first: what is opened must be recorded.
-    const cuda::ContextScope scope(context);
+    const ImportScope scope(handle_type_, context);
     opened.front() = mapping_->open(context);
     device_mappings_.splice_after(device_mappings_.before_begin(), opened);
     slot = &device_mappings_.front();

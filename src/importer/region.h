@@ -12,6 +12,22 @@ namespace ipcx::importer {
 // Throws Status::no_peer_access if `device` is known not to reach that GPU.
 void require_peer_access(int device, const cuda::Uuid& gpu);
 
+// Prepares a thread for the driver calls that map one kind of memory. VMM needs no context, so a
+// background thread may map it while the program resets its device.
+class ImportScope {
+public:
+    ImportScope(HandleType type, const cuda::Context& context)
+    {
+        if (type != HandleType::vmm) {
+            context_.emplace(context);
+        }
+    }
+
+private:
+    cuda::CaptureGuard capture_;
+    std::optional<cuda::ContextScope> context_;
+};
+
 // Owns the driver's mapping and the subscription to its free. For any thread; only the constructor
 // and `mapping_for` throw.
 //

@@ -51,6 +51,16 @@ bool RegionTable::has(const PackedRkey& key)
     return find(key) != nullptr;
 }
 
+bool RegionTable::has_legacy_region_of(const channel::Identity& exporter)
+{
+    const Lock lock(mutex_);
+    return std::ranges::any_of(lists_, [&](const List& list) {
+        return std::ranges::any_of(list, [&](const RegionPtr& region) {
+            return region->exporter() == exporter && region->handle_type() == HandleType::legacy;
+        });
+    });
+}
+
 bool RegionTable::bind_or_begin(Binding& binding, PendingImport& import, Duration timeout)
 {
     const PackedRkey& key = import.key_;
@@ -205,6 +215,40 @@ void RegionTable::invalidate_all() noexcept
             invalidate_region(*list_of(state).front(), Status::canceled);
         }
     }
+}
+
+void RegionTable::add_user(const channel::Identity& exporter)
+{
+    const Lock lock(mutex_);
+    ++users_[exporter];
+}
+
+std::vector<RegionPtr> RegionTable::remove_user(const channel::Identity& exporter, bool may_close)
+{
+    const Lock lock(mutex_);
+    if (--users_.at(exporter) != 0) {
+        return {};
+    }
+    users_.erase(exporter);
+    const auto goes = [&](const RegionPtr& region) {
+        return may_close && region->exporter() == exporter && !region->has_lent_pointers();
+    };
+    std::vector<RegionPtr> regions;
+    for (const List& list : lists_) {
+        std::ranges::copy_if(list, std::back_inserter(regions), goes);
+    }
+    for (Binding* binding = bindings_; !regions.empty() && binding != nullptr;
+         binding = binding->next) {
+        // A key whose memory has gone goes on failing.
+        if (Status works = Status::ok;
+            goes(binding->region) && binding->region->valid_chunks() != 0) {
+            binding->status.compare_exchange_strong(works, Status::unmapped);
+        }
+    }
+    for (const RegionPtr& region : regions) {
+        invalidate_region(*region, Status::canceled);
+    }
+    return regions;
 }
 
 std::vector<RegionPtr> RegionTable::invalidate_keys(const channel::Identity& exporter,

@@ -99,6 +99,7 @@ public:
 
     // Whether a region serves the key.
     bool has(const PackedRkey& key);
+    bool has_legacy_region_of(const channel::Identity& exporter);
 
     // Binds to a region that serves the key and returns true, or lets the import begin. Throws if
     // another import of those addresses does not end in time.
@@ -121,6 +122,12 @@ public:
                     const Ack& ack) noexcept;
     void invalidate_exporter(const channel::Identity& exporter) noexcept;
     void invalidate_all() noexcept;
+
+    // These two count the users of an exporter's regions; see PeerInUse. If the last user may
+    // close, the second invalidates and returns the regions that have lent no pointer. Their keys
+    // map the memory again at their next use.
+    void add_user(const channel::Identity& exporter);
+    std::vector<RegionPtr> remove_user(const channel::Identity& exporter, bool may_close);
 
     // Makes the keys of one memh fail. Returns the regions that they were using.
     std::vector<RegionPtr> invalidate_keys(const channel::Identity& exporter, uint64_t memh_id);
@@ -193,6 +200,7 @@ private:
     Mutex mutex_{LockRank::region_table};
     ConditionVariable import_ended_;
     std::vector<PendingImport*> imports_ IPCX_GUARDED_BY(mutex_);
+    std::map<channel::Identity, size_t> users_ IPCX_GUARDED_BY(mutex_);
     Binding* bindings_ IPCX_GUARDED_BY(mutex_) = nullptr;
     Recent<Place, 16384> invalid_memhs_ IPCX_GUARDED_BY(mutex_); // By exporter and memh id.
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include "util/clock.h"
-
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -17,7 +15,6 @@ struct Settings {
     std::optional<uint64_t> max_regions;
     std::optional<uint64_t> max_bytes;
     std::optional<uint64_t> reclaim_threshold;
-    Duration longest_close = std::chrono::milliseconds(200); // Of one mapping, when UCX closes.
 };
 
 } // namespace ipcx::importer

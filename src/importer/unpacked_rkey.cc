@@ -6,6 +6,8 @@
 namespace ipcx::importer {
 namespace {
 
+std::atomic<uint64_t> last_serial{0};
+
 // Identities are random. Should two spaces overlap all the same, some transfers wait needlessly.
 uint64_t address_space_of(const channel::Identity& exporter)
 {
@@ -34,12 +36,12 @@ cuda::Context context_for_import(int local_device, int owning_device)
 }
 
 UnpackedRkey::UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key,
-                           HandleType reached_as)
-    : handle_type_(reached_as), is_alias_(key.is_alias != 0),
-      owning_device_(cuda::find_device(key.gpu)),
-      address_space_(is_own() ? 0 : address_space_of(key.exporter)), bounds_(key.bounds),
-      gpu_number_(cuda::number_of(key.gpu)), cache_(std::move(cache)),
-      exporter_(key.exporter), grant_{key.token, key.memh_id}
+                           HandleType reached_as, int local_device)
+    : handle_type_(reached_as), serial_(last_serial.fetch_add(1, std::memory_order_relaxed) + 1),
+      address_space_(is_own() ? 0 : address_space_of(key.exporter)), key_(key),
+      local_device_(local_device), owning_device_(cuda::find_device(key.gpu)),
+      gpu_number_(owning_device_ != cuda::no_device ? owning_device_ : cuda::number_of(key.gpu)),
+      cache_(std::move(cache))
 {
     // A proxy's exporter looks after its own invalidations.
     binding_.memh_id = needs_proxy() ? 0 : key.memh_id;
@@ -50,14 +52,20 @@ UnpackedRkey::UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key,
 
 UnpackedRkey::~UnpackedRkey()
 {
-    const RkeyHandle mapped(mapped_);
+    const RkeyHandle successor(successor_);
 }
 
-void UnpackedRkey::bind(const PackedRkey& key, const cuda::Context& context,
-                        channel::Channel& channel, Fallbacks& fallbacks)
+void UnpackedRkey::set_successor(UnpackedRkey* successor) noexcept
 {
-    context_ = context;
-    cache_->bind(binding_, key, context, channel, fallbacks);
+    if (UnpackedRkey* none = nullptr; !successor_.compare_exchange_strong(none, successor)) {
+        successor->release();
+    }
+}
+
+void UnpackedRkey::bind(channel::Channel& channel, Fallbacks& fallbacks, ImportTime time)
+{
+    context_ = context_for_import(local_device_, owning_device_);
+    cache_->bind(binding_, key_, context_, channel, fallbacks, time);
 }
 
 void UnpackedRkey::release() noexcept
@@ -84,27 +92,26 @@ Error UnpackedRkey::explain(Status status, Span remote) const
         reason = "UCX has been closed";
     }
     return {status, "%s (" IPCX_SPAN_FORMAT ", with a key for " IPCX_SPAN_FORMAT ")", reason,
-            IPCX_SPAN_ARGUMENTS(remote), IPCX_SPAN_ARGUMENTS(bounds_)};
+            IPCX_SPAN_ARGUMENTS(remote), IPCX_SPAN_ARGUMENTS(key_.bounds)};
 }
 
-uint64_t UnpackedRkey::lend_pointer(uint64_t remote, const cuda::Context& context)
+uint64_t UnpackedRkey::lend_pointer(Span remote, const cuda::Context& context)
 {
-    const Span byte{remote, 1};
-    Status status = check(byte);
+    Status status = check(remote);
     if (needs_proxy()) {
         throw Error(Status::no_peer_access, "its memory cannot be mapped");
     }
     if (status == Status::ok && is_own()) {
-        return remote;
+        return remote.start;
     }
     if (status == Status::ok && !has_lent_pointer_.exchange(true)) {
         region().lend_pointer();
-        status = check(byte); // Whoever invalidates a chunk from now on sees the pointer.
+        status = check(remote); // Whoever invalidates a chunk from now on sees the pointer.
     }
     if (status != Status::ok) {
-        throw explain(status, byte);
+        throw explain(status, remote);
     }
-    return region().mapping_for(context).address + (remote - region().span().start);
+    return region().mapping_for(context).address + (remote.start - region().span().start);
 }
 
 } // namespace ipcx::importer

@@ -9,6 +9,13 @@ namespace ipcx::importer {
 
 class Cache;
 
+// When a key's memory is imported, if it is not mapped yet.
+enum class ImportTime : uint8_t {
+    now,
+    // UCP unpacks the sender's key for every message, but uses it only if the receiver gets.
+    first_use_if_likely_to_succeed,
+};
+
 // The current context or an active primary one, preferably on one of these devices. Throws
 // Status::no_context if there is none.
 cuda::Context context_for_import(int local_device, int owning_device);
@@ -18,36 +25,55 @@ cuda::Context context_for_import(int local_device, int owning_device);
 class UnpackedRkey {
 public:
     // Unless `reached_as` is the key's own handle type, it needs no mapping, and is ready for use:
-    // as this process's own memory, or as memory that its owner copies.
-    UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key, HandleType reached_as);
+    // as this process's own memory, or as memory that its owner copies. `local_device` is where the
+    // local buffer is, if that is known.
+    UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key, HandleType reached_as,
+                 int local_device);
     UnpackedRkey(const UnpackedRkey&) = delete;
     UnpackedRkey& operator=(const UnpackedRkey&) = delete;
 
     // Otherwise one of these two comes first. See Cache::bind for what the first throws.
-    void bind(const PackedRkey& key, const cuda::Context& context, channel::Channel& channel,
-              Fallbacks& fallbacks);
+    void bind(channel::Channel& channel, Fallbacks& fallbacks, ImportTime time);
     void fail_with(Status reason) { binding_.status = reason; }
 
     void retain() { references_.fetch_add(1, std::memory_order_relaxed); }
     void release() noexcept;
     [[nodiscard]] bool is_shared() const { return references_ > 1; }
 
-    // A key that needs a proxy may be mapped later. From then on, transfers use that one.
-    [[nodiscard]] bool may_be_mapped_later() const { return late_ != nullptr; }
+    // Never reused in this process, unlike the key's address.
+    [[nodiscard]] uint64_t serial() const { return serial_; }
+
+    // A key that has no mapping may get a successor that has one, and transfers then use that.
     UnpackedRkey& best()
     {
-        UnpackedRkey* const mapped = mapped_.load(std::memory_order_acquire);
-        return mapped != nullptr ? *mapped : *this;
+        UnpackedRkey* best = this;
+        while (UnpackedRkey* const next = best->successor_.load(std::memory_order_acquire)) {
+            best = next;
+        }
+        return *best;
     }
+    // True for a key whose owner copies for it only until a thread has mapped the memory.
+    [[nodiscard]] bool may_be_mapped_later() const { return may_be_mapped_later_; }
+    // True for a message's key that has not been used, and for a key that has outlived the last
+    // endpoint to its owner. Such a key needs a successor before it serves a transfer.
+    [[nodiscard]] bool is_mapped_at_next_use() const { return binding_.status == Status::unmapped; }
 
+    // For a key to host memory of ipcx's own, which the program can neither pin nor unpin.
+    void mark_as_staging() { is_staging_ = true; }
+    [[nodiscard]] bool is_staging() const { return is_staging_; }
+
+    [[nodiscard]] const PackedRkey& packed() const { return key_; }
     [[nodiscard]] HandleType handle_type() const { return handle_type_; }
     // Nothing keeps such memory mapped, so each transfer checks it as it does its local buffer.
     [[nodiscard]] bool is_own() const { return handle_type_ == HandleType::own; }
-    [[nodiscard]] bool is_own_host_memory() const { return is_own() && grant_.token.newest == 0; }
+    [[nodiscard]] bool is_own_host_memory() const
+    {
+        return is_own() && grant().is_for_host_memory();
+    }
     [[nodiscard]] bool needs_proxy() const { return handle_type_ == HandleType::unshareable; }
-    [[nodiscard]] const channel::Identity& exporter() const { return exporter_; }
-    [[nodiscard]] const Grant& grant() const { return grant_; }
-    [[nodiscard]] Span bounds() const { return bounds_; }
+    [[nodiscard]] const channel::Identity& exporter() const { return key_.exporter; }
+    [[nodiscard]] Grant grant() const { return {key_.token, key_.memh_id}; }
+    [[nodiscard]] Span bounds() const { return key_.bounds; }
     [[nodiscard]] int owning_device() const { return owning_device_; }
     [[nodiscard]] unsigned gpu_number() const { return gpu_number_; }
 
@@ -58,7 +84,10 @@ public:
     // These two only after `check` has passed.
     [[nodiscard]] Region& region() const { return *binding_.region; }
     // Whether a transfer can reach the same bytes by an address that is not the key's.
-    [[nodiscard]] bool may_be_alias() const { return is_alias_ || region().has_lent_pointers(); }
+    [[nodiscard]] bool may_be_alias() const
+    {
+        return key_.is_alias != 0 || region().has_lent_pointers();
+    }
 
     // For transfers whose local buffer has none: the one that the key was unpacked for, while that
     // lives. Throws if there is none.
@@ -67,7 +96,7 @@ public:
     // Whether a transfer may start now. `remote` is in the exporter's addresses.
     [[nodiscard]] Status check(Span remote) const
     {
-        if (!bounds_.contains(remote)) {
+        if (!key_.bounds.contains(remote)) {
             return Status::bad_range;
         }
         const Status status = binding_.status;
@@ -87,34 +116,32 @@ public:
     [[nodiscard]] bool was_used_once() const { return uses_.load(std::memory_order_relaxed) == 1; }
 
     // A device pointer to `remote`, which stays mapped for as long as the key lives.
-    uint64_t lend_pointer(uint64_t remote, const cuda::Context& context);
+    uint64_t lend_pointer(Span remote, const cuda::Context& context);
 
 private:
     friend class Importer;
 
-    struct Late {
-        PackedRkey key;
-        int local_device;
-    };
-
     ~UnpackedRkey();
+
+    // Takes over the reference, unless another thread has set a successor first.
+    void set_successor(UnpackedRkey* successor) noexcept;
 
     std::atomic<uint32_t> references_{1};
     std::atomic<bool> has_lent_pointer_{false};
     std::atomic<uint8_t> uses_{0};
-    std::atomic<UnpackedRkey*> mapped_{nullptr}; // Holds a reference.
     const HandleType handle_type_;
-    const bool is_alias_;
-    const int owning_device_;
+    bool may_be_mapped_later_ = false;
+    std::atomic<UnpackedRkey*> successor_{nullptr}; // Holds a reference.
+    const uint64_t serial_;
     const uint64_t address_space_;
-    const Span bounds_;
     Binding binding_;
+    const PackedRkey key_;
     cuda::Context context_;
+    const int local_device_;
+    const int owning_device_;
     const unsigned gpu_number_;
+    bool is_staging_ = false;
     const std::shared_ptr<Cache> cache_;
-    const channel::Identity exporter_;
-    const Grant grant_;
-    std::unique_ptr<const Late> late_;
 };
 
 struct ReleaseRkey {

@@ -25,6 +25,35 @@ std::span<Client::Copy> first_run(std::span<Client::Copy> copies)
     return {copies.begin(), std::ranges::find(copies, !copies[0].is_put, &Client::Copy::is_put)};
 }
 
+uint64_t room_for(std::span<const Client::Copy> run)
+{
+    uint64_t bytes = 0;
+    for (const Client::Copy& copy : run) {
+        bytes += padded(copy.local.length);
+    }
+    return bytes;
+}
+
+bool is_little(std::span<const Client::Copy> run)
+{
+    return run.size() <= most_copies_by_host && room_for(run) <= most_bytes_by_host;
+}
+
+// Through the host buffer the owner lands these by memcpy, so they wait for none of its driver
+// calls. A kernel of the owner's may be waiting for one of them while such a call waits for that
+// kernel.
+size_t count_short_puts_into_host_memory(std::span<Client::Copy> copies)
+{
+    const std::span<Client::Copy> run = first_run(copies);
+    const uint64_t longest = is_little(run) ? most_bytes_by_host : copy::longest_flag;
+    return std::ranges::find_if_not(run,
+                                    [&](const Client::Copy& copy) {
+                                        return copy.is_put && copy.grant.is_for_host_memory() &&
+                                               copy.local.length <= longest;
+                                    }) -
+           run.begin();
+}
+
 // Staging reads all before it writes any, and within a process one copy may read what another
 // writes.
 size_t count_until_hazard(std::span<const Client::Copy> run)
@@ -104,8 +133,9 @@ void Client::carry_some(std::span<Copy>& copies, const std::atomic<bool>& is_can
     is_cancelled_ = &is_cancelled;
     require_wanted();
     const SomeContext context(process_);
-    if (!carry_directly(copies) && !carry_by_slot(copies)) {
-        const std::span<Copy> run = first_run(copies);
+    const size_t short_puts = count_short_puts_into_host_memory(copies);
+    if (short_puts != 0 || (!carry_directly(copies) && !carry_by_slot(copies))) {
+        const std::span<Copy> run = short_puts != 0 ? copies.first(short_puts) : first_run(copies);
         stage(copies, asks_itself_ ? count_until_hazard(run) : run.size(), link_.host_buffer(),
               nullptr);
     }
@@ -140,22 +170,15 @@ bool Client::carry_directly(std::span<Copy>& copies)
 bool Client::carry_by_slot(std::span<Copy>& copies)
 {
     const std::span<Copy> run = first_run(copies);
-    uint64_t bytes = 0;
-    for (const Copy& copy : run) {
-        bytes += padded(copy.local.length);
-    }
-    if (is_refused(HandleType::vmm) ||
-        (bytes <= most_bytes_by_host && run.size() <= most_copies_by_host)) {
+    if (is_refused(HandleType::vmm) || is_little(run)) {
         return false;
     }
     const std::optional<cuda::Context> local = copy::inspect_local(run[0].local).context;
-    std::optional<GpuForHostMemory> gpu(std::in_place, process_, !local);
     const std::optional<cuda::Context> context = local ? local : cuda::Context::any();
-    if (!context || !gpu->is_held()) {
+    if (!context) {
         return false;
     }
-    const Slots::Lease lease(slots_, context->device, bytes);
-    gpu.reset(); // The program's frees need not wait for the owner.
+    const Slots::Lease lease(slots_, context->device, room_for(run));
     const Slot* const slot = lease.get();
     return slot != nullptr &&
            stage(copies, count_within_reach(run, context->device), slot->own_key(), &slot->key());
@@ -183,18 +206,14 @@ bool Client::stage(std::span<Copy>& copies, size_t count, importer::UnpackedRkey
         used += padded(length);
     }
 
-    // The host buffer takes over if this fails. A get may well be made twice.
-    const auto copy_here = [&](copy::Direction direction) {
-        const GpuForHostMemory gpu(process_,
-                                   key != nullptr && !copy::inspect_local(parts[0].local).context);
-        if (gpu.is_held()) {
-            copier_.copy(direction, parts);
-        }
-        return gpu.is_held();
-    };
-    if (!(is_put ? copy_here(copy::Direction::put) && ask(request)
-                 : ask(request) && copy_here(copy::Direction::get))) {
+    if (is_put) {
+        copier_.copy(copy::Direction::put, parts);
+    }
+    if (!ask(request)) {
         return false;
+    }
+    if (!is_put) {
+        copier_.copy(copy::Direction::get, parts);
     }
     drop_done(copies, request);
     return true;
@@ -238,9 +257,7 @@ bool Client::ask(const Request& request)
     if (reply.refused_key == Reply::none) {
         return true;
     }
-    if (reply.refused_key != Reply::all_for_now) {
-        refused_.set(static_cast<size_t>(request.keys.at(reply.refused_key).handle_type));
-    }
+    refused_.set(static_cast<size_t>(request.keys.at(reply.refused_key).handle_type));
     return false;
 }
 

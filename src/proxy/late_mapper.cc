@@ -48,6 +48,10 @@ bool LateMapper::try_to_map(importer::UnpackedRkey& rkey) noexcept
 {
     try {
         threads_.require_running();
+        // VMM chunks are mapped without a context.
+        if (rkey.packed().handle_type != HandleType::vmm && cuda::ResetGuard::is_being_prepared()) {
+            return true;
+        }
         importer_.map_late(rkey);
         return false;
     } catch (...) {

@@ -123,6 +123,7 @@ void Link::map(const Descriptor& memory)
     const Span span{reinterpret_cast<uintptr_t>(pages), host_buffer_size};
     exporter::Memh memh(process_.exporter.credentials(), span, {.is_for_host_lane = true});
     host_rkey_ = process_.importer.map(memh.make_key(span), cuda::no_device);
+    host_rkey_->mark_as_staging();
 }
 
 // After a refusal the peer lives on, and may still be copying.

@@ -34,7 +34,6 @@ inline constexpr size_t max_request_size = 3 * sizeof(uint32_t) +
 
 struct Reply {
     static constexpr uint8_t none = 0xff;
-    static constexpr uint8_t all_for_now = 0xfe;
 
     Status status = Status::ok;
     uint8_t refused_key = none; // The owner cannot map this one, and has copied nothing.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "copy/op_queue.h"
-#include "cuda/stalls.h"
 #include "exporter/exporter.h"
 #include "importer/importer.h"
 
@@ -15,23 +14,6 @@ struct Process {
     copy::Contexts& contexts;
     copy::ProgressThread& progress_thread;
     std::optional<copy::Engine> forced_engine;
-};
-
-// For a copy of host memory that could go through the host buffer instead, as it has to if this is
-// not held: the copy might never begin. Never waits.
-class GpuForHostMemory {
-public:
-    GpuForHostMemory(const Process& process, bool is_needed)
-        : driver_(is_needed),
-          is_held_(driver_.is_held() && !(is_needed && process.contexts.has_pending_load()))
-    {
-    }
-
-    [[nodiscard]] bool is_held() const { return is_held_; }
-
-private:
-    cuda::DriverHold driver_;
-    bool is_held_;
 };
 
 // VMM and pool memory names no context, and the proxy's threads have none of their own. So unless a

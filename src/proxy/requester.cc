@@ -14,15 +14,6 @@ void end_job(copy::ProxyJob& job, const std::optional<Error>& failure)
 
 } // namespace
 
-Requester::Answer Requester::can_ask(const channel::Identity& owner) const noexcept
-{
-    try {
-        return process_.channel.connect(owner)->was_heard_from() ? Answer::yes : Answer::not_yet;
-    } catch (...) {
-        return Answer::no;
-    }
-}
-
 void Requester::submit(std::shared_ptr<copy::ProxyJob> job)
 {
     Jobs added{std::move(job)};

@@ -13,7 +13,6 @@ public:
     {
     }
 
-    [[nodiscard]] Answer can_ask(const channel::Identity& owner) const noexcept override;
     void submit(std::shared_ptr<copy::ProxyJob> job) override;
 
 private:

@@ -38,16 +38,17 @@ Reply Server::serve(const Request& request)
         }
         spans.push_back(grant.token.span);
     }
-    // Through the host buffer, host memory needs no GPU here.
-    const bool has_choice =
-        !request.keys.empty() && std::ranges::any_of(request.grants, [](const Grant& grant) {
-            return grant.token.newest == 0;
-        });
-    const GpuForHostMemory gpu(process_, has_choice);
-    if (!gpu.is_held()) {
-        return {Status::ok, Reply::all_for_now};
+    // A program may reset its device while a peer uses its host memory. Through the host buffer,
+    // such a copy needs no context here.
+    if (!request.keys.empty() && std::ranges::any_of(request.grants, &Grant::is_for_host_memory)) {
+        cuda::request(cuda::Patch::resets);
     }
     const SomeContext context(process_);
+    // Or the end of the program's last endpoint to the requester would close its keys' mappings.
+    std::optional<importer::PeerInUse> in_use;
+    if (!request.keys.empty()) {
+        in_use.emplace(process_.importer.cache(), request.keys.front().exporter);
+    }
     Reply reply;
     Mapped mapped;
     const std::vector<copy::Iov> parts = map_keys(request, mapped, reply);

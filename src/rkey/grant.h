@@ -10,6 +10,7 @@ struct Grant {
     channel::AccessToken token;
     uint64_t memh_id = 0;
 
+    [[nodiscard]] bool is_for_host_memory() const { return token.newest == 0; }
     bool operator==(const Grant&) const = default;
 };
 

@@ -12,7 +12,7 @@ namespace ipcx {
 
 using channel::Chunk;
 
-inline constexpr uint8_t key_version = 3;
+inline constexpr uint8_t key_version = 4;
 inline constexpr uint8_t short_key_version = 0x80 | key_version;
 inline constexpr uint8_t no_key = 0; // In the version's place, where UCP wants a key in vain.
 inline constexpr uint32_t max_chunks = 65536;

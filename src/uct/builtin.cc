@@ -7,7 +7,6 @@
 
 #include <dirent.h>
 
-#include <atomic>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -15,7 +14,6 @@
 namespace ipcx::uct {
 namespace {
 
-std::atomic<bool> builtin_lacks_get{false};
 decltype(layout::Transport::iface_open) builtin_iface_open = nullptr;
 
 Mutex estimate_mutex{LockRank::builtin_estimate};
@@ -82,7 +80,6 @@ ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_ifac
         const Lock lock(estimate_mutex);
         has_asked = true;
         last_estimate = ask(*opened);
-        builtin_lacks_get = last_estimate && !last_estimate->has_get;
     }
     return status;
 }
@@ -146,19 +143,10 @@ void watch_builtin()
     }
 }
 
-bool builtin_never_gets()
-{
-    return builtin_lacks_get;
-}
-
-BuiltinSettings builtin_settings()
+bool builtin_has_cache()
 {
     const layout::Component* const builtin = find_builtin();
-    if (builtin == nullptr) {
-        return {};
-    }
-    Config config(transport_of(*builtin).config);
-    return {!config.has("CACHE", "n"), config.has("ENABLE_GET_ZCOPY", "off")};
+    return builtin == nullptr || !Config(transport_of(*builtin).config).has("CACHE", "n");
 }
 
 std::optional<BuiltinEstimate> builtin_estimate(uct_worker_h worker)

@@ -10,15 +10,8 @@ namespace ipcx::uct {
 // Once, before any iface is opened.
 void watch_builtin();
 
-// Whether the built-in is open and offers no get, as by default on a host without NVLink.
-bool builtin_never_gets();
-
-// What users set for the built-in, and mean for GPU IPC as such.
-struct BuiltinSettings {
-    bool has_cache = true;          // UCX_CUDA_IPC_CACHE
-    bool is_get_turned_off = false; // UCX_CUDA_IPC_ENABLE_GET_ZCOPY
-};
-BuiltinSettings builtin_settings();
+// UCX_CUDA_IPC_CACHE, which users set for the built-in and mean for GPU IPC as such.
+bool builtin_has_cache();
 
 // What the built-in tells UCP, which decides a message's protocol.
 struct BuiltinEstimate {

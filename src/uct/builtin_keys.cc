@@ -1,5 +1,6 @@
 #include "uct/builtin_keys.h"
 
+#include "copy/blocking.h"
 #include "uct/runtime.h"
 
 #include <sys/uio.h>
@@ -19,6 +20,8 @@ thread_local std::optional<uint64_t> last_mapped_checksum;
 layout::Component original{};
 std::atomic<bool> builtin_has_endpoint{false};
 std::atomic<uct_ep_create_func_t> builtin_ep_create{nullptr};
+std::atomic<uct_ep_put_zcopy_func_t> builtin_put{nullptr};
+std::atomic<uct_ep_get_zcopy_func_t> builtin_get{nullptr};
 
 // These follow the slots that every release has. `handle` came with the second.
 constexpr size_t mem_elem_pack_slot = 11;
@@ -106,6 +109,28 @@ ucs_status_t builtin_pointer(layout::Component* component, uct_rkey_t key, void*
                                    : original.rkey_ptr(component, key, handle, remote, pointer);
 }
 
+// Settings can give the built-in a lane for data beside ipcx's. Its put and get would take a lent
+// key for one of their own, so ipcx makes these copies.
+template <copy::Direction Direction>
+ucs_status_t builtin_zcopy(uct_ep_h ep, const uct_iov_t* iov, size_t count, uint64_t remote,
+                           uct_rkey_t key, uct_completion_t* completion)
+{
+    constexpr bool is_put = Direction == copy::Direction::put;
+    UnpackedRkey* const rkey = lent_as(key);
+    if (rkey == nullptr) {
+        return (is_put ? builtin_put : builtin_get).load()(ep, iov, count, remote, key, completion);
+    }
+    return guarded("a GPU transfer failed", [&] {
+        // The built-in takes one iov of one element.
+        const Span local{reinterpret_cast<uintptr_t>(iov->buffer), iov->length};
+        if (local.length != 0) {
+            const uint64_t mapped = Runtime::lend_pointer(*rkey, {remote, local.length});
+            copy::copy_and_wait(Runtime::current()->contexts, Direction, local, mapped);
+        }
+        return UCS_OK;
+    });
+}
+
 ucs_status_t mem_elem_pack(uct_md_h md, uct_mem_h memh, uct_rkey_t key, void* element,
                            void** handle)
 {
@@ -115,7 +140,7 @@ ucs_status_t mem_elem_pack(uct_md_h md, uct_mem_h memh, uct_rkey_t key, void* el
     }
     return guarded("a kernel cannot reach a peer's memory", [&] {
         const uint64_t remote = rkey->bounds().start;
-        const uint64_t mapped_offset = Runtime::lend_pointer(*rkey, remote) - remote;
+        const uint64_t mapped_offset = Runtime::lend_pointer(*rkey, {remote, 1}) - remote;
         std::memcpy(element, &mapped_offset, sizeof(mapped_offset));
         if (builtin_mem_elem_release != nullptr) {
             rkey->retain();
@@ -155,6 +180,8 @@ void watch_builtin_iface(uct_md_h md, uct_iface_h iface)
             builtin_mem_elem_pack = replace_slot(ops, mem_elem_pack_slot, &mem_elem_pack);
         }
     });
+    builtin_put = std::exchange(iface->ops.ep_put_zcopy, builtin_zcopy<copy::Direction::put>);
+    builtin_get = std::exchange(iface->ops.ep_get_zcopy, builtin_zcopy<copy::Direction::get>);
     builtin_ep_create =
         std::exchange(iface->ops.ep_create, [](const uct_ep_params_t* params, uct_ep_h* created) {
             builtin_has_endpoint = true;

@@ -33,48 +33,61 @@ uct_ppn_bandwidth_t bandwidth()
     return {.dedicated = std::min(slowest, highest), .shared = 0};
 }
 
+// What the built-in tells UCP, or if there is no built-in, what UCX 1.22's would tell it.
+BuiltinEstimate estimate_of_builtin(Iface& iface)
+{
+    if (const std::optional<BuiltinEstimate> known = builtin_estimate(iface.worker().handle)) {
+        return *known;
+    }
+    BuiltinEstimate assumed;
+    assumed.perf.send_pre_overhead = 4e-6;
+    assumed.perf.latency.c = 1.8e-6;
+    assumed.perf.bandwidth = bandwidth();
+    if (const std::optional<double> link =
+            cuda::host_has_several_gpus() ? cuda::link_bandwidth(0) : std::nullopt) {
+        assumed.perf.bandwidth.dedicated = *link;
+    }
+    return assumed;
+}
+
 // A program that sends before it receives works only while its sends are eager. So UCP is told what
-// the built-in would tell it, and leaves eager no sooner. Windows that pass MULTI_SEND are priced
-// without the latency, and so still take rendezvous and are batched. The link's own speed is given
-// only where the built-in is not open: beside UCX's other figures, that of PCIe makes UCP stage
-// managed memory through the host, in four times as many copies.
+// the built-in would tell it, and leaves eager no sooner.
 //
-// Where the built-in has no get, its rendezvous costs one more message, and get has to cost as
-// much. By shared memory, less than 0.2 us leaves eager too soon, and more than 0.4 us has short
-// messages staged. By a network there is no bound, so there get is priced out, and messages are put
-// as they are over the built-in.
+// A message into GPU memory takes the built-in's direction: the receiver gets it where the built-in
+// has get, and otherwise the sender puts it. Both transports thus use the same process's GPU, and
+// a blocking driver call in the other process delays neither.
 //
-// Reads over PCIe are slow, so between such GPUs get is priced out too.
+// A message into host memory cannot be put, so it is got even where the built-in has no get. The
+// built-in's rendezvous then costs one more message, and the get has to cost as much. By shared
+// memory, less than 0.2 us leaves eager too soon, and more than 0.4 us has short messages staged.
 layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_gpu)
 {
     constexpr double one_more_message = 0.3e-6;
     constexpr uct_ppn_bandwidth_t prohibitive_bandwidth{.dedicated = 1e9, .shared = 0};
-    constexpr double prohibitive_latency = 1e-3;
+    constexpr double prohibitive_overhead = 1e-3;
+    // The most with which a put in a window still costs less than staging through the host.
+    constexpr double batched_put_overhead = 1.5e-6;
 
-    const bool has_links = cuda::host_has_several_gpus();
-    BuiltinEstimate builtin;
-    builtin.perf.send_pre_overhead = 4e-6; // UCX 1.22's figures.
-    builtin.perf.latency.c = 1.8e-6;
-    builtin.perf.bandwidth = bandwidth();
-    if (const std::optional<double> link = has_links ? cuda::link_bandwidth(0) : std::nullopt) {
-        builtin.perf.bandwidth.dedicated = *link;
-    }
-    builtin = builtin_estimate(iface.worker().handle).value_or(builtin);
+    BuiltinEstimate builtin = estimate_of_builtin(iface);
     layout::PerfAttr& cost = builtin.perf;
-
-    const bool puts = iface.runtime().puts_messages || (!builtin.has_get && is_local_on_gpu &&
-                                                        (has_links || iface.has_peer_by_network()));
+    const bool puts = !builtin.has_get && is_local_on_gpu;
     // UCP would offer GPU fragments to a peer whose key has just failed, who cannot reach them
     // either, and then sends 8 KB at a time.
     if (is_get ? puts : importer::was_last_key_out_of_reach()) {
-        cost.latency.c += prohibitive_latency;
+        cost.send_pre_overhead += prohibitive_overhead;
         cost.bandwidth = prohibitive_bandwidth;
     } else if (!is_get && !is_local_on_gpu) {
         cost.bandwidth = from_host_bandwidth;
         // A short message arrives sooner if its receiver fetches it from host memory. So the put
         // costs one more copy, like the built-in's, which goes through a fragment.
         cost.latency.c += cost.send_pre_overhead + cost.latency.c;
-    } else if (!builtin.has_get && !puts) {
+    } else if (puts) {
+        // UCP prices a send that passes MULTI_SEND without the latency, and any other send with it.
+        // Such sends share a launch, so the launch counts as latency, and the sum stays the same.
+        const double launch = std::max(cost.send_pre_overhead - batched_put_overhead, 0.0);
+        cost.send_pre_overhead -= launch;
+        cost.latency.c += launch;
+    } else if (!builtin.has_get) {
         cost.latency.c += one_more_message;
     }
     return cost;
@@ -137,10 +150,12 @@ ucs_status_t iface_query(uct_iface_h iface, uct_iface_attr_t* attributes)
     allow_any_zcopy(attributes->cap.put);
     allow_any_zcopy(attributes->cap.get);
 
-    // The device is named like the built-in's, so the better score gets the one lane.
+    // The device is named like the built-in's, so the better score gets the one lane. Where UCP
+    // takes a lane for each transport (UCX_CONNECT_ALL_TO_ALL), it drops those with less than a
+    // quarter of the highest bandwidth, and so the built-in's.
     attributes->overhead = post_overhead;
     attributes->latency = {latency, 0};
-    attributes->bandwidth = bandwidth();
+    attributes->bandwidth = {.dedicated = highest, .shared = 0};
     attributes->priority = 1;
     if (Iface& own = Iface::of(iface); is_for_host_memory(own.device())) {
         own.host_lane().fill_in(*attributes);

@@ -96,7 +96,7 @@ ucs_status_t rkey_ptr(layout::Component* /*component*/, uct_rkey_t key, void* /*
 {
     try {
         *pointer = reinterpret_cast<void*>(
-            Runtime::lend_pointer(*reinterpret_cast<importer::UnpackedRkey*>(key), remote));
+            Runtime::lend_pointer(*reinterpret_cast<importer::UnpackedRkey*>(key), {remote, 1}));
         return UCS_OK;
     } catch (...) {
         const Error error = current_error();

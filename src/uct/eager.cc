@@ -1,6 +1,6 @@
 #include "uct/eager.h"
 
-#include "copy/eager.h"
+#include "copy/blocking.h"
 #include "uct/runtime.h"
 
 namespace ipcx::uct {

@@ -1,28 +1,28 @@
 #include "uct/ep.h"
 
-#include "uct/builtin.h"
-
 namespace ipcx::uct {
 namespace {
 
 constexpr size_t max_strided_elements = size_t{1} << 20;
 
-inline copy::Iov part_of(const void* buffer, size_t length, uint64_t remote, uct_rkey_t key)
+inline copy::Iov part_of(Runtime& runtime, const void* buffer, size_t length, uint64_t remote,
+                         uct_rkey_t key)
 {
     if (length != 0 && (key == 0 || key == UCT_INVALID_RKEY)) {
         throw Error(Status::bad_range, "the key has not been unpacked");
     }
     auto* const rkey = reinterpret_cast<importer::UnpackedRkey*>(key);
-    return {
-        {reinterpret_cast<uintptr_t>(buffer), length}, remote, length != 0 ? &rkey->best() : rkey};
+    return {{reinterpret_cast<uintptr_t>(buffer), length},
+            remote,
+            length != 0 ? &runtime.key_for_transfer(*rkey) : rkey};
 }
 
 } // namespace
 
 Ep::Ep(Iface& owner, const channel::Identity& peer)
-    : uct_ep_t{owner.handle()}, owner_(owner),
-      peer_(peer), queued_{.bit = owner.worker().endpoint_bit_of(peer),
-                           .builtin_puts_messages = builtin_never_gets()}
+    : uct_ep_t{owner.handle()}, owner_(owner), peer_(peer),
+      in_use_(owner.runtime().sharing.importer.cache(), peer),
+      queued_{.bit = owner.worker().endpoint_bit_of(peer)}
 {
     owner.add(*this);
 }
@@ -38,7 +38,8 @@ ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> 
 {
     try {
         if (iov.size() == 1 && iov[0].count == 1) {
-            const copy::Iov part = part_of(iov[0].buffer, iov[0].length, remote, key);
+            const copy::Iov part =
+                part_of(owner_.runtime(), iov[0].buffer, iov[0].length, remote, key);
             return post(direction, {&part, 1}, completion);
         }
         std::vector<copy::Iov>& parts = owner_.scratch_parts();
@@ -50,7 +51,8 @@ ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> 
             }
             const size_t stride = element.stride != 0 ? element.stride : element.length;
             for (size_t i = 0; i < element.count; ++i) {
-                parts.push_back(part_of(static_cast<const std::byte*>(element.buffer) + i * stride,
+                parts.push_back(part_of(owner_.runtime(),
+                                        static_cast<const std::byte*>(element.buffer) + i * stride,
                                         element.length, remote, key));
                 remote += element.length;
             }
@@ -70,7 +72,7 @@ ucs_status_t Ep::transfer_scattered(copy::Direction direction, void* const* buff
         std::vector<copy::Iov>& parts = owner_.scratch_parts();
         parts.resize(count);
         for (size_t i = 0; i < count; ++i) {
-            parts[i] = part_of(buffers[i], lengths[i], remotes[i], keys[i]);
+            parts[i] = part_of(owner_.runtime(), buffers[i], lengths[i], remotes[i], keys[i]);
         }
         return post(direction, parts, completion);
     } catch (...) {
@@ -101,7 +103,13 @@ Status Ep::take_failure()
     if (failure_taken_) {
         return Status::ok;
     }
-    const bool is_gone = found_peer_gone_ || owner_.runtime().sharing.failed_peers.contains(peer_);
+    // UCP destroys an endpoint that has failed, and closing the peer's cudaMalloc memory then waits
+    // for the program's kernels. That must come no sooner than with the built-in, so with such
+    // memory mapped, the death is left to the next transfer or to UCP's other lanes.
+    Sharing& sharing = owner_.runtime().sharing;
+    const bool is_gone =
+        found_peer_gone_ || (sharing.failed_peers.contains(peer_) &&
+                             !sharing.importer.cache().maps_legacy_memory_of(peer_));
     const Status failure = is_gone ? Status::peer_gone : queued_.failure.load();
     failure_taken_ = failure != Status::ok;
     return failure;

@@ -1,4 +1,4 @@
-// An endpoint holds no mapping, so closing one cannot take memory from another.
+// An endpoint to a peer. All endpoints to one peer share its mappings, which close with the last.
 #pragma once
 
 #include "uct/iface.h"
@@ -37,6 +37,7 @@ private:
 
     Iface& owner_;
     const channel::Identity peer_;
+    const importer::PeerInUse in_use_;
     copy::Endpoint queued_;
     bool found_peer_gone_ = false;
     bool failure_taken_ = false;

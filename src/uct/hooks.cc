@@ -2,11 +2,9 @@
 
 #include "cuda/own_call.h"
 #include "cuda/pool_import.h"
-#include "cuda/remapping.h"
-#include "cuda/stalls.h"
-#include "cuda/stand_ins.h"
+#include "interpose/driver_patches.h"
 #include "uct/locate.h"
-#include "util/detached.h"
+#include "uct/runtime.h"
 #include "util/log.h"
 
 #include <dlfcn.h>
@@ -41,33 +39,9 @@ bool has_patched_driver(void* ucm)
     return slot != nullptr && *slot != dlsym(ucm, "ucm_orig_cuMemFreeHost_dlsym");
 }
 
-// Returns false if the driver has the call, and it goes unseen.
-bool patch(const cuda::StandIn& call)
+bool divert(void* entry, void* hook, const char* name, void** original)
 {
-    if (call.entry != nullptr && ucx.ucm_bistro_patch(call.entry, call.replacement, call.name,
-                                                      call.original, nullptr) != UCS_OK) {
-        IPCX_LOG(diag, "the program's calls of %s go unseen", call.name);
-        return false;
-    }
-    return true;
-}
-
-// In the background, because UCM waits up to 50 ms for each.
-void patch_driver(bool sees_unmaps)
-{
-    run_detached("ipcx-patch", Duration::zero(), [sees_unmaps](const StepDone&) {
-        bool sees_all = sees_unmaps;
-        for (const cuda::StandIn& call : cuda::stand_ins()) {
-            sees_all = patch(call) && sees_all;
-        }
-        cuda::remap_count = sees_all ? 1 : 0;
-        for (const cuda::StandIn& call : cuda::stand_ins_for_stalls()) {
-            // The exit waits for this thread, and has stopped the proxy that these would turn to.
-            if (!is_exiting()) {
-                patch(call);
-            }
-        }
-    });
+    return ucx.ucm_bistro_patch(entry, hook, name, original, nullptr) == UCS_OK;
 }
 
 } // namespace
@@ -116,13 +90,12 @@ void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*
 }
 
 template <typename Call>
-int MemoryHooks::around(Span freed, bool stalls, Call call) noexcept
+int MemoryHooks::around(Span freed, Call call) noexcept
 {
     const cuda::FreeGate::Pass pass(gate_, cuda::FreeGate::Side::free, {&freed, 1},
                                     Clock::now() + sharing_.channel.timeout());
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     queues_.before_free(freed);
-    const cuda::Stalling stalling(stalls);
     return call();
 }
 
@@ -144,7 +117,7 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
         return call();
     }
     const cuda::OwnCall own; // A call of the runtime's passes here again as the driver's.
-    const int result = self->around(freed.span, !stream, [&] {
+    const int result = self->around(freed.span, [&] {
         if (stream) {
             self->sharing_.exporter.before_free_on(*stream, freed);
         }
@@ -165,7 +138,7 @@ int MemoryHooks::free_host(uint64_t address, Call call) noexcept
     }
     Span freed;
     exporter::or_memory_stays([&] { freed = cuda::allocation_at(address).span; });
-    return self->around(freed, true, call);
+    return self->around(freed, call);
 }
 
 template <typename Call>
@@ -185,7 +158,7 @@ int MemoryHooks::unmap(Span span, Call call) noexcept
     if (self == nullptr || cuda::OwnCall::is_active()) {
         return call();
     }
-    const int result = self->around(span, false, call);
+    const int result = self->around(span, call);
     if (result == 0) {
         self->sharing_.exporter.after_unmap(span);
     }
@@ -219,11 +192,7 @@ void MemoryHooks::step_in()
     };
     wrap<decltype(freeing_host), uint64_t>(ucm.get(), "cuMemFreeHost", freeing_host);
     const auto unmapping = [](auto call, uint64_t address, size_t length) {
-        return unmap({address, length}, [&] {
-            const int result = call(address, length);
-            cuda::note_remapping();
-            return result;
-        });
+        return unmap({address, length}, [&] { return call(address, length); });
     };
     wrap<decltype(unmapping), uint64_t, size_t>(ucm.get(), "cuMemUnmap", unmapping);
     const auto allocating = [](auto call, uint64_t* address, size_t length) {
@@ -231,7 +200,9 @@ void MemoryHooks::step_in()
     };
     wrap<decltype(allocating), uint64_t*, size_t>(ucm.get(), "cuMemAlloc_v2", allocating);
     if (may_patch) {
-        patch_driver(dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr);
+        interpose::allow_driver_patches(divert, Runtime::advance_transfers);
+        // Only with the driver patched are the calls of every library seen.
+        copy::free_count += dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr ? 1 : 0;
     }
 }
 

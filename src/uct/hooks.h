@@ -37,7 +37,7 @@ private:
     template <typename Call>
     static int unmap(Span span, Call call) noexcept;
     template <typename Call>
-    int around(Span freed, bool stalls, Call call) noexcept;
+    int around(Span freed, Call call) noexcept;
 
     Sharing& sharing_;
     copy::Contexts* contexts_;

@@ -70,14 +70,6 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
         const Span span = span_of(address, length);
         const Memh::Use use{is_for_a_message(*params),
                             is_for_host_memory(Md::of(md).kind.first_device)};
-        const bool is_for_sending =
-            use.is_for_a_message && has_flags(*params, UCT_MD_MEM_ACCESS_REMOTE_GET);
-        // A message without a key is put. That needs the sender's progress, which a program owes
-        // only where the built-in puts too.
-        if (!use.is_for_host_lane && is_for_sending && builtin_never_gets() &&
-            sharing.exporter.turnover().is_better_put(span.start)) {
-            return UCS_ERR_UNSUPPORTED;
-        }
         *registered = new Memh(sharing.exporter.credentials(), span, use);
         return UCS_OK;
     });
@@ -147,9 +139,7 @@ ucs_status_t md_open(layout::Component* component, const char* name, const void*
             return UCS_ERR_NO_DEVICE;
         }
         Settings settings = settings_from(config);
-        const BuiltinSettings builtin = builtin_settings();
-        settings.puts_messages = builtin.is_get_turned_off;
-        settings.sharing.cache.keeps_unused_mappings = builtin.has_cache;
+        settings.sharing.cache.keeps_unused_mappings = builtin_has_cache();
         const auto* const kind = std::ranges::find(md_kinds, name, &MdKind::name);
         layout::Md* md = new Md{{ops.slots(), component},
                                 Runtime::acquire(settings),

@@ -1,9 +1,10 @@
 #include "uct/runtime.h"
 
+#include "interpose/driver_patches.h"
 #include "uct/stats.h"
 #include "util/counters.h"
-#include "util/detached.h"
 #include "util/mutex.h"
+#include "util/thread.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -29,10 +30,14 @@ void enlarge_descriptor_table()
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
     const auto last = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 1024)) - 1;
-    run_detached("ipcx-fds", Duration::zero(), [last](const StepDone&) {
-        const Descriptor any(eventfd(0, EFD_CLOEXEC));
-        const Descriptor high(fcntl(any.get(), F_DUPFD_CLOEXEC, last));
-    });
+    try {
+        start_background_thread("ipcx-fds", [last] {
+            const Descriptor any(eventfd(0, EFD_CLOEXEC));
+            const Descriptor high(fcntl(any.get(), F_DUPFD_CLOEXEC, last));
+        }).detach();
+    } catch (...) {
+        IPCX_LOG(debug, "the first transfer may be slower: %s", current_error().what());
+    }
 }
 
 static_assert(std::is_trivially_destructible_v<Mutex>);
@@ -41,11 +46,10 @@ static_assert(std::is_trivially_destructible_v<Mutex>);
 
 Runtime::Runtime(copy::Contexts& kept, const Settings& settings)
     : timeout(settings.sharing.channel.timeout), forced_engine(settings.engine),
-      puts_messages(settings.puts_messages), sharing(settings.sharing), contexts(kept),
-      progress_thread(timeout), proxies({sharing.channel, sharing.exporter, sharing.importer,
-                                         contexts, progress_thread, forced_engine}),
-      detector(sharing.fallbacks),
-      hooks_(sharing, uses_kernel() ? &contexts : nullptr, progress_thread, proxies.gate())
+      sharing(settings.sharing), contexts(kept), progress_thread(timeout),
+      proxies({sharing.channel, sharing.exporter, sharing.importer, contexts, progress_thread,
+               forced_engine}),
+      detector(sharing.fallbacks)
 {
     sharing.proxies = &proxies;
 }
@@ -54,6 +58,34 @@ Runtime::~Runtime()
 {
     proxies.stop(Time::max());
     sharing.channel.stop(); // Its thread calls the proxies.
+}
+
+void Runtime::note_iface()
+{
+    std::call_once(first_iface_, [this] {
+        enlarge_descriptor_table();
+        hooks_.emplace(sharing, uses_kernel() ? &contexts : nullptr, progress_thread,
+                       proxies.gate());
+    });
+}
+
+void Runtime::advance_transfers()
+{
+    if (process_mutex.try_lock()) {
+        const Lock lock(process_mutex, std::adopt_lock);
+        if (Runtime* const runtime = running) {
+            runtime->progress_thread.advance_queues();
+        }
+    }
+}
+
+importer::UnpackedRkey& Runtime::map_for_use(importer::UnpackedRkey& rkey)
+{
+    importer::UnpackedRkey& best = sharing.importer.map_for_use(rkey);
+    if (best.may_be_mapped_later()) {
+        proxies.late_mapper().add(best);
+    }
+    return best;
 }
 
 void Runtime::invalidate(const exporter::Memh& memh) noexcept
@@ -73,7 +105,6 @@ Runtime::Handle Runtime::acquire(const Settings& settings)
     const Lock lock(process_mutex);
     if (lasting == nullptr) {
         lasting = new copy::Contexts;
-        enlarge_descriptor_table();
     }
     if (running == nullptr) {
         running = new Runtime(*lasting, settings);
@@ -97,7 +128,7 @@ Runtime* Runtime::current()
     return running.load(std::memory_order_acquire);
 }
 
-uint64_t Runtime::lend_pointer(importer::UnpackedRkey& rkey, uint64_t remote)
+uint64_t Runtime::lend_pointer(importer::UnpackedRkey& rkey, Span remote)
 {
     Runtime* const runtime = current();
     importer::UnpackedRkey& best =
@@ -116,6 +147,7 @@ void Runtime::install_process_handlers()
 
 void Runtime::before_fork()
 {
+    interpose::hold_patches_for_fork();
     process_mutex.lock();
     if (Runtime* runtime = running) {
         runtime->sharing.channel.before_fork();
@@ -128,6 +160,7 @@ void Runtime::after_fork_in_parent()
         runtime->sharing.channel.after_fork_in_parent();
     }
     process_mutex.unlock();
+    interpose::release_patches_after_fork();
 }
 
 void Runtime::after_fork_in_child()
@@ -138,12 +171,12 @@ void Runtime::after_fork_in_child()
         runtime->sharing.channel.after_fork_in_child();
     }
     lasting = nullptr;
-    forget_detached();
     prints_stats = false;
     for (std::atomic<uint64_t>& value : counter_values) {
         value = 0;
     }
     process_mutex.unlock();
+    interpose::release_patches_after_fork();
 }
 
 void Runtime::at_exit(int status, void* /*unused*/)
@@ -158,7 +191,6 @@ void Runtime::at_exit(int status, void* /*unused*/)
             runtime->sharing.prepare_exit(status == 0);
         }
     }
-    await_detached(channel::ChannelSettings().timeout);
     if (prints_stats) {
         print_counters();
     }

@@ -23,8 +23,22 @@ public:
     // Null while no memory domain is open. Keys are unpacked with none at hand.
     static Runtime* current();
 
+    // UCP opens a memory domain even where UCX_TLS leaves ipcx out, and an iface only where it does
+    // not. So whatever costs the process something begins here.
+    void note_iface();
+
+    // Does the progress thread's work once, unless UCX is being opened or closed.
+    static void advance_transfers();
+
+    // The key through which a transfer goes now. Maps the memory if that was left to its first use.
+    importer::UnpackedRkey& key_for_transfer(importer::UnpackedRkey& rkey)
+    {
+        importer::UnpackedRkey& best = rkey.best();
+        return best.is_mapped_at_next_use() ? map_for_use(best) : best;
+    }
+
     // See UnpackedRkey::lend_pointer. Maps the key first if that was left for later.
-    static uint64_t lend_pointer(importer::UnpackedRkey& rkey, uint64_t remote);
+    static uint64_t lend_pointer(importer::UnpackedRkey& rkey, Span remote);
 
     // In a forked child, what the parent had is left alone.
     [[nodiscard]] bool is_inherited() const { return inherited_; }
@@ -39,7 +53,6 @@ public:
 
     const Duration timeout;
     const std::optional<copy::Engine> forced_engine;
-    const bool puts_messages;
     Sharing sharing;
     copy::Contexts& contexts;
     copy::ProgressThread progress_thread;
@@ -50,13 +63,16 @@ private:
     Runtime(copy::Contexts& kept, const Settings& settings);
     ~Runtime();
 
+    importer::UnpackedRkey& map_for_use(importer::UnpackedRkey& rkey);
+
     static void install_process_handlers();
     static void before_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS;
     static void after_fork_in_parent() IPCX_NO_THREAD_SAFETY_ANALYSIS;
     static void after_fork_in_child() IPCX_NO_THREAD_SAFETY_ANALYSIS;
     static void at_exit(int status, void* unused);
 
-    MemoryHooks hooks_;
+    std::once_flag first_iface_;
+    std::optional<MemoryHooks> hooks_;
     size_t users_ = 0;
     bool inherited_ = false;
 };

@@ -11,7 +11,6 @@ struct Settings {
     bool enable = true;
     bool replace_builtin = false;
     bool stats = false;
-    bool puts_messages = false;
     std::optional<copy::Engine> engine; // Empty: chosen for each batch.
     SharingSettings sharing;
 };

@@ -172,6 +172,7 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
                                         {"ep_put_sgl_zcopy", ep_sgl_zcopy<copy::Direction::put>},
                                         {"ep_get_sgl_zcopy", ep_sgl_zcopy<copy::Direction::get>}});
     return guarded("cannot open the transport", [&] {
+        Md::of(md).runtime->note_iface();
         auto iface = std::make_unique<Iface>(*Md::of(md).runtime, worker, *params, opened);
         const uct_iface_ops_t ops = public_ops();
         const bool has_stats = (params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) != 0;

@@ -126,6 +126,7 @@ ucs_status_t to_ucs(Status status)
     case Status::canceled:
         return UCS_ERR_CANCELED;
     case Status::behind_failure:
+    case Status::unmapped:
     case Status::driver_error:
     case Status::no_context:
         break;

@@ -34,7 +34,6 @@
     X(withdrawn_batches)                                                                           \
     X(cache_hits)                                                                                  \
     X(cache_misses)                                                                                \
-    X(short_lived_buffers)                                                                         \
     X(mapped_regions)                                                                              \
     X(mapped_bytes)                                                                                \
     X(evicted_regions)                                                                             \

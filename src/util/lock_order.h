@@ -10,6 +10,8 @@ namespace ipcx {
 
 // A thread that holds a lock may wait only for locks that are further down.
 enum class LockRank : uint8_t {
+    // interpose: a fork waits for a patch before it takes any other lock
+    patching,
     // uct
     module,
     process,
@@ -44,7 +46,6 @@ enum class LockRank : uint8_t {
     import_failures,
     // exporter
     memh,
-    turnover,
     subscribers,
     // channel
     failed_peers,
@@ -55,8 +56,6 @@ enum class LockRank : uint8_t {
     pool_pointers,
     aliases,
     gpu_numbers,
-    // util
-    detached,
 };
 
 // One lock's place in that order. In other builds its members do nothing.

@@ -20,6 +20,7 @@ enum class Status : uint8_t {
     peer_gone,
     canceled,
     behind_failure, // It had to follow a transfer that has failed.
+    unmapped,       // The key's memory is mapped at the key's next use.
 };
 
 // Holds its text in place, so that it can be thrown when memory has run out.

@@ -21,6 +21,7 @@ nodist_test_gtest_transport_tests_SOURCES = unity/test/gtest/transport.cc
 unity_sources += \
     test/gtest/transport/coexistence_test.cc \
     test/gtest/transport/device_api_test.cc \
+    test/gtest/transport/endpoint_test.cc \
     test/gtest/transport/failure_test.cc \
     test/gtest/transport/fixture.cc \
     test/gtest/transport/fixture.h \
@@ -32,11 +33,13 @@ unity_sources += \
     test/gtest/transport/liveness_test.cc \
     test/gtest/transport/machines_test.cc \
     test/gtest/transport/memory_test.cc \
+    test/gtest/transport/message_test.cc \
     test/gtest/transport/neighbours_test.cc \
     test/gtest/transport/node.cc \
     test/gtest/transport/node.h \
     test/gtest/transport/order_test.cc \
     test/gtest/transport/own_process_test.cc \
+    test/gtest/transport/patch_test.cc \
     test/gtest/transport/process_test.cc \
     test/gtest/transport/progress_test.cc \
     test/gtest/transport/proxy_reliability_test.cc \

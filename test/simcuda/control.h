@@ -66,6 +66,7 @@ struct DeviceStatus {
     size_t total_bytes = 0;
     size_t free_bytes = 0;
     bool has_nvlink = false;
+    bool has_mps = false;
     std::array<BusyTime, 2> busy{}; // Of this process's last long kernels, and of its running ones.
 };
 

@@ -153,7 +153,7 @@ int nvmlDeviceGetProcessUtilization(Handle device, ProcessSample* samples, unsig
     for (const auto [since, until] : status->busy) {
         busy += std::max<int64_t>(std::min(until, end) - std::max(since, end - period), 0);
     }
-    *samples = {static_cast<unsigned>(getpid()),
+    *samples = {static_cast<unsigned>(status->has_mps ? getppid() : getpid()),
                 static_cast<uint64_t>(end),
                 static_cast<unsigned>(100 * busy / period),
                 0,

@@ -1,6 +1,7 @@
 #include "copy/engine/bounce.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace ipcx::copy {
 namespace {
@@ -34,6 +35,23 @@ void BounceEngine::copy_from_host(uint64_t to, std::span<const std::byte> bytes)
 {
     std::ranges::copy(bytes, static_cast<std::byte*>(buffer_.data()));
     copy_out_in_rows(to, bytes.size());
+}
+
+void BounceEngine::copy_by_cpu(uint64_t to, uint64_t from, size_t length, bool is_from_host)
+{
+    const auto buffer = reinterpret_cast<uintptr_t>(buffer_.data());
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    if (is_from_host) {
+        stream_.wait(); // Earlier copies may use the buffer, or write the source.
+        std::memcpy(buffer_.data(), reinterpret_cast<const void*>(from), length);
+        stream_.copy(to, buffer, length);
+        stream_.wait();
+    } else {
+        stream_.copy(buffer, from, length);
+        stream_.wait();
+        std::memcpy(reinterpret_cast<void*>(to), buffer_.data(), length);
+    }
+    // NOLINTEND(performance-no-int-to-ptr)
 }
 
 void BounceEngine::copy_out(uint64_t to, size_t length)

@@ -2,6 +2,8 @@
 #include "gtest/contract/contract.h"
 #include "gtest/transport/fixture.h"
 
+#include <dlfcn.h>
+
 #include <atomic>
 #include <latch>
 
@@ -184,13 +186,6 @@ void activate_device()
     REQUIRE_CU_OK(cuCtxSetCurrent(context));
 }
 
-void reset_device()
-{
-    REQUIRE_CU_OK(cuDevicePrimaryCtxReset(0));
-    REQUIRE_CU_OK(cuDevicePrimaryCtxRelease(0));
-    REQUIRE_CU_OK(cuCtxSetCurrent(nullptr));
-}
-
 TEST(Reset, OnBothSidesWithEveryKindMappedLeavesUcxToCloseInSilence)
 {
     run_scenario({.makes_own_contexts = true, .checks_for_leaks = false}, [](Rank& rank) {
@@ -210,26 +205,26 @@ TEST(Reset, OnBothSidesWithEveryKindMappedLeavesUcxToCloseInSilence)
     });
 }
 
-TEST(Reset, WaitsForTheCloseThatAThreadOfIpcxHasBegun)
+// The owner frees its memory, and the importer ends its context while a thread of ipcx's closes the
+// mapping. `activate` makes a context current, and returns the call that ends it.
+using EndContext = std::function<CUresult()>;
+void expect_the_close_to_end_before(const char* call, const std::function<EndContext()>& activate)
 {
-    SKIP_UNLESS_SIMCUDA();
+    SCOPED_TRACE(call);
     run_scenario(
-        {.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}}), .makes_own_contexts = true},
-        [](Rank& rank) {
-            activate_device();
+        {.options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}}),
+         .makes_own_contexts = true,
+         .checks_for_leaks = false},
+        [&](Rank& rank) {
+            const EndContext end_context = activate();
             const Node node(rank);
             if (rank.index() == owner) {
-                {
-                    const Checked doomed(mib, 1);
-                    offer(node, doomed.address(), mib);
-                    rank.barrier();
-                }
+                const Checked doomed(mib, 1);
+                offer(node, doomed.address(), mib);
                 rank.barrier();
-                reset_device();
                 return;
             }
             expect_readable(Remote(node));
-            ASSERT_TRUE(eventually(patches_are_in_place));
             std::latch closing(1);
             std::atomic<bool> is_closing = false;
             const simulator::ScopedHook slow_close("cuIpcCloseMemHandle", simcuda::Moment::before,
@@ -239,13 +234,30 @@ TEST(Reset, WaitsForTheCloseThatAThreadOfIpcxHasBegun)
                                                        std::this_thread::sleep_for(200ms);
                                                        is_closing = false;
                                                    });
-            const simulator::ScopedHook alone("cuDevicePrimaryCtxReset", simcuda::Moment::before,
+            const simulator::ScopedHook alone(call, simcuda::Moment::before,
                                               [&](const char*) { EXPECT_FALSE(is_closing); });
             rank.barrier();
             closing.wait();
-            reset_device();
-            rank.barrier();
+            EXPECT_CU_OK(end_context());
         });
+}
+
+TEST(Reset, WaitsForTheCloseThatAThreadOfIpcxHasBegun)
+{
+    SKIP_UNLESS_SIMCUDA();
+    for (const char* version : {"cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2"}) {
+        expect_the_close_to_end_before("cuDevicePrimaryCtxReset", [=]() -> EndContext {
+            activate_device();
+            const auto reset =
+                reinterpret_cast<CUresult (*)(CUdevice)>(dlsym(RTLD_DEFAULT, version));
+            return [=] { return reset(0); };
+        });
+    }
+    expect_the_close_to_end_before("cuCtxDestroy", []() -> EndContext {
+        static const auto* const never_destroyed = new OwnContext;
+        CUcontext context = never_destroyed->get();
+        return [=] { return cuCtxDestroy(context); };
+    });
 }
 
 } // namespace

@@ -38,7 +38,7 @@ TEST(BadInput, ACorruptKeyAndOneOfAnotherVersionAreStaged)
                      [](Node& node, const PackedKey& key) {
                          for (const size_t byte : {size_t{0}, offsetof(PackedRkey, bounds)}) {
                              PackedKey spoiled = key;
-                             spoiled.own_part()[byte] ^= 4;
+                             spoiled.own_part()[byte] ^= 8;
                              expect_a_good_get(Remote(node.worker, node.ep(), spoiled));
                          }
                          EXPECT_EQ(bytes_moved(), 0);

@@ -4,6 +4,8 @@
 #include <ucs/config/global_opts.h>
 #include <ucs/vfs/base/vfs_obj.h>
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -60,9 +62,7 @@ struct Holdings {
         EXPECT_EQ(now.context, context);
         // These stay while their context does. Process.UcxMayCloseAndOpenAgain counts them.
         EXPECT_LE(now.resources.modules, resources.modules + now.resources.active_contexts);
-        EXPECT_LE(now.resources.events, resources.events + now.resources.active_contexts);
         now.resources.modules = resources.modules;
-        now.resources.events = resources.events;
         now.resources.streams = resources.streams;
         now.resources.pinned_bytes = resources.pinned_bytes;
         EXPECT_EQ(now.resources, resources);
@@ -80,7 +80,7 @@ void apply_global_settings()
             unsetenv(("UCX_" + name).c_str());
         }
     }
-    ucm_global_opts.bistro_grace_duration = 0; // No other thread can be in what UCM patches.
+    hurry_ucms_own_patches();
     if (const char* mode = std::getenv("UCX_MEM_CUDA_HOOK_MODE"); mode && mode == "none"s) {
         ucm_global_opts.cuda_hook_modes = 0;
         unsetenv("UCX_MEM_CUDA_HOOK_MODE");
@@ -222,6 +222,17 @@ size_t count_threads(const std::string& name_prefix)
     return count;
 }
 
+// UCM may be writing the entry.
+[[gnu::no_sanitize("thread")]] bool is_patched(const char* call)
+{
+    const auto* const entry = static_cast<const volatile uint8_t*>(dlsym(RTLD_DEFAULT, call));
+#ifdef __x86_64__
+    return entry[0] == 0xe9 || (entry[0] == 0x48 && entry[1] == 0xb8);
+#else
+    skip_test("the test knows only the patches for x86-64");
+#endif
+}
+
 bool patches_are_in_place()
 {
     return count_threads("ipcx-patch") == 0;
@@ -306,13 +317,16 @@ bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from, Mem
     return sum_of_both(node, bytes_moved() - before) == size;
 }
 
-uint64_t send_from_new_buffers(const Node& node, int messages)
+void skip_if_messages_cannot_be_put()
 {
-    const uint64_t before = counter("short_lived_buffers");
-    for (int message = 0; message < messages; ++message) {
-        EXPECT_TRUE(pass_message(node, 100 * kib, message));
+    if (!on_simcuda()) {
+        run_nodes({.options = messages_are_put}, [](Node& node) {
+            pass_message(node, mib, 1);
+            if (sum_of_both(node, node.rank.index() == 0 ? bytes_moved() : 0) == 0) {
+                skip_test("with NVLink the built-in always gets");
+            }
+        });
     }
-    return sum_of_both(node, counter("short_lived_buffers") - before);
 }
 
 bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size)

@@ -82,7 +82,10 @@ size_t count_of(const std::string& text, const std::string& part);
 size_t count_descriptors(const std::string& kind = "");
 size_t count_threads(const std::string& name_prefix);
 
-// Whether ipcx sees all the driver calls that it has UCM patch.
+// Whether a jump has replaced the first instruction of this function of the driver.
+bool is_patched(const char* call);
+
+// Whether the patches that ipcx has requested so far are finished.
 bool patches_are_in_place();
 
 // Begins the call on another thread, in the primary context.
@@ -126,6 +129,9 @@ inline RunOptions with(Environment environment)
 
 inline const RunOptions by_kernel = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}});
 
+inline const RunOptions messages_are_got = with({{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}});
+inline const RunOptions messages_are_put = with({{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "off"}});
+
 // For tests that run twice with users' settings: over ipcx, and as a control without it.
 class BesideBuiltin : public testing::TestWithParam<const char*> {
 protected:
@@ -151,8 +157,8 @@ protected:
 bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from = Memory::legacy,
                   Memory to = Memory::legacy);
 
-// Returns how many of the messages, each from a new buffer, their sender has put.
-uint64_t send_from_new_buffers(const Node& node, int messages);
+// With NVLink the built-in has get, whatever UCX_CUDA_IPC_ENABLE_GET_ZCOPY says.
+void skip_if_messages_cannot_be_put();
 
 // Rank 0 gets and then overwrites rank 1's buffer. Returns whether ipcx moved all of that.
 bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size);

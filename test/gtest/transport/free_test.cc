@@ -40,7 +40,7 @@ void outlive_owner(Rank& rank, bool is_killed)
     ucp_ep_h to_owner = worker.connect(rank.receive_bytes(owner));
     EXPECT_EQ(Remote(worker, to_owner, PackedKey::receive(rank, owner)).get(buffer.address(), mib),
               UCS_OK);
-    EXPECT_EQ(worker.close(to_owner), UCS_OK);
+    EXPECT_EQ(worker.flush(), UCS_OK); // The endpoint stays, or its mappings would close now.
     ucp_ep_h to_third = worker.connect(rank.receive_bytes(third));
     {
         const Remote source(worker, to_third, PackedKey::receive(rank, third));
@@ -152,9 +152,9 @@ TEST(FreesAlone, AnImporterThatIsPartlyBusyForAWhileMakesRoomToo)
     });
 }
 
-TEST(FreesAlone, AnImporterWhoseKernelWaitsKeepsTheMemoryAndGoesOnCopying)
+void expect_a_waiting_importer_to_keep_the_memory(const RunOptions& options)
 {
-    run_nodes({.ranks = 3}, [](Node& node) {
+    run_nodes({.ranks = 3, .options = options}, [](Node& node) {
         WaitingKernel kernel;
         const LegacyBuffer local(mib);
         local.write(node.rank.index() == third ? Bytes(signal_bytes.begin(), signal_bytes.end())
@@ -184,6 +184,17 @@ TEST(FreesAlone, AnImporterWhoseKernelWaitsKeepsTheMemoryAndGoesOnCopying)
         }
         node.rank.barrier();
     });
+}
+
+TEST(FreesAlone, AnImporterWhoseKernelWaitsKeepsTheMemoryAndGoesOnCopying)
+{
+    expect_a_waiting_importer_to_keep_the_memory({});
+}
+
+TEST(FreesAlone, UnderMpsTheServersKernelsCountAsTheImporters)
+{
+    SKIP_UNLESS_SIMCUDA();
+    expect_a_waiting_importer_to_keep_the_memory(with({{"SIMCUDA_MPS", "1"}}));
 }
 
 // With this time limit, a wait for the owner would outlast the test.

@@ -4,6 +4,7 @@
 #include "util/assert.h"
 
 #include <future>
+#include <latch>
 #include <numeric>
 #include <random>
 
@@ -19,7 +20,8 @@ void get_in_blocks(const Node& node, const Remote& remote, const Buffer& local)
     EXPECT_EQ(node.worker.flush(), UCS_OK);
 }
 
-// ipcx steps into the driver's calls in the background, and trusts no pinned memory until then.
+// The first transfer of host memory has cuMemHostUnregister patched, and until then the GPU touches
+// none of the program's.
 bool kernel_reaches_pinned_memory(const Node& node, const Remote& remote)
 {
     const PinnedBuffer probe(mib);
@@ -92,7 +94,9 @@ struct Unregistration {
 // call. The copy would fault on it, and take the program's context along.
 void get_despite(const Node& node, const Remote& remote, const Unregistration& when)
 {
-    ASSERT_TRUE(when.engine == std::string("driver") || kernel_reaches_pinned_memory(node, remote));
+    get_in_blocks(node, remote, PinnedBuffer(kib));
+    ASSERT_TRUE(
+        eventually([] { return is_patched("cuMemHostUnregister") && patches_are_in_place(); }));
     const PageableBuffer local(mib);
     REQUIRE_CU_OK(cuMemHostRegister(local.pointer(), mib, 0));
     WaitingKernel kernel;
@@ -159,6 +163,49 @@ TEST(HostMemory, MayBeUnregisteredAsAWithdrawnBatchIsSentAgain)
 {
     SKIP_UNLESS_SIMCUDA();
     expect_get_despite({.engine = "auto", .call = "cuMemcpyAsync", .withdrawals = 1});
+}
+
+// The patch is requested by this very transfer, too late for a call that is inside the driver.
+TEST(HostMemory, MayBeUnregisteredDuringAProcesssFirstTransfer)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        const Checked source(mib, 1);
+        if (node.rank.index() == owner) {
+            offer(node, source.address(), mib);
+            node.barrier();
+            return;
+        }
+        const Remote remote(node);
+        const PageableBuffer local(mib);
+        CUcontext own = current_context();
+        const OwnContext other; // The call does not wait for the copies of `own`.
+        REQUIRE_CU_OK(cuMemHostRegister(local.pointer(), mib, CU_MEMHOSTREGISTER_PORTABLE));
+        REQUIRE_CU_OK(cuCtxPushCurrent(own));
+        std::latch is_inside(1);
+        std::latch is_submitted(1);
+        std::optional<simulator::PausedStreams> paused(std::in_place);
+        const simulator::ScopedHook slow("cuMemHostUnregister", simcuda::Moment::before,
+                                         [&](const char*) {
+                                             is_inside.count_down();
+                                             is_submitted.wait();
+                                         });
+        auto unregistered = in_background([&] {
+            const CUresult result = cuMemHostUnregister(local.pointer());
+            paused.reset();
+            return result;
+        });
+        is_inside.wait();
+        std::once_flag first;
+        const simulator::ScopedHook copy("cuMemcpyAsync", simcuda::Moment::after, [&](const char*) {
+            std::call_once(first, [&] { is_submitted.count_down(); });
+        });
+        EXPECT_EQ(remote.get(local.address(), mib), UCS_OK);
+        EXPECT_CU_OK(unregistered.get());
+        EXPECT_TRUE(same_bytes(local.read(), random_bytes(mib, 1)));
+        EXPECT_CU_OK(cuCtxPopCurrent(&own));
+        node.barrier();
+    });
 }
 
 // The driver waits only for the copies of the context that has registered it.

@@ -35,7 +35,7 @@ void expect_arrival_under_a_full_gpu(const Node& node, WaitingKernel& kernel, Ch
 TEST(LivenessAlone, ATransferEndsWhileAKernelHoldsEverySmAndWaitsForIt)
 {
     for (const bool sleeps : {false, true}) {
-        run_nodes({}, {.sleeps = sleeps}, [](Node& node) {
+        run_nodes({.options = messages_are_got}, {.sleeps = sleeps}, [](Node& node) {
             WaitingKernel kernel;
             // The first is the process's first transfer. All stay, because a key for a reused
             // address closes the old mapping, and that waits for kernels.
@@ -126,13 +126,14 @@ TEST(LivenessAlone, AFirstTransferPassesQueuedKernelsOnOneConnection)
     });
 }
 
-TEST(LivenessAlone, ClosingUcxWaitsForNoKernel)
+// Closing cudaMalloc memory does wait, as it does with the built-in.
+TEST(LivenessAlone, ClosingUcxWithVmmAndPoolsMappedWaitsForNoKernel)
 {
     run_scenario({}, [](Rank& rank) {
         WaitingKernel kernel;
         std::deque<Checked> buffers;
         std::optional<Node> node(rank);
-        for (const Memory kind : shareable_kinds) {
+        for (const Memory kind : {Memory::vmm, Memory::chunked_vmm, Memory::pool}) {
             const Checked& own = buffers.emplace_back(5 * mib, 1, kind);
             offer(*node, own.address(), own.size());
             const Remote remote(*node);

@@ -200,12 +200,15 @@ void expect_messages_copied_by(int copier, const Machine& machine, const Environ
     });
 }
 
-TEST(SimulatedLinks, MessagesArePutOverPcieAndWithGetTurnedOffAndGetsStayDirect)
+TEST(SimulatedLinks, MessagesTakeTheBuiltinsDirectionAndGetsStayDirect)
 {
     SKIP_UNLESS_SIMCUDA();
     expect_messages_copied_by(receiver, nvlink, {});
     expect_messages_copied_by(sender, pcie, {});
-    expect_messages_copied_by(sender, nvlink, {{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "off"}});
+    expect_messages_copied_by(sender, one_gpu, {});
+    // With NVLink the built-in gets whatever this setting says.
+    expect_messages_copied_by(receiver, nvlink, {{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "off"}});
+    expect_messages_copied_by(receiver, pcie, {{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}});
 }
 
 TEST(SimulatedLinks, AWindowOfMediumPutsOverNvlinkTakesFewCalls)
@@ -241,7 +244,7 @@ TEST(SimulatedCosts, EachChunkOfAVmmRangeIsMappedOnce)
     SKIP_UNLESS_SIMCUDA();
     constexpr size_t chunks = 8;
     static constexpr size_t chunk = 2 * mib;
-    run_on(one_gpu, false, {}, [](Node& node) {
+    run_on(one_gpu, false, {{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}}, [](Node& node) {
         const bool sends = node.rank.index() == sender;
         const std::unique_ptr<Buffer> tensors =
             sends ? std::make_unique<VmmBuffer>(std::vector(chunks, chunk))

@@ -36,7 +36,7 @@ TEST(Memory, EveryShareableKindGoesDirectlyToEveryOther)
     });
 }
 
-// Sends from a new allocation at one address again and again.
+// Sends between new allocations at one address again and again.
 void expect_new_bytes_at_old_addresses(const Node& node)
 {
     const Pool pool;
@@ -45,19 +45,17 @@ void expect_new_bytes_at_old_addresses(const Node& node)
         std::set<CUdeviceptr> addresses;
         for (const size_t size : {2 * mib, 2 * mib, 4 * mib, 2 * mib}) {
             ++seed;
-            if (node.rank.index() == 0) {
-                const std::unique_ptr<Buffer> buffer =
-                    kind == Memory::pool ? std::make_unique<PoolBuffer>(size, pool.get())
-                                         : allocate(kind, size);
-                addresses.insert(buffer->address());
-                buffer->write(random_bytes(size, seed));
-                EXPECT_EQ(node.send(buffer->address(), size), UCS_OK);
-            } else {
-                Checked target(size, 0);
-                target.expect_seed(seed);
-                EXPECT_EQ(node.receive(target.address(), size), UCS_OK);
-                EXPECT_TRUE(target.is_as_expected()) << name_of(kind);
-            }
+            const std::unique_ptr<Buffer> buffer =
+                kind == Memory::pool ? std::make_unique<PoolBuffer>(size, pool.get())
+                                     : allocate(kind, size);
+            addresses.insert(buffer->address());
+            const bool sends = node.rank.index() == 0;
+            buffer->write(random_bytes(size, sends ? seed : 0));
+            EXPECT_EQ(sends ? node.send(buffer->address(), size)
+                            : node.receive(buffer->address(), size),
+                      UCS_OK);
+            EXPECT_TRUE(same_bytes(read_device(buffer->address(), size), random_bytes(size, seed)))
+                << name_of(kind);
         }
         EXPECT_LT(addresses.size(), 4) << "no address was reused, so this shows nothing";
         node.barrier();
@@ -67,14 +65,16 @@ void expect_new_bytes_at_old_addresses(const Node& node)
 
 TEST(Memory, AReusedAddressGivesTheNewBytes)
 {
-    run_nodes({}, expect_new_bytes_at_old_addresses);
+    run_nodes({.options = messages_are_got}, expect_new_bytes_at_old_addresses);
+    run_nodes({.options = messages_are_put}, expect_new_bytes_at_old_addresses);
 }
 
 TEST(Memory, AReusedAddressGivesTheNewBytesWithTheHooksOff)
 {
     run_nodes({.options = with({{"UCX_MEM_CUDA_HOOK_MODE", "none"},
                                 {"UCX_MEMTYPE_CACHE", "n"},
-                                {"UCX_RCACHE_ENABLE", "n"}})},
+                                {"UCX_RCACHE_ENABLE", "n"},
+                                {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}})},
               [](Node& node) {
                   expect_new_bytes_at_old_addresses(node);
                   if (node.rank.index() == 1) {
@@ -132,11 +132,11 @@ TEST(Memory, AVmmRangeMayGrowShrinkAndChangeUnderKeysThatAreHeld)
     });
 }
 
-TEST(Memory, AMessageOverKnownChunksCostsItsSenderOneQueryForEach)
+TEST(Memory, AMessageOverKnownChunksCostsEachRankOneQueryForEach)
 {
     SKIP_UNLESS_SIMCUDA();
     SKIP_WITHOUT_REGISTRATION_CACHE();
-    run_nodes({}, [](Node& node) {
+    run_nodes({.options = messages_are_got}, [](Node& node) {
         constexpr size_t chunks = 5;
         const VmmBuffer range(std::vector(chunks, 2 * mib));
         const auto queries = [] {
@@ -152,12 +152,12 @@ TEST(Memory, AMessageOverKnownChunksCostsItsSenderOneQueryForEach)
                                              : node.receive(range.address() + 1, range.size() - 2),
                       UCS_OK);
         }
-        EXPECT_EQ(queries() - before, node.rank.index() == 0 ? chunks : 0);
+        EXPECT_EQ(queries() - before, chunks);
         node.barrier();
     });
 }
 
-TEST(Memory, LocalChunksAreAskedAboutOnceAndAgainAfterTheirAccessChanges)
+TEST(Memory, LocalChunksAreAskedAboutOnceInEachRunOfTransfers)
 {
     SKIP_UNLESS_SIMCUDA();
     run_nodes({.messages = {"is not allocated"}}, [](Node& node) {
@@ -170,18 +170,20 @@ TEST(Memory, LocalChunksAreAskedAboutOnceAndAgainAfterTheirAccessChanges)
         }
         VmmBuffer local(std::vector(chunks, 2 * mib));
         const Remote remote(node);
-        ASSERT_TRUE(eventually(patches_are_in_place));
         const auto questions_for_reading_into_each = [&] {
             const uint64_t before = simulator::call_count("cuMemGetAccess");
-            for (size_t index = 0; index < chunks; ++index) {
+            for (size_t index = 0; index < 2 * chunks; ++index) {
                 const CUdeviceptr chunk = local.chunks()[index * 5 % chunks].address;
-                EXPECT_EQ(remote.get(chunk, mib), UCS_OK);
-                EXPECT_TRUE(same_bytes(read_device(chunk, mib), random_bytes(mib, 1)));
+                remote.get_and_forget(chunk + index / chunks * mib, mib);
+            }
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+            for (size_t at = 0; at < local.size(); at += mib) {
+                EXPECT_TRUE(
+                    same_bytes(read_device(local.address() + at, mib), random_bytes(mib, 1)));
             }
             return simulator::call_count("cuMemGetAccess") - before;
         };
         EXPECT_EQ(questions_for_reading_into_each(), chunks);
-        EXPECT_EQ(questions_for_reading_into_each(), 0);
         local.unmap_chunk(3);
         EXPECT_EQ(remote.get(local.chunks()[3].address, mib), UCS_ERR_INVALID_ADDR);
         local.map_chunk(3);

@@ -2,10 +2,14 @@
 
 #include "rkey/packed_rkey.h"
 
+#include <ucm/api/ucm.h>
+
 #include <poll.h>
 
 #include <algorithm>
+#include <atomic>
 #include <thread>
+#include <utility>
 
 void PrintTo(ucs_status_t status, std::ostream* stream)
 {
@@ -16,6 +20,8 @@ namespace ipcx::test {
 namespace {
 
 constexpr auto request_limit = 30s;
+
+std::atomic<double> grace_to_restore{0};
 
 int or_other(const Rank& rank, int index)
 {
@@ -40,6 +46,11 @@ void require_ucs(ucs_status_t status, const char* what)
     }
 }
 
+void hurry_ucms_own_patches()
+{
+    grace_to_restore = std::exchange(ucm_global_opts.bistro_grace_duration, 0);
+}
+
 UcpContext::UcpContext(const NodeOptions& options, const ucp_config_t* config)
 {
     ucp_params_t params{};
@@ -48,6 +59,9 @@ UcpContext::UcpContext(const NodeOptions& options, const ucp_config_t* config)
                       (options.sleeps ? UCP_FEATURE_WAKEUP : 0) | options.more_features;
     params.mt_workers_shared = 1;
     require_ucs(ucp_init(&params, config, &context_), "ucp_init");
+    if (const double grace = grace_to_restore.exchange(0); grace != 0) {
+        ucm_global_opts.bistro_grace_duration = grace;
+    }
 }
 
 UcpContext::~UcpContext()
@@ -259,7 +273,7 @@ PackedKey Exposed::key() const
 
 void offer(const Node& node, CUdeviceptr address, size_t size, int to)
 {
-    // Unmapped first: that can stall the driver, and a transfer would then take another way.
+    // Unmapped first, so that no transfer meets UCX's cuMemHostUnregister.
     const PackedKey key = Exposed(node.context, address, size).key();
     key.send(node.rank, or_other(node.rank, to));
 }

@@ -25,6 +25,11 @@ struct NodeOptions {
     uint64_t more_features = 0;
 };
 
+// UCM waits 50 ms in each of its own patches, of which ucp_init makes more than a dozen. This
+// spares a test that time. The next UcpContext restores the wait, so ipcx's patches take as long as
+// for users.
+void hurry_ucms_own_patches();
+
 class UcpContext {
 public:
     explicit UcpContext(const NodeOptions& options = {}, const ucp_config_t* config = nullptr);

@@ -1,9 +1,6 @@
 // ipcx lives with whatever a program does to its contexts, its GPU and its process.
 #include "gtest/transport/fixture.h"
 
-#include <ucm/api/ucm.h>
-
-#include <dlfcn.h>
 #include <sys/wait.h>
 
 #include <deque>
@@ -227,37 +224,6 @@ TEST(Contexts, ProgressAndReclaimDoNotSpoilAGraphCapture)
         cuGraphDestroy(graph);
         for (const Checked& buffer : buffers) {
             EXPECT_TRUE(buffer.is_as_expected());
-        }
-    });
-}
-
-// UCM may be writing it.
-[[gnu::no_sanitize("thread")]] uint8_t first_byte_of(const char* call)
-{
-    return *static_cast<const volatile uint8_t*>(dlsym(RTLD_DEFAULT, call));
-}
-
-TEST(Process, ExitDoesNotWaitForThePatchesOfCallsThatStall)
-{
-    SKIP_UNLESS_SIMCUDA(); // Whose entries all begin alike.
-    run_ranks(1, {.ranks = {{0, {.ending = Ending::exit}}}}, [](Rank& rank) {
-        static const uint8_t unpatched = first_byte_of("cuCtxSetLimit");
-        static bool ends_early = false;
-        ucm_global_opts.bistro_grace_duration = 0.05; // As users have it.
-        const PrimaryContext context;
-        // It runs after ipcx's, which is registered later.
-        const auto check = [] {
-            if (ends_early && first_byte_of("cuCtxSetLimit") != unpatched) {
-                _exit(1);
-            }
-        };
-        ASSERT_EQ(std::atexit(check), 0);
-        {
-            const Node node(rank);
-        }
-        ends_early = first_byte_of("cuModuleLoadData") == unpatched;
-        if (!ends_early) {
-            skip_test("this machine is too busy for an exit before the patches");
         }
     });
 }

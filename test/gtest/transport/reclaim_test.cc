@@ -73,7 +73,7 @@ TEST(ReclaimAlone, EveryKindComesBackWhileTheImporterHoldsItsKeyAndSleeps)
 
 TEST(ReclaimAlone, ByDefaultGrowingBuffersHoldOneRoundAndALargeOneMakesRoomAtOnce)
 {
-    run_nodes({}, [](Node& node) {
+    run_nodes({.options = messages_are_got}, [](Node& node) {
         const LegacyBuffer local(kib);
         const size_t free = free_memory_after_warming_up(node);
         const auto round = [&](size_t size) {
@@ -100,7 +100,7 @@ TEST(ReclaimAlone, ByDefaultGrowingBuffersHoldOneRoundAndALargeOneMakesRoomAtOnc
 
 TEST(ReclaimAlone, DeadMappingsGoWhenTheGpuFillsUpLater)
 {
-    run_nodes({}, [](Node& node) {
+    run_nodes({.options = messages_are_got}, [](Node& node) {
         const LegacyBuffer local(kib);
         const size_t free = free_memory_after_warming_up(node);
         if (node.rank.index() == importer) {
@@ -238,7 +238,7 @@ TEST(Reclaim, APeerWithTheSamePidAndAddressesIsANewPeer)
 // reclaimer has ended a round that knew of the buffer, and has begun whatever it would do.
 TEST(Reclaim, AKernelThatWaitsOnATransferIsNotDeadlockedByAPeersFree)
 {
-    run_nodes({}, [](Node& node) {
+    run_nodes({.options = messages_are_got}, [](Node& node) {
         constexpr uint32_t signal = 77;
         const LegacyBuffer word(mib);
         if (node.rank.index() == owner) {
@@ -316,8 +316,9 @@ TEST(Reclaim, DeadLegacyMappingsWaitForTheProcesssOwnSynchronousFree)
 
 TEST(Reclaim, AStoppedImporterDelaysNoFree)
 {
-    const RunOptions options =
-        with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}, {"UCX_LOG_LEVEL", "debug"}});
+    const RunOptions options = with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"},
+                                     {"UCX_LOG_LEVEL", "debug"},
+                                     {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}});
     const RunResult result = run_nodes({.options = options}, [](Node& node) {
         constexpr size_t count = 20;
         const LegacyBuffer local(kib);

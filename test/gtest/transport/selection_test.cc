@@ -52,7 +52,7 @@ TEST(Selection, UcxTlsSelectsOrExcludesIt)
 
 TEST(Selection, ItTakesTheLaneWholeAndTheBuiltinMapsNothing)
 {
-    run_nodes({.options = with({{"UCX_TLS", std::nullopt}})}, [](Node& node) {
+    run_nodes({.options = messages_are_got}, [](Node& node) {
         EXPECT_FALSE(node.worker.has_lane(node.ep(), "cuda_ipc"));
         EXPECT_TRUE(pass_message(node, 32 * mib, 1));
         EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, 32 * mib));
@@ -62,75 +62,31 @@ TEST(Selection, ItTakesTheLaneWholeAndTheBuiltinMapsNothing)
     });
 }
 
-RunOptions with_builtin_get(const char* value)
+// With this setting UCP takes a lane for each transport, unless another is four times as fast.
+TEST(Selection, ConnectingAllToAllLeavesTheBuiltinNoLane)
 {
-    return with({{"UCX_TLS", std::nullopt},
-                 {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", value},
-                 {"UCX_CUDA_IPCX_STRICT", "y"}});
-}
-
-// `messages_to_tell` from one buffer must end the puts.
-void expect_puts_until_a_buffer_is_kept(const char* registration_cache, int messages_to_tell)
-{
-    RunOptions options = with_builtin_get("auto");
-    options.environment["UCX_RCACHE_ENABLE"] = registration_cache;
-    run_nodes({.options = options}, [&](Node& node) {
-        const uint64_t puts = send_from_new_buffers(node, 6);
-        if (puts == 0 && !on_simcuda()) {
-            skip_test("with NVLink the built-in always gets");
-        }
-        EXPECT_EQ(puts, 4);
-        EXPECT_EQ(counter("cache_misses"), node.rank.index() == 0 ? 4 : 2);
-        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, mib));
-
-        const Checked kept(mib, 1);
-        for (int message = 0; message < messages_to_tell; ++message) {
-            EXPECT_EQ(node.rank.index() == 0 ? node.send(kept.address(), mib)
-                                             : node.receive(kept.address(), mib),
-                      UCS_OK);
-        }
-        EXPECT_EQ(sum_of_both(node, counter("short_lived_buffers")), 5);
-        EXPECT_EQ(send_from_new_buffers(node, 2), 0);
-        EXPECT_EQ(counter("fallbacks"), 0);
+    run_nodes({.options = with({{"UCX_CONNECT_ALL_TO_ALL", "y"}})}, [](Node& node) {
+        EXPECT_TRUE(pass_message(node, 4 * mib, 1));
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, 4 * mib));
     });
 }
 
-TEST(ShortLivedBuffers, ArePutUntilOneIsUsedAgain)
+TEST(Selection, TransfersThatAreStripedOverBothTransportsArrive)
 {
-    SKIP_WITHOUT_REGISTRATION_CACHE();
-    expect_puts_until_a_buffer_is_kept("try", 2);
-}
-
-// UCP then tries only once to register, so the second message passes for a second try.
-TEST(ShortLivedBuffers, ArePutForOneMoreMessageWithoutARegistrationCache)
-{
-    expect_puts_until_a_buffer_is_kept("no", 3);
-}
-
-TEST(ShortLivedBuffers, KeepTheirKeysForPutAndGet)
-{
-    run_nodes({.options = with_builtin_get("off")}, [](Node& node) {
-        for (int round = 0; round < 4; ++round) {
-            send_from_new_buffers(node, 3);
-            const Checked own(mib, 1);
-            if (round % 2 == 1) { // Then the key comes from the message's registration.
-                EXPECT_EQ(node.rank.index() == 0 ? node.send(own.address(), mib)
-                                                 : node.receive(own.address(), mib),
-                          UCS_OK);
+    for (const char* get : {"on", "off"}) {
+        const RunOptions options = with({{"UCX_CONNECT_ALL_TO_ALL", "y"},
+                                         {"UCX_MULTI_LANE_MAX_RATIO", "100000"},
+                                         {"UCX_MAX_RMA_RAILS", "4"},
+                                         {"UCX_MAX_RNDV_RAILS", "4"},
+                                         {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", get}});
+        run_nodes({.options = options}, [](Node& node) {
+            ASSERT_TRUE(node.worker.has_lane(node.ep(), "cuda_ipc"));
+            for (const Memory kind : shareable_kinds) {
+                EXPECT_FALSE(pass_message(node, 4 * mib, 1, kind, kind)) << "it was not striped";
+                get_and_put(node, Memory::legacy, kind, 4 * mib);
             }
-            offer(node, own.address(), mib);
-            const uint64_t before = bytes_moved();
-            EXPECT_EQ(Remote(node).get(own.address(), mib), UCS_OK);
-            EXPECT_EQ(bytes_moved() - before, mib);
-            node.barrier();
-        }
-    });
-}
-
-TEST(ShortLivedBuffers, NeedNoProgressOfTheSenderWhereTheBuiltinNeedsNone)
-{
-    run_nodes({.options = with_builtin_get("on")},
-              [](Node& node) { EXPECT_EQ(send_from_new_buffers(node, 6), 0); });
+        });
+    }
 }
 
 TEST(Selection, EnableOffAndABadSettingLeaveTheJobToTheBuiltin)

@@ -61,7 +61,7 @@ public:
             }
             burst_.add();
             ++waiting_;
-            if (burst_.is_urgent() || burst_.looks_lone()) {
+            if (burst_.is_urgent() || (burst_.length() == 1 && burst_.is_as_long_as_the_last())) {
                 ++at_once;
                 submit();
             }

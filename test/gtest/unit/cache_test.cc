@@ -349,7 +349,7 @@ TEST(Cache, ClosesNothingUnderACopyOrALentPointer)
 
             key = owner.allocate(shape);
             rkey = instance.unpack(key);
-            rkey->lend_pointer(key.bounds.start, primary_of(0));
+            rkey->lend_pointer({key.bounds.start, 1}, primary_of(0));
             owner.free(key);
             EXPECT_TRUE(stays_mapped());
             rkey.reset();

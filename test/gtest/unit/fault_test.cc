@@ -44,9 +44,9 @@ void on_new_thread(const std::function<void()>& body)
 }
 
 // Gives the call that failed, if the series reached the fault.
-std::string failing_call(unsigned nth, const std::function<void()>& body, bool this_thread = true)
+std::string failing_call(unsigned nth, const std::function<void()>& body)
 {
-    simulator::inject({.nth = nth, .this_thread = this_thread});
+    simulator::inject({.nth = nth, .this_thread = true});
     body();
     std::string call = simulator::fired_faults().last_call;
     simulator::clear_faults();
@@ -336,11 +336,8 @@ TEST(Close, WarnsOfEachStepThatFails)
             std::string call;
             on_new_thread([&] {
                 const OwnContext own;
-                // A legacy mapping is closed on a thread of ipcx's.
-                const bool is_legacy = shape.kind == HandleType::legacy;
-                call = failing_call(
-                    nth, [&] { instance.reset(); }, !is_legacy);
-                EXPECT_EQ(current_context() == own.get(), is_legacy || call != "cuCtxPopCurrent");
+                call = failing_call(nth, [&] { instance.reset(); });
+                EXPECT_EQ(current_context() == own.get(), call != "cuCtxPopCurrent");
             });
             SCOPED_TRACE(call);
             const Lines warnings = take_messages();

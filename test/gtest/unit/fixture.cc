@@ -156,7 +156,6 @@ uct::SharingSettings patient_settings()
     uct::SharingSettings settings;
     settings.channel.timeout = ample_time;
     settings.cache.reclaim_threshold = 0;
-    settings.cache.longest_close = ample_time;
     return settings;
 }
 

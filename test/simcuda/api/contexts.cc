@@ -61,6 +61,14 @@ PATCHABLE_ENTRY(cuDevicePrimaryCtxReset, CUdevice ordinal)
     return driver_call(__func__, [&] { Context::primary_of(device_of(ordinal)).deactivate(); });
 }
 
+// The first version, which cuda.h hides and cudaDeviceReset calls.
+#undef cuDevicePrimaryCtxReset
+extern "C" CUresult cuDevicePrimaryCtxReset(CUdevice ordinal);
+PATCHABLE_ENTRY(cuDevicePrimaryCtxReset, CUdevice ordinal)
+{
+    return driver_call(__func__, [&] { Context::primary_of(device_of(ordinal)).deactivate(); });
+}
+
 CUresult cuDevicePrimaryCtxGetState(CUdevice ordinal, unsigned* flags, int* active)
 {
     return driver_call(__func__, [&] {

@@ -100,6 +100,7 @@ bool simcuda_device_status(unsigned device, DeviceStatus* status)
                state.settings.device_memory,
                state.machine->free_bytes(index),
                state.settings.has_nvlink,
+               state.settings.has_mps,
                state.busy.at(device)};
     uuid_text(state.settings.uuid(index)).copy(status->uuid.data(), status->uuid.size() - 1);
     return true;

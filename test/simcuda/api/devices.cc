@@ -39,6 +39,10 @@ int attribute_of(int device, CUdevice_attribute attribute)
         return 5120;
     case CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT:
         return 3;
+#if CUDA_VERSION >= 12030
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED:
+        return settings.has_mps ? 1 : 0;
+#endif
     case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
         return pci_domain;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:

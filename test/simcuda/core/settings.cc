@@ -153,6 +153,7 @@ Settings Settings::from_environment()
         expect(text == "pcie" || text == "nvlink", "pcie or nvlink");
         settings.has_nvlink = text == "nvlink";
     });
+    read_variable("SIMCUDA_MPS", [&](auto text) { settings.has_mps = number(text, 0, 1) != 0; });
     read_variable("SIMCUDA_LATENCY_US", [&](auto text) {
         settings.latency = std::chrono::microseconds(number(text, 0, 10'000'000));
     });

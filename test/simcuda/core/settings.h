@@ -8,6 +8,8 @@
 // - SIMCUDA_FABRIC (none): a LIST of those with an IMEX channel. The others answer NOT_PERMITTED.
 // - SIMCUDA_PEERS (all): groups that reach each other, such as 0,1/2,3.
 // - SIMCUDA_LINKS (pcie): what NVML reports, pcie or nvlink.
+// - SIMCUDA_MPS (0): with 1, NVML charges the process's kernels to another pid, as to an MPS
+// server.
 // - SIMCUDA_LATENCY_US (20): the least time from submitting work to its start.
 // - SIMCUDA_FAULTS: with commas between them, CALL:RESULT, CALL:RESULT:N for the Nth time, or
 //   CALL:RESULT:N+ from then on. * is any call.
@@ -50,6 +52,7 @@ struct Settings {
     DeviceSet with_fabric;
     std::vector<DeviceSet> peer_groups;
     bool has_nvlink = false;
+    bool has_mps = false;
     std::vector<int> visible; // Devices by ordinal.
     std::chrono::microseconds latency{20};
     std::vector<NamedFault> faults;

@@ -1,4 +1,4 @@
-#include "copy/eager.h"
+#include "copy/blocking.h"
 
 #include "copy/local_memory.h"
 #include "cuda/allocation.h"
@@ -50,6 +50,21 @@ bool land_eagerly(Contexts& contexts, uint64_t to, std::span<const std::byte> by
         IPCX_LOG(debug, "leaving an eager copy to UCX: %s", current_error().what());
         return false;
     }
+}
+
+void copy_and_wait(Contexts& contexts, Direction direction, Span local, uint64_t mapped)
+{
+    const std::optional<cuda::Context> context = inspect_local(local).context;
+    if (!context) {
+        throw Error(Status::bad_range, "the local buffer is not GPU memory");
+    }
+    const cuda::ContextScope scope(*context);
+    const BorrowedStream borrowed(contexts.state_of(*context),
+                                  cuda::Stream::Kind::highest_priority);
+    const bool is_put = direction == Direction::put;
+    borrowed.stream->stream.copy(is_put ? mapped : local.start, is_put ? local.start : mapped,
+                                 local.length);
+    borrowed.stream->stream.wait();
 }
 
 } // namespace ipcx::copy

@@ -1,0 +1,156 @@
+#include "interpose/driver_patches.h"
+
+#include "cuda/driver.h"
+#include "cuda/patch.h"
+#include "cuda/pinned.h"
+#include "cuda/pool_import.h"
+#include "cuda/reset_guard.h"
+#include "util/log.h"
+#include "util/status.h"
+#include "util/thread.h"
+
+#include <dlfcn.h>
+
+#include <vector>
+
+namespace ipcx::interpose {
+namespace {
+
+using namespace std::chrono_literals;
+using cuda::Patch;
+using cuda::PatchState;
+
+Divert divert_call = nullptr;
+void (*advance_transfers)() = nullptr;
+
+// UCM makes the entry's page writable and then read-only again, so two patches must not overlap.
+Mutex patching{LockRank::patching};
+std::array<std::atomic<PatchState>, static_cast<size_t>(Patch::resets) + 1> states{};
+
+CUresult unregister_host_memory(void* address)
+{
+    const cuda::Unregistering unregistering(reinterpret_cast<uintptr_t>(address));
+    // At exit there is no progress thread, and only this one can learn that the copies have ended.
+    for (const Time deadline = Clock::now() + 10s;
+         !unregistering.wait_for_copies(1ms) && Clock::now() < deadline;) {
+        advance_transfers();
+    }
+    return cuda::driver.cuMemHostUnregister(address);
+}
+
+CUresult (*reset_primary_v1)(CUdevice) = nullptr;
+CUresult (*reset_primary_v2)(CUdevice) = nullptr;
+CUresult (*destroy_context)(CUcontext) = nullptr;
+
+template <auto& Original, typename Argument>
+CUresult reset(Argument argument)
+{
+    const cuda::Resetting resetting;
+    return Original(argument);
+}
+
+struct Call {
+    template <typename Function>
+    Call(const char* name, Function* hook, Function*& original)
+        : name(name), entry(dlsym(cuda::driver.library, name)), hook(reinterpret_cast<void*>(hook)),
+          original(reinterpret_cast<void**>(&original))
+    {
+    }
+
+    const char* name;
+    void* entry;
+    void* hook;
+    void** original;
+};
+
+// Where `original` is a member of the driver table, ipcx's own calls pass the patch by, and so
+// never spin at the entry.
+std::vector<Call> calls_of(Patch patch)
+{
+    switch (patch) {
+    case Patch::host_unregister:
+        return {{"cuMemHostUnregister", unregister_host_memory, cuda::driver.cuMemHostUnregister}};
+    case Patch::pool_imports:
+        return {{"cuMemPoolImportPointer", cuda::import_for_program,
+                 cuda::driver.cuMemPoolImportPointer},
+                {"cuMemPoolDestroy", cuda::destroy_for_program, cuda::driver.cuMemPoolDestroy}};
+    case Patch::resets:
+        break;
+    }
+    // cudaDeviceReset calls the first version.
+    return {{"cuDevicePrimaryCtxReset", reset<reset_primary_v1, CUdevice>, reset_primary_v1},
+            {"cuDevicePrimaryCtxReset_v2", reset<reset_primary_v2, CUdevice>, reset_primary_v2},
+            {"cuCtxDestroy_v2", reset<destroy_context, CUcontext>, destroy_context}};
+}
+
+PatchState divert_all(const std::vector<Call>& calls)
+{
+    PatchState state = PatchState::in_place;
+    const Lock lock(patching);
+    for (const Call& call : calls) {
+        if (call.entry != nullptr && divert_call(call.entry, call.hook, call.name, call.original)) {
+            IPCX_LOG(debug, "patched %s", call.name);
+        } else {
+            IPCX_LOG(diag, "the program's calls of %s go unseen", call.name);
+            state = PatchState::unavailable;
+        }
+    }
+    return state;
+}
+
+uint8_t first_byte_of(const Call& call)
+{
+    return call.entry != nullptr ? *static_cast<const volatile uint8_t*>(call.entry) : 0;
+}
+
+// Nothing waits for the thread, not even the exit. Throws if it cannot be started.
+void start(Patch patch, std::atomic<PatchState>& state)
+{
+    const std::vector<Call> calls = calls_of(patch);
+    const uint8_t unpatched = first_byte_of(calls.front());
+    start_background_thread("ipcx-patch", [calls, &state] { state = divert_all(calls); }).detach();
+
+    // The program may import the same pointer right after ipcx. That call cannot pass unseen once
+    // UCM has closed the entry, which is the thread's first step.
+    for (const Time deadline = Clock::now() + 5ms;
+         patch == Patch::pool_imports && first_byte_of(calls.front()) == unpatched &&
+         state == PatchState::under_way && Clock::now() < deadline;) {
+        std::this_thread::yield();
+    }
+}
+
+PatchState request_patch(Patch patch) noexcept
+{
+    std::atomic<PatchState>& state = states[static_cast<size_t>(patch)];
+    if (PatchState seen = state; seen == PatchState::not_requested &&
+                                 state.compare_exchange_strong(seen, PatchState::under_way)) {
+        try {
+            start(patch, state);
+        } catch (...) {
+            IPCX_LOG(debug, "patching the driver later: %s", current_error().what());
+            state = PatchState::not_requested;
+        }
+    }
+    return state;
+}
+
+} // namespace
+
+void allow_driver_patches(Divert divert, void (*advance)())
+{
+    divert_call = divert;
+    advance_transfers = advance;
+    cuda::patcher = request_patch;
+}
+
+void hold_patches_for_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS
+{
+    patching.lock();
+}
+
+void release_patches_after_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS
+{
+    patching.unlock();
+}
+
+} // namespace ipcx::interpose
