@@ -234,6 +234,7 @@ plugin_sources = \
     src/util/parse.cc \
     src/util/parse.h \
     src/util/recent.h \
+    src/util/recycled.h \
     src/util/ring.h \
     src/util/span.h \
     src/util/spin_lock.h \

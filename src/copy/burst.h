@@ -30,6 +30,9 @@ public:
         return true;
     }
 
+    // For a poster that is this very thread, and has had other work until now.
+    void note_other_work(Time now) { last_seen_ = now; }
+
 private:
     static constexpr Duration longest_wait = std::chrono::milliseconds(1);
 

@@ -39,7 +39,8 @@ struct Op {
     WorkerContext* context; // Null on the proxy's path.
     Endpoint* endpoint;     // Null once it is reported.
     void* completion;
-    uint32_t length;
+    uint32_t length : 31;
+    bool is_put_message : 1; // Its receiver learns of it from UCP, after a flush.
     Status status;
     Route route;
 
@@ -62,7 +63,7 @@ struct Op {
     {
         return {rkey->is_own_host_memory() ? mapped : local, length};
     }
-    [[nodiscard]] bool is_flag() const { return length <= longest_flag; }
+    [[nodiscard]] bool is_flag() const { return length <= longest_flag && !is_put_message; }
 
     // Whether it uses some of this memory of the process's own.
     [[nodiscard]] bool uses(Span own) const

@@ -67,10 +67,14 @@ void OpList::add_flush(Endpoint& endpoint, void* completion, bool reports_failur
         return flush.report.endpoint == &endpoint;
     });
     const bool is_first = earlier == flushes_.rend();
-    flushes_.push_back({{completion, &endpoint, Status::ok},
-                        is_first ? ops.head() : earlier->end,
-                        ops.tail(),
-                        reports_failure});
+    if (spare_flushes_.empty()) {
+        spare_flushes_.emplace_back();
+    }
+    spare_flushes_.front() = {{completion, &endpoint, Status::ok},
+                              is_first ? ops.head() : earlier->end,
+                              ops.tail(),
+                              reports_failure};
+    flushes_.splice(flushes_.end(), spare_flushes_, spare_flushes_.begin());
     if (is_first) {
         report_flushes();
     }
@@ -283,7 +287,7 @@ void OpList::report_flushes() noexcept
             report.status = failure;
         }
         reports.push() = report;
-        flush = flushes_.erase(flush);
+        spare_flushes_.splice(spare_flushes_.begin(), flushes_, flush++);
     }
 }
 

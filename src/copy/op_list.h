@@ -95,6 +95,7 @@ private:
     uint64_t last_allocations_ = 0;
     bool fenced_ = false;
     std::list<Flush> flushes_;
+    std::list<Flush> spare_flushes_; // Each put message has a flush.
 
     // The ops that were lost since the worker last took reports.
     bool has_lost_ = false;
@@ -116,6 +117,7 @@ inline Op& OpList::push(importer::UnpackedRkey& rkey, uint64_t allocations) noex
     Op& op = ops.push();
     op.rkey = &rkey;
     op.status = Status::ok;
+    op.is_put_message = false;
     op.marks = {};
     op.marks.follows_fence = std::exchange(fenced_, false);
     op.marks.same_allocation = std::exchange(last_allocations_, allocations) == allocations;

@@ -58,7 +58,9 @@ void OpQueue::flush(Endpoint& endpoint, void* completion, bool cancel)
         ++outstanding_;
         ++endpoint.outstanding;
     }
-    if (cancel || !belongs_to_last_message(completion)) {
+    if (!cancel && belongs_to_last_message(completion)) {
+        list_.ops.back().is_put_message = list_.ops.back().marks.is_put;
+    } else {
         poster_ = {};
         advance(Clock::now(), true);
     }
@@ -223,6 +225,9 @@ unsigned OpQueue::make_progress() noexcept
         if (report.completion != nullptr) {
             settings_.complete(report.completion, report.status);
         }
+    }
+    if (is_posting && delivered != 0) {
+        detector_.note_other_work(Clock::now());
     }
     return delivered;
 }

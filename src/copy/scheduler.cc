@@ -1,17 +1,24 @@
 // How waiting ops become batches and reach an engine.
 #include "copy/scheduler.h"
 
+#include "cuda/allocation.h"
 #include "cuda/trace.h"
 
 namespace ipcx::copy {
 namespace {
 
-// The GPU must not touch the program's host memory until ipcx sees cuMemHostUnregister (see
-// PinnedHold), so until then the CPU copies that side. Returns how many bytes have landed.
-size_t stage_until_patched(CompletionStream& stream, const CopyDesc& copy, bool is_from_host)
+constexpr size_t longest_faster_by_cpu = size_t{256} << 10;
+
+// Lets the CPU copy the host side for as long as that is needed or faster, and returns how many
+// bytes have landed. It is needed until ipcx sees cuMemHostUnregister; see PinnedHold. And the
+// driver takes half as long again for a short copy into pageable memory.
+size_t copy_by_cpu(CompletionStream& stream, const CopyDesc& copy, bool is_from_host)
 {
+    const bool is_faster =
+        !is_from_host && copy.length <= longest_faster_by_cpu && cuda::buffer_id_at(copy.to) == 0;
     size_t done = 0;
-    while (done < copy.length && !cuda::PinnedHold::is_effective() && stream.bounce() != nullptr) {
+    while (done < copy.length && (is_faster || !cuda::PinnedHold::is_effective()) &&
+           stream.bounce() != nullptr) {
         const size_t length = std::min(BounceEngine::buffer_size, copy.length - done);
         stream.bounce()->copy_by_cpu(copy.to + done, copy.from + done, length, is_from_host);
         done += length;
@@ -258,8 +265,7 @@ void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
         }
         try {
             const bool is_from_host = copy.from == list_.ops[first].host_side().start;
-            const size_t done =
-                has_host_memory ? stage_until_patched(stream, copy, is_from_host) : 0;
+            const size_t done = has_host_memory ? copy_by_cpu(stream, copy, is_from_host) : 0;
             stream.stream.copy(copy.to + done, copy.from + done, copy.length - done);
         } catch (const Error& error) {
             list_.lose(first, end, error);

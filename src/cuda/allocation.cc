@@ -61,6 +61,14 @@ Allocation allocation_at(uint64_t address)
     return found;
 }
 
+uint64_t buffer_id_at(uint64_t address) noexcept
+{
+    uint64_t id = 0;
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    void* value = &id;
+    return IPCX_CU(cuPointerGetAttributes, 1, &attribute, &value, address) ? id : 0;
+}
+
 bool is_graph_memory(const Allocation& allocation)
 {
     if (allocation.allocator != Allocator::vmm || allocation.handle_type != ShareableType::none) {

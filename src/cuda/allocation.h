@@ -25,6 +25,9 @@ struct Allocation {
 // One driver call, which needs no context. Throws only if the driver fails.
 Allocation allocation_at(uint64_t address);
 
+// Only the `id` of the allocation at the address, or zero if there is none, in half the time.
+uint64_t buffer_id_at(uint64_t address) noexcept;
+
 // Whether a graph's allocation node has made it. Such memory looks like a VMM chunk.
 bool is_graph_memory(const Allocation& allocation);
 

@@ -67,7 +67,10 @@ const std::vector<Device>& devices()
 int find_device(const Uuid& uuid)
 {
     const std::vector<Device>& all = devices();
-    const auto found = std::ranges::find(all, uuid, &Device::uuid);
+    // As words, because each message pays for this, and the bytes would be compared by a call.
+    const auto found = std::ranges::find_if(all, [&](const Device& device) {
+        return std::bit_cast<__uint128_t>(device.uuid) == std::bit_cast<__uint128_t>(uuid);
+    });
     return found == all.end() ? no_device : static_cast<int>(found - all.begin());
 }
 

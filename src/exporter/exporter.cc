@@ -38,6 +38,10 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
         std::memset(packed, no_key, short_key_size);
         return;
     }
+    if (memh.repeat_key(buffer, packed)) {
+        channel_.listen();
+        return;
+    }
     PackedRkey key = memh.make_key(buffer);
     try {
         if (key.handle_type == HandleType::legacy || key.handle_type == HandleType::pool) {
@@ -56,6 +60,7 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
         write_short_key(key, packed);
     } else {
         write_key(key, packed);
+        memh.remember(key);
     }
 }
 

@@ -122,18 +122,27 @@ PackedRkey Memh::describe(Span buffer)
         return unshareable(first.allocator == Allocator::pool ? FallbackReason::pool_not_exportable
                                                               : FallbackReason::vmm_not_exportable);
     }
-    if (!first.span.contains(buffer)) {
-        return describe_chunks(first, buffer);
-    }
+    return first.span.contains(buffer) ? describe_one(first) : describe_chunks(first, buffer);
+}
 
-    Lock lock(mutex_);
-    if (last_.token.newest == first.id && last_.token.span == first.span) {
-        return last_;
+void Memh::remember(const PackedRkey& key) noexcept
+{
+    if (key.handle_type != HandleType::unshareable && key.chunk_count == 1) {
+        const Lock lock(lock_);
+        remembered_ = key;
     }
-    lock.unlock();
-    const PackedRkey key = describe_one(first);
-    lock.lock();
-    return last_ = key;
+}
+
+bool Memh::repeat_key(Span buffer, void* packed) noexcept
+{
+    const Lock lock(lock_);
+    if (!remembered_.has_token() || !remembered_.token.span.contains(buffer) ||
+        cuda::buffer_id_at(buffer.start) != remembered_.token.newest) {
+        return false;
+    }
+    remembered_.bounds = buffer;
+    write_key(remembered_, packed);
+    return true;
 }
 
 // What cannot be exported can still be copied, if it is all of one sort.

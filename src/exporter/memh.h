@@ -3,7 +3,7 @@
 
 #include "cuda/allocation.h"
 #include "rkey/packed_rkey.h"
-#include "util/mutex.h"
+#include "util/spin_lock.h"
 
 namespace ipcx::exporter {
 
@@ -36,6 +36,12 @@ public:
     // key of a buffer that cannot be shared says why.
     PackedRkey make_key(Span buffer) noexcept;
 
+    // Rendezvous asks for a key with every message. So a key for one allocation is remembered, and
+    // `repeat_key` writes it again for any buffer in that allocation, while it lives. Otherwise
+    // `repeat_key` returns false.
+    void remember(const PackedRkey& key) noexcept;
+    bool repeat_key(Span buffer, void* packed) noexcept;
+
 private:
     PackedRkey describe(Span buffer);
     void add_token(PackedRkey& key, Span buffer) const;
@@ -47,9 +53,8 @@ private:
     const uint64_t serial_;
     const Use use_;
 
-    Mutex mutex_{LockRank::memh};
-    // Of one allocation. Rendezvous asks for a key with every message.
-    PackedRkey last_ IPCX_GUARDED_BY(mutex_);
+    SpinLock lock_{LockRank::memh};
+    PackedRkey remembered_ IPCX_GUARDED_BY(lock_);
 };
 
 } // namespace ipcx::exporter

@@ -50,13 +50,15 @@ void Cache::bind(Binding& binding, const PackedRkey& key, const cuda::Context& c
 {
     RegionTable::PendingImport pending(table_, key);
     try {
-        if (table_.bind_or_begin(binding, pending, timeout_)) {
-            count(Counter::cache_hits);
-            binding.region->mapping_for(context);
+        const bool is_mapped = table_.bind_if_mapped(binding, key);
+        if (!is_mapped && time != ImportTime::now &&
+            failures_.is_safe_to_postpone(key, context.device)) {
+            binding.status = Status::unmapped;
             return;
         }
-        if (time != ImportTime::now && failures_.is_safe_to_postpone(key, context.device)) {
-            binding.status = Status::unmapped;
+        if (is_mapped || table_.bind_or_begin(binding, pending, timeout_)) {
+            count(Counter::cache_hits);
+            binding.region->mapping_for(context);
             return;
         }
         count(Counter::cache_misses);

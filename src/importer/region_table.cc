@@ -61,6 +61,12 @@ bool RegionTable::has_legacy_region_of(const channel::Identity& exporter)
     });
 }
 
+bool RegionTable::bind_if_mapped(Binding& binding, const PackedRkey& key)
+{
+    const Lock lock(mutex_);
+    return bind_existing(binding, key);
+}
+
 bool RegionTable::bind_or_begin(Binding& binding, PendingImport& import, Duration timeout)
 {
     const PackedRkey& key = import.key_;
@@ -71,13 +77,10 @@ bool RegionTable::bind_or_begin(Binding& binding, PendingImport& import, Duratio
         });
     };
     Lock lock(mutex_);
-    if (bind_existing(binding, key)) {
-        return true;
-    }
     const auto is_settled = [&]() IPCX_REQUIRES(mutex_) {
         return bind_existing(binding, key) || is_clear();
     };
-    if (!is_clear() && !import_ended_.wait_until(lock, Clock::now() + timeout, is_settled)) {
+    if (!import_ended_.wait_until(lock, Clock::now() + timeout, is_settled)) {
         throw Error(Status::timed_out, "another thread is still mapping the same memory");
     }
     if (!binding.region) {
@@ -290,14 +293,14 @@ bool RegionTable::is_over_limit()
     return regions > max_regions_ || mapped_bytes_ > max_bytes_;
 }
 
-RegionPtr RegionTable::find(const PackedRkey& key)
+const RegionPtr* RegionTable::find(const PackedRkey& key)
 {
     const Place place{key.exporter, key.token.span.start};
-    for (auto entry = index_.lower_bound(place); entry != index_.end() && entry->first == place;
+    for (auto entry = index_.lower_bound(place); entry != index_.end() && !(place < entry->first);
          ++entry) {
         const auto& [region, index] = entry->second;
         if (!region->is_superseded_ && region->serves(key, index)) {
-            return region;
+            return &region;
         }
     }
     return nullptr;
@@ -305,9 +308,9 @@ RegionPtr RegionTable::find(const PackedRkey& key)
 
 bool RegionTable::bind_existing(Binding& binding, const PackedRkey& key)
 {
-    const RegionPtr region = find(key);
-    if (region) {
-        bind(binding, region);
+    const RegionPtr* const region = find(key);
+    if (region != nullptr) {
+        bind(binding, *region);
     }
     return region != nullptr;
 }

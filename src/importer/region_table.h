@@ -101,6 +101,8 @@ public:
     bool has(const PackedRkey& key);
     bool has_legacy_region_of(const channel::Identity& exporter);
 
+    bool bind_if_mapped(Binding& binding, const PackedRkey& key);
+
     // Binds to a region that serves the key and returns true, or lets the import begin. Throws if
     // another import of those addresses does not end in time.
     bool bind_or_begin(Binding& binding, PendingImport& import, Duration timeout);
@@ -170,7 +172,7 @@ private:
     };
 
     // region_table.cc
-    RegionPtr find(const PackedRkey& key) IPCX_REQUIRES(mutex_);
+    const RegionPtr* find(const PackedRkey& key) IPCX_REQUIRES(mutex_);
     bool bind_existing(Binding& binding, const PackedRkey& key) IPCX_REQUIRES(mutex_);
     void bind(Binding& binding, const RegionPtr& region) IPCX_REQUIRES(mutex_);
     Index::iterator first_overlapping(const channel::Identity& exporter, Span span)

@@ -4,6 +4,7 @@
 
 #include "importer/region_table.h"
 #include "rkey/grant.h"
+#include "util/recycled.h"
 
 namespace ipcx::importer {
 
@@ -22,7 +23,7 @@ cuda::Context context_for_import(int local_device, int owning_device);
 
 // Keeps its region from being evicted. It counts its own references: one for UCX, and one for each
 // run of queued ops. For any thread.
-class UnpackedRkey {
+class UnpackedRkey final : public Recycled<UnpackedRkey> {
 public:
     // Unless `reached_as` is the key's own handle type, it needs no mapping, and is ready for use:
     // as this process's own memory, or as memory that its owner copies. `local_device` is where the

@@ -10,14 +10,20 @@ namespace {
 static_assert(std::has_unique_object_representations_v<PackedRkey>,
               "padding would upset the checksum");
 
-// Rendezvous pays for this twice a message, so the words are mixed independently of each other.
-uint64_t checksum_of(const PackedRkey& key)
+// Rendezvous pays for this up to four times a message, so pairs of words are mixed independently of
+// each other. The bytes need not be aligned.
+uint64_t checksum_of(const void* key)
 {
-    const auto words = std::bit_cast<std::array<uint64_t, sizeof(PackedRkey) / 8>>(key);
+    constexpr size_t pairs = offsetof(PackedRkey, checksum) / 16;
+    static_assert(16 * pairs + sizeof(PackedRkey::checksum) == sizeof(PackedRkey));
     uint64_t sum = 0;
-    for (size_t i = 0; i + 1 < words.size(); ++i) {
-        const uint64_t product = (words[i] ^ (i * 0x9e3779b97f4a7c15)) * 0xbf58476d1ce4e5b9;
-        sum += product ^ (product >> 29);
+#pragma GCC unroll 16
+    for (size_t pair = 0; pair < pairs; ++pair) {
+        std::array<uint64_t, 2> words{};
+        std::memcpy(words.data(), static_cast<const std::byte*>(key) + 16 * pair, sizeof(words));
+        const auto product =
+            __uint128_t{words[0] ^ mix(2 * pair + 1)} * (words[1] ^ mix(2 * pair + 2));
+        sum += static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
     }
     return sum;
 }
@@ -44,7 +50,7 @@ PackedRkey long_form_of(const ShortKey& brief)
                    .token = {brief.span, 0, brief.newest, brief.mac},
                    .bounds = brief.span,
                    .memh_id = brief.memh_id};
-    key.checksum = checksum_of(key);
+    key.checksum = checksum_of(&key);
     return key;
 }
 
@@ -73,10 +79,12 @@ uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_sec
                       std::array{token.span.start, token.span.length, token.digest, token.newest});
 }
 
-void write_key(PackedRkey key, void* buffer)
+void write_key(const PackedRkey& key, void* buffer)
 {
-    key.checksum = checksum_of(key);
-    std::memcpy(buffer, &key, sizeof(key));
+    constexpr size_t before_checksum = offsetof(PackedRkey, checksum);
+    const uint64_t checksum = checksum_of(&key);
+    std::memcpy(buffer, &key, before_checksum);
+    std::memcpy(static_cast<std::byte*>(buffer) + before_checksum, &checksum, sizeof(checksum));
 }
 
 void write_short_key(const PackedRkey& key, void* buffer)
@@ -93,24 +101,21 @@ void write_short_key(const PackedRkey& key, void* buffer)
 
 std::optional<PackedRkey> read_key(const void* buffer, FallbackReason& why_not)
 {
-    PackedRkey key;
+    std::optional<PackedRkey> key; // The only value returned, so that it is never copied.
     bool is_whole = false;
     // Another version's key may be shorter than ours.
     if (const uint8_t version = *static_cast<const uint8_t*>(buffer); version == key_version) {
-        std::memcpy(&key, buffer, sizeof(key));
-        is_whole = key.checksum == checksum_of(key);
+        std::memcpy(&key.emplace(), buffer, sizeof(PackedRkey));
+        is_whole = key->checksum == checksum_of(&*key);
     } else if (version == short_key_version) {
         ShortKey brief;
         std::memcpy(&brief, buffer, sizeof(brief));
         key = long_form_of(brief);
-        is_whole = brief.checksum == fold(key.checksum);
-    } else {
-        why_not = FallbackReason::other_version;
-        return std::nullopt;
+        is_whole = brief.checksum == fold(key->checksum);
     }
-    if (!is_whole || !is_consistent(key)) {
-        why_not = FallbackReason::corrupt_key;
-        return std::nullopt;
+    if (!is_whole || !is_consistent(*key)) {
+        why_not = key ? FallbackReason::corrupt_key : FallbackReason::other_version;
+        key.reset();
     }
     return key;
 }

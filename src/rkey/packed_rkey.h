@@ -85,7 +85,7 @@ uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_sec
 inline constexpr size_t short_key_size = 64;
 
 // The buffers need not be aligned.
-void write_key(PackedRkey key, void* buffer);
+void write_key(const PackedRkey& key, void* buffer);
 void write_short_key(const PackedRkey& key, void* buffer);
 std::optional<PackedRkey> read_key(const void* buffer, FallbackReason& why_not);
 

@@ -32,8 +32,8 @@ protected:
 INSTANTIATE_TEST_SUITE_P(BuiltinGet, Messages, testing::Values("on", "off"),
                          [](const auto& each) { return each.param; });
 
-// As MPI_Isend and MPI_Irecv do. All of the sender's requests have arrived before the receiver
-// looks at one, and all of the receiver's answers before the sender does.
+// With MULTI_SEND, as ucx_perftest passes it. All of the sender's requests have arrived before the
+// receiver looks at one, and all of the receiver's answers before the sender does.
 void pass_window(const Node& node, const Checked& buffer, const std::vector<size_t>& sizes)
 {
     const bool sends = node.rank.index() == sending_rank;
@@ -45,7 +45,7 @@ void pass_window(const Node& node, const Checked& buffer, const std::vector<size
         void* const data = as_pointer(buffer.address(std::exchange(offset, offset + size)));
         requests.push_back(
             sends ? ucp_tag_send_nbx(node.ep(), data, size, 0, &params)
-                  : ucp_tag_recv_nbx(node.worker.get(), data, size, 0, UINT64_MAX, &plain));
+                  : ucp_tag_recv_nbx(node.worker.get(), data, size, 0, UINT64_MAX, &params));
     }
     node.rank.barrier();
     for (size_t call = 0; !sends && call < sizes.size(); ++call) {

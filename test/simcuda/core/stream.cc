@@ -177,7 +177,11 @@ void Stream::execute(Work& work)
     if (needs_sm(work.engine) && --kernels == 0) {
         constexpr int64_t long_enough_to_show = 10'000;
         running.until = now();
-        ended = running.until - running.since >= long_enough_to_show ? running : ended;
+        if (running.until - running.since >= long_enough_to_show) {
+            // Kernels that follow each other with next to no pause show as one.
+            const bool follows = running.since - ended.until < long_enough_to_show;
+            ended = {follows ? ended.since : running.since, running.until};
+        }
         running = {};
     }
     if (context_.sticky_error == CUDA_SUCCESS) {
