@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([ipcx], [0.2.0])
+AC_INIT([ipcx], [0.3.0])
 AC_CONFIG_SRCDIR([src/copy/kernel/copy.cu])
 AC_CONFIG_AUX_DIR([buildlib/aux])
 AC_CONFIG_MACRO_DIRS([buildlib/m4])

@@ -1,6 +1,6 @@
 # Build with: rattler-build build --recipe contrib/conda --channel conda-forge
 context:
-  version: 0.2.0
+  version: 0.3.0
 
 package:
   name: ipcx
