@@ -27,6 +27,11 @@ else
     grep -qE "$timed" "$output" || fail "nothing was timed"
 fi
 
+expect_status 0 ipcx_bench messages --repeats 1 --sample-ms 1 --filter corners
+expect_text 'get on'
+expect_text 'get off'
+expect_no_ucx_complaint
+
 expect_status 0 ipcx_bench programs --repeats 1 --sample-ms 1 --filter 'first use' \
     --filter answer --filter fenced --filter host-vmm --filter p99 --filter kernel \
     --filter 'get 32 KiB, 200'
