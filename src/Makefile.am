@@ -109,6 +109,8 @@ plugin_sources = \
     src/exporter/exporter.h \
     src/exporter/memh.cc \
     src/exporter/memh.h \
+    src/exporter/registrations.cc \
+    src/exporter/registrations.h \
     src/exporter/requests.cc \
     src/exporter/requests.h \
     src/exporter/subscribers.cc \
@@ -143,16 +145,16 @@ plugin_sources = \
     src/importer/unpacked_rkey.h \
     src/interpose/driver_patches.cc \
     src/interpose/driver_patches.h \
-    src/proxy/client.cc \
-    src/proxy/client.h \
-    src/proxy/copier.cc \
-    src/proxy/copier.h \
+    src/proxy/host_copier.cc \
+    src/proxy/host_copier.h \
     src/proxy/late_mapper.cc \
     src/proxy/late_mapper.h \
     src/proxy/link.cc \
     src/proxy/link.h \
-    src/proxy/message.cc \
-    src/proxy/message.h \
+    src/proxy/mailbox.cc \
+    src/proxy/mailbox.h \
+    src/proxy/plan.cc \
+    src/proxy/plan.h \
     src/proxy/process.h \
     src/proxy/proxies.cc \
     src/proxy/proxies.h \
@@ -160,6 +162,10 @@ plugin_sources = \
     src/proxy/requester.h \
     src/proxy/server.cc \
     src/proxy/server.h \
+    src/proxy/servers.cc \
+    src/proxy/servers.h \
+    src/proxy/slot_copier.cc \
+    src/proxy/slot_copier.h \
     src/proxy/slots.cc \
     src/proxy/slots.h \
     src/proxy/threads.cc \

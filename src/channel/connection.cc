@@ -71,6 +71,12 @@ Message Reply::wait(Time deadline, IfStopped if_stopped)
     throw Error(Status::timed_out, "the peer does not answer on its control channel");
 }
 
+bool Reply::has_come() const
+{
+    const Lock lock(connection_->mutex_);
+    return connection_->replies_.at(sequence_).has_value();
+}
+
 Connection::Connection(Descriptor socket, int epoll, int timer, const Identity& self,
                        const std::optional<Identity>& exporter)
     : epoll_(epoll), timer_(timer), self_(self), outgoing_(exporter.has_value()),

@@ -39,6 +39,8 @@ public:
     // not waited for again until it is heard from.
     Message wait(Time deadline, IfStopped if_stopped = IfStopped::wait);
 
+    [[nodiscard]] bool has_come() const;
+
 private:
     std::shared_ptr<Connection> connection_;
     uint64_t sequence_;

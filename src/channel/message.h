@@ -24,11 +24,14 @@ enum class Type : uint8_t {
     export_chunks, // A handle for each of these chunks.
     export_pool,   // A handle for the pool that the token lies in.
     unsubscribe,   // Takes back one `subscribe` of each chunk. It gets no reply.
-    open_proxy,    // Copy for me, over this socket and shared memory. It gets no reply.
+    // From a requester to the owner of memory that it cannot map. These show no token.
+    greet,      // I hold a key of registration `value`. It gets a reply only if that one lives.
+    open_proxy, // Serve the requests in this mailbox. It gets a reply only if that fails.
+    wake_proxy, // My request is waiting. It gets no reply.
     // From the exporter to an importer.
     freed,         // These chunks have been freed. Importers now hold `value` freed bytes of `gpu`.
     invalidated,   // The keys of memh `value` are invalid.
-    out_of_memory, // Close the freed memory of `gpu` if that is safe, and then answer.
+    out_of_memory, // Close the freed memory of `gpu`, and then answer.
     // Either way.
     reply,
     goodbye, // The end of file that follows is not a death.

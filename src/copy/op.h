@@ -28,7 +28,6 @@ struct Endpoint {
     const uint64_t bit = next_bit();
     uint64_t outstanding = 0;                // Ops and flushes. Only the worker's thread uses it.
     std::atomic<Status> failure{Status::ok}; // Of its first op that has failed, for good.
-    std::shared_ptr<Proxy> proxy{};          // From its first op that needs one.
 };
 
 struct Op {

@@ -98,7 +98,7 @@ Span OpList::host_span(const Batch& batch) const noexcept
 {
     Span span;
     for (uint64_t index = batch.first; index != batch.end; ++index) {
-        if (const Op& op = ops[index]; op.endpoint != nullptr && !op.rkey->is_staging()) {
+        if (const Op& op = ops[index]; op.endpoint != nullptr) {
             span = span.length == 0 ? op.host_side() : span.joined(op.host_side());
         }
     }

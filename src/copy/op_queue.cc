@@ -23,15 +23,20 @@ constexpr Duration linger = 100ms;
 
 } // namespace
 
-OpQueue::OpQueue(Contexts& contexts, ProgressThread& thread, QueueSettings settings)
-    : thread_(thread), settings_(std::move(settings)), scheduler_(contexts, list_, settings_.forced)
+OpQueue::OpQueue(Contexts& contexts, ProgressThread* thread, QueueSettings settings)
+    : thread_(thread), settings_(std::move(settings)),
+      scheduler_(contexts, list_, settings_.forced, settings_.proxy_for)
 {
-    thread_.add(*this);
+    if (thread_ != nullptr) {
+        thread_->add(*this);
+    }
 }
 
 OpQueue::~OpQueue()
 {
-    thread_.remove(*this);
+    if (thread_ != nullptr) {
+        thread_->remove(*this);
+    }
     armed_ = nullptr;
     hurry(Clock::now()); // Lets go of the memory of ops that were cancelled.
     scheduler_.poll(Clock::now());
@@ -276,9 +281,12 @@ void OpQueue::advance(Time now, bool ends_burst) noexcept
 
 void OpQueue::need_thread() noexcept
 {
+    if (thread_ == nullptr) {
+        return;
+    }
     if (const Pace pace = pace_needed(); pace > pace_ || (!has_thread_ && pace != Pace::never)) {
         pace_ = pace;
-        has_thread_ = thread_.wake();
+        has_thread_ = thread_->wake();
     }
     if (!has_thread_) {
         hurry(Clock::now());

@@ -28,15 +28,17 @@ struct QueueSettings {
     void (*complete)(void* completion, Status status) = nullptr;
     std::function<void(Status)> on_failure = [](Status) {};
 
-    // For an endpoint's first op that its peer has to copy.
-    std::function<std::shared_ptr<Proxy>()> make_proxy{};
+    // For the ops that the memory's owner has to copy.
+    Scheduler::ProxyFor proxy_for{};
 };
 
 // Owns a worker's ops, batches and streams. For the worker's thread, whichever that is at the time,
 // unless a member says otherwise. `post` and `flush` throw if they have queued nothing.
 class OpQueue {
 public:
-    OpQueue(Contexts& contexts, ProgressThread& thread, QueueSettings settings);
+    // A proxy's own queue has no thread. It moves on only in its user's calls, and that user may
+    // hold the lock of a worker's queue.
+    OpQueue(Contexts& contexts, ProgressThread* thread, QueueSettings settings);
     OpQueue(const OpQueue&) = delete;
     OpQueue& operator=(const OpQueue&) = delete;
     ~OpQueue();
@@ -130,7 +132,7 @@ private:
         return list_.ops.empty() ? Pace::never : Pace::slow;
     }
 
-    ProgressThread& thread_;
+    ProgressThread* const thread_;
     const QueueSettings settings_;
 
     // Only the worker's thread uses these.
@@ -149,7 +151,7 @@ private:
     uint64_t taken_early_ = 0; // Reports that `close` has delivered and left blank.
     Endpoint closed_;          // Has the ops of endpoints that are gone.
 
-    SpinLock lock_{LockRank::op_queue};
+    SpinLock lock_{thread_ != nullptr ? LockRank::op_queue : LockRank::proxy_queue};
     // Guarded too, but the worker's thread pops reports and finds contexts without the lock.
     OpList list_;
     Scheduler scheduler_;

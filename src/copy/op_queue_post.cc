@@ -102,10 +102,6 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
                 targets_[i] = check(parts[i]);
                 ops += 1 + (parts[i].local.length - 1) / longest_op;
                 parts[i].rkey->note_use();
-                if (targets_[i].route.path == Path::proxy && !endpoint.proxy &&
-                    settings_.make_proxy) {
-                    endpoint.proxy = settings_.make_proxy();
-                }
             }
         }
         if (ops == 0) {

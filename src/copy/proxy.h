@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rkey/grant.h"
+#include "util/clock.h"
 #include "util/status.h"
 
 #include <atomic>
@@ -10,7 +11,8 @@
 
 namespace ipcx::copy {
 
-// One batch's copies, in order.
+// One batch's copies, in order. They are all of one endpoint. Once the job is submitted, only the
+// proxy writes to it.
 struct ProxyJob {
     struct Copy {
         Span local;
@@ -19,16 +21,28 @@ struct ProxyJob {
         bool is_put = false;
     };
 
-    channel::Identity owner{};
-    std::vector<Copy> copies;
+    [[nodiscard]] std::span<const Copy> rest() const { return std::span(copies).subspan(next); }
 
-    std::atomic<bool> is_cancelled{false}; // It ends at its next step, and fails.
-    std::optional<Error> failure;          // Written before the next.
-    std::atomic<bool> has_ended{false};    // Nobody uses its memory any more.
+    // So many bytes of the next copy have landed.
+    void drop_front(uint64_t bytes)
+    {
+        Copy& copy = copies[next];
+        copy.local = {copy.local.start + bytes, copy.local.length - bytes};
+        copy.remote += bytes;
+        next += copy.local.length == 0 ? 1 : 0;
+    }
+
+    std::vector<Copy> copies;
+    size_t next = 0;
+    std::shared_ptr<const ProxyJob> earlier; // Of its endpoint. If that one fails, so does this.
+
+    bool is_cancelled = false;
+    std::optional<Error> failure;       // Written before the next.
+    std::atomic<bool> has_ended{false}; // Nobody uses its local memory any more.
 };
 
-// Carries out one endpoint's jobs in order, with no further call. After one has failed, so do all
-// that are queued behind it.
+// Carries out, in order, the jobs that all of this process's queues have for one owner. No member
+// waits for the owner. For any thread.
 class Proxy {
 public:
     Proxy() = default;
@@ -36,8 +50,14 @@ public:
     Proxy& operator=(const Proxy&) = delete;
     virtual ~Proxy() = default;
 
-    // Never waits. Throws if it has not taken the job.
+    // Throws if it has not taken the job.
     virtual void submit(std::shared_ptr<ProxyJob> job) = 0;
+
+    // Jobs move on only in this call.
+    virtual void advance(Time now) noexcept = 0;
+
+    // The job fails at once, or as soon as this process's own copies for it have ended.
+    virtual void cancel(ProxyJob& job) noexcept = 0;
 };
 
 } // namespace ipcx::copy

@@ -20,7 +20,8 @@ size_t copy_by_cpu(CompletionStream& stream, const CopyDesc& copy, bool is_from_
     while (done < copy.length && (is_faster || !cuda::PinnedHold::is_effective()) &&
            stream.bounce() != nullptr) {
         const size_t length = std::min(BounceEngine::buffer_size, copy.length - done);
-        stream.bounce()->copy_by_cpu(copy.to + done, copy.from + done, length, is_from_host);
+        const CopyDesc part{copy.to + done, copy.from + done, static_cast<uint32_t>(length)};
+        stream.bounce()->copy_by_cpu({&part, 1}, is_from_host);
         done += length;
     }
     return done;
@@ -28,8 +29,9 @@ size_t copy_by_cpu(CompletionStream& stream, const CopyDesc& copy, bool is_from_
 
 } // namespace
 
-Scheduler::Scheduler(Contexts& contexts, OpList& list, std::optional<Engine> forced)
-    : shared_(contexts), list_(list), forced_(forced)
+Scheduler::Scheduler(Contexts& contexts, OpList& list, std::optional<Engine> forced,
+                     ProxyFor proxy_for)
+    : shared_(contexts), list_(list), forced_(forced), proxy_for_(std::move(proxy_for))
 {
 }
 
@@ -77,6 +79,7 @@ void Scheduler::submit(Time now) noexcept
             break;
         }
     }
+    advance_proxies(now);
     release_host_memory();
 }
 

@@ -8,13 +8,17 @@
 #include "copy/worker_context.h"
 #include "cuda/pinned.h"
 
+#include <functional>
+
 namespace ipcx::copy {
 
 // The queue's lock guards it.
 class Scheduler {
 public:
+    using ProxyFor = std::function<std::shared_ptr<Proxy>(const channel::Identity& owner)>;
+
     // `forced` is the engine that the user insists on.
-    Scheduler(Contexts& contexts, OpList& list, std::optional<Engine> forced);
+    Scheduler(Contexts& contexts, OpList& list, std::optional<Engine> forced, ProxyFor proxy_for);
 
     // Valid while it has ops, or until the next call. Only the worker's thread calls these two, and
     // the first needs no lock.
@@ -49,7 +53,8 @@ public:
 private:
     struct Delegated {
         Batch batch;
-        std::shared_ptr<Proxy> proxy;
+        uint64_t op_index = 0;        // Of one of the ops that the job copies.
+        std::shared_ptr<Proxy> proxy; // Null if it copies none.
         std::shared_ptr<ProxyJob> job;
     };
 
@@ -70,8 +75,10 @@ private:
 
     // scheduler_proxy.cc
     bool delegate(Batch& batch);
-    [[nodiscard]] bool follows_a_job(const Batch& batch, const Proxy* own);
-    void poll_jobs() noexcept;
+    [[nodiscard]] const Endpoint* endpoint_of(const Delegated& delegated) const;
+    [[nodiscard]] bool follows_a_job(const Batch& batch, const Endpoint* own);
+    void advance_proxies(Time now) noexcept;
+    void poll_jobs(Time now) noexcept;
 
     // scheduler_poll.cc
     void poll(BusyStream& busy, Time now) noexcept;
@@ -109,6 +116,7 @@ private:
     Contexts& shared_;
     OpList& list_;
     const std::optional<Engine> forced_;
+    const ProxyFor proxy_for_;
     std::vector<std::unique_ptr<WorkerContext>> contexts_;
 
     std::list<Delegated> delegated_;

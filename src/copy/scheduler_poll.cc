@@ -19,7 +19,7 @@ void Scheduler::poll(Time now) noexcept
 {
     const uint64_t before = unfinished_;
     for_each_busy_stream([&](BusyStream& busy) { poll(busy, now); });
-    poll_jobs();
+    poll_jobs(now);
     if (unfinished_ != before) {
         retire();
     }

@@ -173,6 +173,15 @@ ContextScope::~ContextScope()
     }
 }
 
+uint64_t free_memory_of(const Context& context)
+{
+    const ContextScope scope(context);
+    size_t free = 0;
+    size_t total = 0;
+    IPCX_CU(cuMemGetInfo, &free, &total).or_throw();
+    return free;
+}
+
 void synchronize_memory_operations() noexcept
 {
     constexpr unsigned sync_memops = 0x80; // CU_CTX_SYNC_MEMOPS, which 12.0's header lacks.

@@ -74,6 +74,9 @@ private:
     bool pushed_ = false;
 };
 
+// How many bytes of the context's GPU are free. Throws if the driver refuses.
+uint64_t free_memory_of(const Context& context);
+
 // Makes the current context's synchronous copies finish before they return. UCX does this for
 // memory whose type it detects, and programs rely on it.
 void synchronize_memory_operations() noexcept;

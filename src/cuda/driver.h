@@ -33,6 +33,7 @@
     X(cuMemRetainAllocationHandle)                                                                 \
     X(cuMemExportToShareableHandle)                                                                \
     X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemGetInfo)                                                                                \
     X(cuMemCreate)                                                                                 \
     X(cuMemRelease)                                                                                \
     X(cuMemAddressReserve)                                                                         \

@@ -11,7 +11,8 @@ namespace ipcx::cuda {
 enum class Patch : uint8_t {
     host_unregister, // For PinnedHold.
     pool_imports,    // For the table in pool_import.h.
-    resets,          // For ResetGuard.
+    chunk_creation, // For rescuing a cuMemCreate that is refused while importers hold freed memory.
+    resets,         // For ResetGuard.
 };
 
 enum class PatchState : uint8_t { not_requested, under_way, in_place, unavailable };

@@ -47,6 +47,12 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
         if (key.handle_type == HandleType::legacy || key.handle_type == HandleType::pool) {
             subscribers_->record({key.token.span, key.token.newest}, key.handle_type, key.gpu);
         }
+        if (memh.has_short_keys()) {
+            key.memh_id = registrations_.user_mapping_of(buffer).value_or(key.memh_id);
+        }
+        if (key.has_token()) {
+            registrations_.allow(key.memh_id, key.token);
+        }
     } catch (...) {
         key.handle_type = HandleType::unshareable;
         key.reason = FallbackReason::no_resources;
@@ -67,7 +73,7 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
 void Exporter::invalidate(const Memh& memh) noexcept
 {
     try {
-        subscribers_->announce_invalidation(memh.serial());
+        subscribers_->announce_invalidation(memh.id());
     } catch (...) {
         IPCX_LOG(warn, "peers may go on using an invalidated key: %s", current_error().what());
     }
@@ -107,6 +113,16 @@ void Exporter::before_free_on(CUstream stream, const cuda::Allocation& allocatio
 void Exporter::on_request(const std::shared_ptr<channel::Connection>& importer,
                           const channel::Message& request)
 {
+    // The connection of a caller that has shown no live key ends at the channel's time limit.
+    if (request.header.type == channel::Type::greet) {
+        if (registrations_.has(request.header.value)) {
+            if (importer->authenticate(request.header.sender)) {
+                subscribers_->add_importer(importer);
+            }
+            importer->reply(request.header.sequence);
+        }
+        return;
+    }
     const Raised serving(serving_);
     if (!exiting_) {
         serve_request(credentials_, *subscribers_, importer, request);

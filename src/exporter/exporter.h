@@ -3,6 +3,7 @@
 
 #include "channel/channel.h"
 #include "exporter/memh.h"
+#include "exporter/registrations.h"
 #include "exporter/subscribers.h"
 #include "util/log.h"
 
@@ -26,14 +27,8 @@ public:
 
     [[nodiscard]] const Credentials& credentials() const { return credentials_; }
 
-    // Writes sizeof(PackedRkey) bytes, or `short_key_size`.
+    // Writes `packed_key_size` bytes, or `short_key_size`.
     void pack(Memh& memh, Span buffer, void* packed) noexcept;
-
-    // Whether this process has made the token.
-    [[nodiscard]] bool has_made(const channel::AccessToken& token) const
-    {
-        return token.mac == mac_for(token, credentials_.secret);
-    }
 
     // Returns once the importers have stopped using the memh's keys, or the time is up.
     void invalidate(const Memh& memh) noexcept;
@@ -45,6 +40,7 @@ public:
     void before_free_on(CUstream stream, const cuda::Allocation& allocation) noexcept;
 
     Subscribers& subscribers() { return *subscribers_; }
+    Registrations& registrations() { return registrations_; }
 
     // On the channel's thread. Throws std::bad_alloc.
     void on_request(const std::shared_ptr<channel::Connection>& importer,
@@ -56,6 +52,7 @@ public:
 private:
     channel::Channel& channel_;
     const Credentials credentials_;
+    Registrations registrations_;
     const std::shared_ptr<Subscribers> subscribers_; // A free in a stream may outlast this object.
     std::atomic<bool> exiting_{false};
     std::atomic<bool> serving_{false};

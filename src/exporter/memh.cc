@@ -72,7 +72,8 @@ void add_fabric_handle(PackedRkey& key, Allocation& allocation)
 } // namespace
 
 Memh::Memh(const Credentials& credentials, Span span, Use use)
-    : credentials_(credentials), span_(span), serial_(++last_serial), use_(use)
+    : credentials_(credentials), span_(span),
+      id_(keyed_hash(credentials.secret, std::array{++last_serial})), use_(use)
 {
 }
 
@@ -93,7 +94,7 @@ PackedRkey Memh::make_key(Span buffer) noexcept
     }
     key.exporter = credentials_.identity;
     key.bounds = buffer;
-    key.memh_id = serial_;
+    key.memh_id = id_;
     key.is_for_a_message = use_.is_for_a_message ? 1 : 0;
     return key;
 }

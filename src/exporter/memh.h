@@ -28,7 +28,8 @@ public:
     Memh(const Credentials& credentials, Span span, Use use);
 
     [[nodiscard]] Span span() const { return span_; }
-    [[nodiscard]] uint64_t serial() const { return serial_; }
+    // Only the holders of its keys can know it.
+    [[nodiscard]] uint64_t id() const { return id_; }
     [[nodiscard]] bool has_short_keys() const { return use_.is_for_host_lane; }
     [[nodiscard]] bool has_keys() const { return !use_.is_for_a_message || !use_.is_for_host_lane; }
 
@@ -50,7 +51,7 @@ private:
 
     const Credentials& credentials_;
     const Span span_;
-    const uint64_t serial_;
+    const uint64_t id_;
     const Use use_;
 
     SpinLock lock_{LockRank::memh};

@@ -162,8 +162,6 @@ Message perform(Subscribers& subscribers, const Subscribers::Importer& importer,
             subscribers.remove(importer, chunk);
         }
         break;
-    case Type::open_proxy: // src/proxy takes it from here.
-        break;
     default:
         importer->refuse(channel::Refusal::garbled);
     }

@@ -224,10 +224,14 @@ void Subscribers::announce_invalidation(uint64_t memh)
     wait_for(replies, Clock::now() + timeout_);
 }
 
-bool Subscribers::is_invalidated(uint64_t memh)
+uint64_t Subscribers::freed_bytes_on(const cuda::Uuid& gpu)
 {
+    if (!has_any_) {
+        return 0;
+    }
     const Lock lock(mutex_);
-    return invalidated_.contains(memh);
+    const auto known = freed_bytes_.find(gpu);
+    return known != freed_bytes_.end() ? known->second : 0;
 }
 
 std::vector<channel::Reply> Subscribers::announce_out_of_memory(const cuda::Uuid& gpu)

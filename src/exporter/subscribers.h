@@ -45,7 +45,9 @@ public:
 
     // Makes the keys of one memh fail from now on.
     void announce_invalidation(uint64_t memh);
-    [[nodiscard]] bool is_invalidated(uint64_t memh);
+
+    // How much of that GPU's memory this process has freed and importers still map.
+    [[nodiscard]] uint64_t freed_bytes_on(const cuda::Uuid& gpu);
 
     // Asks the importers that map freed memory of that GPU to close it.
     std::vector<channel::Reply> announce_out_of_memory(const cuda::Uuid& gpu);

@@ -156,7 +156,7 @@ void Cache::on_connection_lost(const channel::Identity& exporter) noexcept
 
 void Cache::close_deferred(const cuda::Context* context) noexcept
 {
-    if (!has_deferred() || NoLegacyClose::is_active) {
+    if (!has_deferred()) {
         return;
     }
     try_close_each(table_, [&] { return table_.deferred_in(context); });
@@ -284,10 +284,6 @@ void Cache::displace_stale(const PackedRkey& key, const std::vector<Chunk>& chun
             throw Error(Status::timed_out, "an earlier allocation at its address is still in use");
         }
     }
-    if (NoLegacyClose::is_active && key.handle_type == HandleType::legacy &&
-        (reuses_legacy || table_.deferred_bytes_of(key.exporter) >= least_large_allocation)) {
-        throw Error(Status::no_memory, "cudaMalloc memory that it has freed is still mapped");
-    }
     // UCX's own cuda_ipc closes here too, so a program that works with it can bear the wait.
     if (reuses_legacy && key.handle_type == HandleType::legacy) {
         close_deferred(&context);
@@ -322,8 +318,7 @@ PeerInUse::PeerInUse(Cache& cache, const channel::Identity& peer) : cache_(cache
 PeerInUse::~PeerInUse()
 {
     try {
-        const std::vector<RegionPtr> regions =
-            cache_.table_.remove_user(peer_, !Cache::NoLegacyClose::is_active);
+        const std::vector<RegionPtr> regions = cache_.table_.remove_user(peer_);
         if (!regions.empty()) {
             cache_.close_all(regions);
         }

@@ -12,22 +12,6 @@ namespace ipcx::importer {
 // which may outlive UCX. For any thread.
 class Cache {
 public:
-    // While it lives, its thread closes no mapping of cudaMalloc memory. That would wait for the
-    // program's kernels, which may wait for what the thread is about to copy. So that freed memory
-    // cannot pile up, the thread imports no more from an exporter of whom much is mapped.
-    class NoLegacyClose {
-    public:
-        NoLegacyClose() { is_active = true; }
-        NoLegacyClose(const NoLegacyClose&) = delete;
-        NoLegacyClose& operator=(const NoLegacyClose&) = delete;
-        ~NoLegacyClose() { is_active = false; }
-
-    private:
-        friend class Cache;
-        friend class PeerInUse;
-        static inline thread_local bool is_active = false;
-    };
-
     // `timeout` limits each wait for a peer or for another thread.
     Cache(const Settings& settings, const channel::Identity& self, Duration timeout);
 
@@ -55,6 +39,8 @@ public:
     // Closes deferred mappings, on a thread that waits for the kernels of `context` anyway, or
     // with null for those of all contexts.
     void close_deferred(const cuda::Context* context) noexcept;
+
+    uint64_t deferred_bytes_on(const cuda::Uuid& gpu) { return table_.deferred_on(gpu).bytes; }
 
     // See DeferredClose.
     bool on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack);
@@ -101,10 +87,10 @@ private:
     Reclaimer reclaimer_;
 };
 
-// Counts an endpoint to a peer, or a request of that peer's that the proxy is serving. When the
-// last one goes, its destructor closes the peer's mappings, except those into which the program has
-// a pointer. That waits for the program's kernels, as destroying an endpoint of the built-in does.
-// No later moment is sure to be safe, and a peer that restarts needs its memory back.
+// Counts an endpoint to a peer. When the last one goes, its destructor closes the peer's mappings,
+// except those into which the program has a pointer, and the proxy's slots. That waits for the
+// program's kernels, as destroying an endpoint of the built-in does. No later moment is sure to be
+// safe, and a peer that restarts needs its memory back.
 class PeerInUse {
 public:
     PeerInUse(Cache& cache, const channel::Identity& peer);

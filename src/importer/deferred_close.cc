@@ -1,6 +1,7 @@
 #include "importer/deferred_close.h"
 
 #include "cuda/device.h"
+#include "cuda/patch.h"
 #include "util/log.h"
 
 #include <algorithm>
@@ -15,11 +16,6 @@ using namespace std::chrono_literals;
 constexpr Duration poll_interval = 250ms;
 constexpr Duration poll_interval_when_short = 25ms;
 
-// How long a refused allocation waits for an idle sample. The first began before the refusal, and
-// programs compute, free and allocate.
-constexpr Duration wait_if_busy = 250ms;
-constexpr Duration wait_if_partly_busy = 1s;
-
 Activity activity_on(uint64_t devices, cuda::nvml::WallTime since)
 {
     Activity all = Activity::idle;
@@ -33,7 +29,8 @@ Activity activity_on(uint64_t devices, cuda::nvml::WallTime since)
 } // namespace
 
 DeferredClose::DeferredClose(const Settings& settings, RegionTable& table)
-    : is_enabled_(!settings.reclaim_threshold), table_(table)
+    : is_enabled_(!settings.reclaim_threshold),
+      rescues_allocations_(settings.reclaim_threshold != unlimited), table_(table)
 {
 }
 
@@ -61,14 +58,11 @@ void DeferredClose::forget(const channel::Identity& exporter) noexcept
 bool DeferredClose::on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack)
 {
     const Lock lock(mutex_);
-    if (!is_enabled_ || table_.deferred_on(gpu).bytes == 0) {
+    if (!rescues_allocations_ || table_.deferred_on(gpu).bytes == 0) {
         return false;
     }
-    Need& need = needs_[gpu];
-    need.refused.push_back(ack);
-    need.short_since.reset();
-    need.last_refusal = Clock::now();
-    next_poll_ = {};
+    table_.release_deferred(gpu, ack);
+    needs_.erase(gpu);
     return true;
 }
 
@@ -103,12 +97,15 @@ std::optional<Duration> DeferredClose::look_at(const cuda::Uuid& gpu)
     const RegionTable::Deferred deferred = table_.deferred_on(gpu);
     Need& need = needs_[gpu];
     const uint64_t held = std::max(deferred.bytes, need.all_freed_bytes());
-    if (need.refused.empty() && held < least_large_allocation) {
+    if (held < least_large_allocation) {
         return std::nullopt;
+    }
+    if (deferred.bytes >= least_large_allocation) {
+        cuda::request(cuda::Patch::chunk_creation);
     }
     Activity activity = Activity::busy;
     try {
-        if (!need.refused.empty() || held > cuda::nvml::free_memory(gpu)) {
+        if (held > cuda::nvml::free_memory(gpu)) {
             // From now on, because a kernel may have begun just before the memory was freed.
             need.short_since = need.short_since.value_or(cuda::nvml::WallTime::clock::now());
             activity = activity_on(deferred.devices, *need.short_since);
@@ -117,18 +114,12 @@ std::optional<Duration> DeferredClose::look_at(const cuda::Uuid& gpu)
         IPCX_LOG(debug, "keeping freed memory of peers mapped: %s", error.what());
     }
     if (activity == Activity::idle) {
-        table_.release_deferred(gpu, std::make_shared<Acknowledgement>([all = need.refused] {}));
+        table_.release_deferred(gpu, nullptr);
         needs_.erase(gpu);
         return std::nullopt;
     }
     if (activity != Activity::not_yet_sampled) {
-        const Duration wait = activity == Activity::busy ? wait_if_busy : wait_if_partly_busy;
-        if (!need.refused.empty() && Clock::now() - need.last_refusal < wait) {
-            need.short_since = cuda::nvml::WallTime::clock::now();
-        } else {
-            need.refused.clear();
-            need.short_since.reset();
-        }
+        need.short_since.reset();
     }
     return need.short_since ? poll_interval_when_short : poll_interval;
 }

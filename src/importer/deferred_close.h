@@ -1,7 +1,10 @@
 // Closing a legacy mapping waits for every running kernel and stalls launches meanwhile, which
-// would deadlock a program whose kernel waits on a transfer. So the table defers it. With the
-// default threshold, this decides when it is both needed and safe: the GPU is short of memory, and
-// NVML shows that this process runs no kernel.
+// would deadlock a program whose kernel waits on a transfer. So the table defers it, and this
+// decides when to close all the same:
+// - at once, if an allocation would otherwise be refused, since that job would fail for certain;
+// - with the default threshold also if the GPU is short of memory that nobody has asked for yet,
+// and
+//   NVML shows that this process runs no kernel.
 #pragma once
 
 #include "cuda/nvml.h"
@@ -19,8 +22,8 @@ public:
     bool note_freed(const cuda::Uuid& gpu, const channel::Identity& exporter, uint64_t bytes);
     void forget(const channel::Identity& exporter) noexcept;
 
-    // An allocation on that GPU has been refused. Returns whether any of its memory is deferred;
-    // `ack` is then held until `poll` has had it closed, or has found that unsafe.
+    // An allocation on that GPU has been refused. Returns whether any of its memory is to be closed
+    // for that; `ack` is then held until it is.
     bool on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack);
 
     // After deferred regions were closed by other means.
@@ -32,9 +35,7 @@ public:
 private:
     struct Need {
         std::map<channel::Identity, uint64_t> freed_bytes; // By exporter.
-        std::vector<Ack> refused;                          // The allocations that wait.
         std::optional<cuda::nvml::WallTime> short_since;
-        Time last_refusal;
 
         [[nodiscard]] uint64_t all_freed_bytes() const;
     };
@@ -42,7 +43,8 @@ private:
     // Returns the time until the GPU should be looked at again, if it should.
     std::optional<Duration> look_at(const cuda::Uuid& gpu) IPCX_REQUIRES(mutex_);
 
-    const bool is_enabled_;
+    const bool is_enabled_; // Whether it asks NVML.
+    const bool rescues_allocations_;
     RegionTable& table_;
 
     Mutex mutex_{LockRank::deferred_close};

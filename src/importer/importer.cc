@@ -81,7 +81,11 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
 RkeyHandle Importer::map(const PackedRkey& key, int local_device, ImportTime time)
 {
     if (key.exporter == channel_.self()) {
-        return RkeyHandle(new UnpackedRkey(cache_, key, HandleType::own, local_device));
+        PackedRkey own = key;
+        if (own.token.newest == unknown_newest) {
+            own.token.newest = own_token_for({key.memh_id, unknown_newest}).newest;
+        }
+        return RkeyHandle(new UnpackedRkey(cache_, own, HandleType::own, local_device));
     }
     if (key.handle_type == HandleType::unshareable) {
         throw Error(Status::driver_error, "the memory cannot be exported");
@@ -178,10 +182,10 @@ RkeyHandle Importer::by_proxy(const PackedRkey& key, int local_device, bool may_
     if (local_device != cuda::no_device) {
         require_peer_access(local_device, key.gpu);
     }
-    // An exporter keeps a connection, and its death is known, only once it has been shown a token.
+    // An exporter keeps a connection, and its death is known, only once it has been shown a key.
     if (const auto connection = channel_.connect(key.exporter); !connection->was_heard_from()) {
-        channel::Message greeting(channel::Type::subscribe);
-        greeting.header.token = key.token;
+        channel::Message greeting(channel::Type::greet);
+        greeting.header.value = key.memh_id;
         connection->request(std::move(greeting));
     }
     return rkey;

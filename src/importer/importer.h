@@ -36,6 +36,10 @@ public:
     // mapping fails, the owner copies. Returns the key's best, or throws.
     UnpackedRkey& map_for_use(UnpackedRkey& rkey);
 
+    // A short key does not hold its memory's newest id. For a key of this process's own, this gives
+    // the token in full, or throws. It is set before the first key is unpacked.
+    std::function<channel::AccessToken(const Grant&)> own_token_for;
+
     Cache& cache() { return *cache_; }
 
 private:

@@ -16,9 +16,10 @@ void require_peer_access(int device, const cuda::Uuid& gpu)
 
 Region::Region(const PackedRkey& key, const std::vector<Chunk>& chunks,
                std::shared_ptr<const Subscription> subscription, std::unique_ptr<Mapping> mapping)
-    : handle_type_(key.handle_type), exporter_(key.exporter), gpu_(key.gpu), span_(key.token.span),
-      chunks_(chunks.size()), by_device_(cuda::devices().size()),
-      subscription_(std::move(subscription)), mapping_(std::move(mapping))
+    : handle_type_(key.handle_type), is_slot_(key.is_slot != 0), exporter_(key.exporter),
+      gpu_(key.gpu), span_(key.token.span), chunks_(chunks.size()),
+      by_device_(cuda::devices().size()), subscription_(std::move(subscription)),
+      mapping_(std::move(mapping))
 {
     uint64_t digest = 0;
     for (size_t i = 0; i < chunks.size(); ++i) {

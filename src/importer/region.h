@@ -39,6 +39,7 @@ public:
            std::shared_ptr<const Subscription> subscription, std::unique_ptr<Mapping> mapping);
 
     [[nodiscard]] HandleType handle_type() const { return handle_type_; }
+    [[nodiscard]] bool is_slot() const { return is_slot_; }
     [[nodiscard]] const channel::Identity& exporter() const { return exporter_; }
     [[nodiscard]] const cuda::Uuid& gpu() const { return gpu_; }
     [[nodiscard]] Span span() const { return span_; }
@@ -120,6 +121,7 @@ private:
     const DeviceMapping& find_or_open(const cuda::Context& context);
 
     const HandleType handle_type_;
+    const bool is_slot_;
     const channel::Identity exporter_;
     const cuda::Uuid gpu_;
     const Span span_;

@@ -226,7 +226,7 @@ void RegionTable::add_user(const channel::Identity& exporter)
     ++users_[exporter];
 }
 
-std::vector<RegionPtr> RegionTable::remove_user(const channel::Identity& exporter, bool may_close)
+std::vector<RegionPtr> RegionTable::remove_user(const channel::Identity& exporter)
 {
     const Lock lock(mutex_);
     if (--users_.at(exporter) != 0) {
@@ -234,7 +234,7 @@ std::vector<RegionPtr> RegionTable::remove_user(const channel::Identity& exporte
     }
     users_.erase(exporter);
     const auto goes = [&](const RegionPtr& region) {
-        return may_close && region->exporter() == exporter && !region->has_lent_pointers();
+        return region->exporter() == exporter && !region->has_lent_pointers() && !region->is_slot();
     };
     std::vector<RegionPtr> regions;
     for (const List& list : lists_) {

@@ -126,10 +126,10 @@ public:
     void invalidate_all() noexcept;
 
     // These two count the users of an exporter's regions; see PeerInUse. If the last user may
-    // close, the second invalidates and returns the regions that have lent no pointer. Their keys
-    // map the memory again at their next use.
+    // close, the second invalidates and returns the regions that are no slots and have lent no
+    // pointer. Their keys map the memory again at their next use.
     void add_user(const channel::Identity& exporter);
-    std::vector<RegionPtr> remove_user(const channel::Identity& exporter, bool may_close);
+    std::vector<RegionPtr> remove_user(const channel::Identity& exporter);
 
     // Makes the keys of one memh fail. Returns the regions that they were using.
     std::vector<RegionPtr> invalidate_keys(const channel::Identity& exporter, uint64_t memh_id);
@@ -148,7 +148,6 @@ public:
     std::vector<int> devices_with_due();
     std::vector<RegionPtr> closing();
 
-    uint64_t deferred_bytes_of(const channel::Identity& exporter);
     [[nodiscard]] bool has_deferred_or_surplus() const { return held_back_bytes_ != 0; }
     Deferred deferred_on(const cuda::Uuid& gpu);
     std::vector<cuda::Uuid> gpus_with_deferred();

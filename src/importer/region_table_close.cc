@@ -65,18 +65,6 @@ void RegionTable::release_deferred(const cuda::Uuid& gpu, const Ack& ack) noexce
     }
 }
 
-uint64_t RegionTable::deferred_bytes_of(const channel::Identity& exporter)
-{
-    const Lock lock(mutex_);
-    uint64_t bytes = 0;
-    for (const auto& [gpu, queue] : deferred_) {
-        for (const RegionPtr& region : queue.regions) {
-            bytes += region->exporter() == exporter ? region->span().length : 0;
-        }
-    }
-    return bytes;
-}
-
 std::vector<RegionPtr> RegionTable::deferred_in(const cuda::Context* context)
 {
     Lock lock(mutex_);

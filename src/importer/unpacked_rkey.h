@@ -59,10 +59,6 @@ public:
     // endpoint to its owner. Such a key needs a successor before it serves a transfer.
     [[nodiscard]] bool is_mapped_at_next_use() const { return binding_.status == Status::unmapped; }
 
-    // For a key to host memory of ipcx's own, which the program can neither pin nor unpin.
-    void mark_as_staging() { is_staging_ = true; }
-    [[nodiscard]] bool is_staging() const { return is_staging_; }
-
     [[nodiscard]] const PackedRkey& packed() const { return key_; }
     [[nodiscard]] HandleType handle_type() const { return handle_type_; }
     // Nothing keeps such memory mapped, so each transfer checks it as it does its local buffer.
@@ -73,7 +69,7 @@ public:
     }
     [[nodiscard]] bool needs_proxy() const { return handle_type_ == HandleType::unshareable; }
     [[nodiscard]] const channel::Identity& exporter() const { return key_.exporter; }
-    [[nodiscard]] Grant grant() const { return {key_.token, key_.memh_id}; }
+    [[nodiscard]] Grant grant() const { return {key_.memh_id, key_.token.newest}; }
     [[nodiscard]] Span bounds() const { return key_.bounds; }
     [[nodiscard]] int owning_device() const { return owning_device_; }
     [[nodiscard]] unsigned gpu_number() const { return gpu_number_; }
@@ -141,7 +137,6 @@ private:
     const int local_device_;
     const int owning_device_;
     const unsigned gpu_number_;
-    bool is_staging_ = false;
     const std::shared_ptr<Cache> cache_;
 };
 

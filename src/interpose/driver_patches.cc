@@ -21,7 +21,7 @@ using cuda::Patch;
 using cuda::PatchState;
 
 Divert divert_call = nullptr;
-void (*advance_transfers)() = nullptr;
+Services runtime_services;
 
 // UCM makes the entry's page writable and then read-only again, so two patches must not overlap.
 Mutex patching{LockRank::patching};
@@ -33,9 +33,21 @@ CUresult unregister_host_memory(void* address)
     // At exit there is no progress thread, and only this one can learn that the copies have ended.
     for (const Time deadline = Clock::now() + 10s;
          !unregistering.wait_for_copies(1ms) && Clock::now() < deadline;) {
-        advance_transfers();
+        runtime_services.advance_transfers();
     }
     return cuda::driver.cuMemHostUnregister(address);
+}
+
+CUresult create_chunk(CUmemGenericAllocationHandle* handle, size_t length,
+                      const CUmemAllocationProp* properties, unsigned long long flags)
+{
+    const auto create = [&] { return cuda::driver.cuMemCreate(handle, length, properties, flags); };
+    const CUresult result = create();
+    return result == CUDA_ERROR_OUT_OF_MEMORY &&
+                   properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+                   runtime_services.make_room(properties->location.id, length)
+               ? create()
+               : result;
 }
 
 CUresult (*reset_primary_v1)(CUdevice) = nullptr;
@@ -74,6 +86,8 @@ std::vector<Call> calls_of(Patch patch)
         return {{"cuMemPoolImportPointer", cuda::import_for_program,
                  cuda::driver.cuMemPoolImportPointer},
                 {"cuMemPoolDestroy", cuda::destroy_for_program, cuda::driver.cuMemPoolDestroy}};
+    case Patch::chunk_creation:
+        return {{"cuMemCreate", create_chunk, cuda::driver.cuMemCreate}};
     case Patch::resets:
         break;
     }
@@ -110,11 +124,13 @@ void start(Patch patch, std::atomic<PatchState>& state)
     const uint8_t unpatched = first_byte_of(calls.front());
     start_background_thread("ipcx-patch", [calls, &state] { state = divert_all(calls); }).detach();
 
-    // The program may import the same pointer right after ipcx. That call cannot pass unseen once
-    // UCM has closed the entry, which is the thread's first step.
+    // The program's very next call may import the same pointer, or ask for the memory that it has
+    // just freed. That call cannot pass unseen once UCM has closed the entry, which is the thread's
+    // first step.
+    const bool is_urgent = patch == Patch::pool_imports || patch == Patch::chunk_creation;
     for (const Time deadline = Clock::now() + 5ms;
-         patch == Patch::pool_imports && first_byte_of(calls.front()) == unpatched &&
-         state == PatchState::under_way && Clock::now() < deadline;) {
+         is_urgent && first_byte_of(calls.front()) == unpatched && state == PatchState::under_way &&
+         Clock::now() < deadline;) {
         std::this_thread::yield();
     }
 }
@@ -136,10 +152,10 @@ PatchState request_patch(Patch patch) noexcept
 
 } // namespace
 
-void allow_driver_patches(Divert divert, void (*advance)())
+void allow_driver_patches(Divert divert, Services services)
 {
     divert_call = divert;
-    advance_transfers = advance;
+    runtime_services = services;
     cuda::patcher = request_patch;
 }
 

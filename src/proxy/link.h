@@ -1,58 +1,41 @@
-// What joins a requester's thread to the thread that serves it: a socket of their own, and host
-// memory that both map. The requester makes both, and sends them over the control channel.
+// The requester's end of one mailbox: passes the mailbox to the owner, posts requests, wakes the
+// owner when it does not come by itself, and notices its end.
 #pragma once
 
-#include "proxy/process.h"
-#include "proxy/threads.h"
+#include "channel/channel.h"
+#include "proxy/mailbox.h"
 
 namespace ipcx::proxy {
 
-// Owns one end. For one thread; every member but the destructor throws if it fails.
+// For one thread at a time. Nothing waits for the owner. A link that has thrown is of no more use.
 class Link {
 public:
-    // Only the pages that are used take memory.
-    static constexpr size_t host_buffer_size = size_t{8} << 20;
+    // `registration` is one of the owner's, which shows that this process holds a key.
+    // Throws Status::peer_gone, or Status::no_memory if descriptors or memory have run out.
+    Link(channel::Channel& channel, const channel::Identity& owner, uint64_t registration);
 
-    // The requester's end. Does not wait for the owner.
-    Link(const Process& process, const Threads& threads, const channel::Identity& owner,
-         const channel::AccessToken& token);
-    // The owner's end, from the descriptors that the other has sent.
-    Link(const Process& process, const Threads& threads,
-         std::shared_ptr<channel::Connection> connection, std::span<Descriptor> descriptors);
-    Link(const Link&) = delete;
-    Link& operator=(const Link&) = delete;
-    ~Link();
+    [[nodiscard]] MailboxLayout& mailbox() const { return *mailbox_; }
 
-    // As this process's own memory.
-    [[nodiscard]] importer::UnpackedRkey& host_buffer() const { return *host_rkey_; }
+    // Posts the request that has been written to the mailbox.
+    void ask(Time now);
+    // The owner will not begin that request, unless it has.
+    void cancel() const { mailbox_->cancelled = number_; }
 
-    // The other end has read the last message, so there is room for this one. If it has closed,
-    // `receive` shows that.
-    void send(std::span<const std::byte> bytes);
-
-    // Waits for as long as the other process lives, and gives nothing once that end is closed.
-    // Once `is_cancelled` is set, this end says no more, which `is_wanted` shows to the other.
-    std::span<const std::byte> receive(std::span<std::byte> buffer,
-                                       const std::atomic<bool>& is_cancelled = false);
-    [[nodiscard]] bool is_wanted() const;
-
-    // Why the other end has closed. The control channel may take up to the time limit to tell.
-    [[nodiscard]] Error explain_end(bool waits) const;
+    // Gives the answer once it has come. Throws if none will come: Status::no_memory if the owner
+    // could not map the mailbox, and so has copied nothing.
+    std::optional<Answer> poll(Time now);
 
 private:
-    struct Unmap {
-        void operator()(void* pages) const;
-    };
+    Link(std::shared_ptr<channel::Connection> connection, uint64_t registration, Descriptor memory);
 
-    void map(const Descriptor& memory);
-    [[nodiscard]] bool has_peer_ended() const;
+    void look_after_owner();
 
-    const Process& process_;
-    const Threads& threads_;
-    std::shared_ptr<channel::Connection> connection_;
-    Descriptor socket_;
-    std::unique_ptr<void, Unmap> pages_;
-    importer::RkeyHandle host_rkey_;
+    const std::shared_ptr<channel::Connection> connection_;
+    const Mailbox mailbox_;
+    const channel::Reply refusal_; // Of the mailbox.
+    uint32_t number_ = 0;
+    uint32_t last_pulse_ = 0;
+    Time patient_until_;
 };
 
 } // namespace ipcx::proxy

@@ -1,4 +1,4 @@
-// What the proxy's threads use of the process that they run in. It outlives them.
+// What the proxy uses of the process that it runs in. All of it outlives the proxy.
 #pragma once
 
 #include "copy/op_queue.h"
@@ -12,17 +12,16 @@ struct Process {
     exporter::Exporter& exporter;
     importer::Importer& importer;
     copy::Contexts& contexts;
-    copy::ProgressThread& progress_thread;
     std::optional<copy::Engine> forced_engine;
 };
 
-// VMM and pool memory names no context, and the proxy's threads have none of their own. So unless a
-// primary one is active, this makes one of the program's current.
+// VMM and pool memory names no context, and the thread that does the proxy's work may have none. So
+// unless a primary context is active, this makes one of the program's own contexts current.
 class SomeContext {
 public:
-    explicit SomeContext(const Process& process)
+    explicit SomeContext(copy::Contexts& contexts)
     {
-        if (const auto other = cuda::Context::any() ? std::nullopt : process.contexts.any()) {
+        if (const auto other = cuda::Context::any() ? std::nullopt : contexts.any()) {
             scope_.emplace(*other);
         }
     }

@@ -1,45 +1,62 @@
-// Memory that a peer cannot map is copied by its owner. This is a process's part in that, on both
-// sides. No request is served on the channel's thread: mapping waits for the requester's, so two
-// processes that help each other would block.
+// Memory that a peer cannot map is copied by its owner. This is a process's part in that, as a
+// requester and as an owner.
+//
+// The program's progress calls serve the requests, as they do with UCX's emulation. A rank that
+// polls never yields its core, so a thread beside it would wait for milliseconds. The one thread,
+// ipcx-proxy, is for a program that computes or sleeps, and a requester wakes it only then.
 #pragma once
 
-#include "cuda/free_gate.h"
 #include "proxy/late_mapper.h"
-#include "proxy/slots.h"
+#include "proxy/requester.h"
+#include "proxy/servers.h"
 #include "proxy/threads.h"
+
+#include <map>
 
 namespace ipcx::proxy {
 
-// Owns the threads and the slots, and has neither until they are needed. For any thread.
+// Owns the requesters, the servers, the slots and the threads, and has none of them until it is
+// needed. For any thread; only `requester_for` throws.
 class Proxies {
 public:
-    explicit Proxies(const Process& process)
-        : process_(process), slots_(process_), late_mapper_(process.importer, threads_)
-    {
-    }
+    explicit Proxies(const Process& process);
 
-    // For one endpoint.
-    std::shared_ptr<copy::Proxy> make();
+    std::shared_ptr<copy::Proxy> requester_for(const channel::Identity& owner);
 
-    // On the channel's thread, for an `open_proxy` with a valid token. If it fails, the requester
-    // finds the link closed.
-    void serve(const std::shared_ptr<channel::Connection>& requester,
-               std::vector<Descriptor> descriptors) noexcept;
+    // These two are for the channel's thread. The first takes `open_proxy` and `wake_proxy`.
+    void on_message(channel::Connection& requester, const channel::Message& message) noexcept;
+    void on_end(const channel::Connection& connection) noexcept;
 
+    Servers& servers() { return servers_; }
     LateMapper& late_mapper() { return late_mapper_; }
-    cuda::FreeGate& gate() { return gate_; }
 
     // The driver has refused the program memory. Returns whether this has freed any.
     bool make_room() noexcept { return slots_.free_idle(Duration::zero()); }
 
-    // Comes before the channel's goodbye, by which peers know that nothing is copied any more.
+    // Ends the threads. The program's own calls still carry transfers, through the host.
     void stop(Time deadline) noexcept;
 
 private:
+    using Requesters = std::map<channel::Identity, std::shared_ptr<Requester>>;
+
+    // Throws if there is no thread to be had.
+    void wake_thread();
+    void serve_somehow() noexcept;
+    void run() noexcept;
+    void free_idle_slots() noexcept;
+
     const Process process_;
-    cuda::FreeGate gate_;
     Slots slots_;
+    Servers servers_;
     LateMapper late_mapper_;
+
+    Mutex mutex_{LockRank::proxies};
+    ConditionVariable changed_;
+    Requesters requesters_ IPCX_GUARDED_BY(mutex_);
+    bool has_thread_ IPCX_GUARDED_BY(mutex_) = false;
+    bool is_woken_ IPCX_GUARDED_BY(mutex_) = false;
+    bool is_stopped_ IPCX_GUARDED_BY(mutex_) = false;
+
     Threads threads_; // Last, because they use the rest.
 };
 

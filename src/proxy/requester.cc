@@ -3,115 +3,287 @@
 namespace ipcx::proxy {
 namespace {
 
-// Beyond this many threads, an idle one gives up its link at once, to spare descriptors.
-constexpr size_t most_threads_that_linger = 64;
+using namespace std::chrono_literals;
+using copy::ProxyJob;
 
-void end_job(copy::ProxyJob& job, const std::optional<Error>& failure)
+constexpr Duration pause_between_link_tries = 10ms;
+constexpr Duration pause_after_refused_slot = 1s;
+
+void end_job(ProxyJob& job, const std::optional<Error>& failure)
 {
-    job.failure = failure;
-    job.has_ended.store(true, std::memory_order_release);
+    if (!job.has_ended.load(std::memory_order_relaxed)) {
+        job.failure = failure;
+        job.earlier.reset();
+        job.has_ended.store(true, std::memory_order_release);
+    }
+}
+
+Error cancellation()
+{
+    return {Status::canceled, "it was cancelled"};
+}
+
+Error explain_refusal(Status status)
+{
+    if (status == Status::freed) {
+        return {status, "the key's owner has freed the memory or withdrawn the key"};
+    }
+    const bool is_known = status != Status::ok && status <= Status::peer_gone;
+    return {is_known ? status : Status::driver_error,
+            "the key's owner cannot make the copy, and says why with UCX_LOG_LEVEL=diag"};
 }
 
 } // namespace
 
-void Requester::submit(std::shared_ptr<copy::ProxyJob> job)
+Requester::Requester(const Process& process, Slots& slots, const channel::Identity& owner)
+    : process_(process), slots_(slots), owner_(owner), by_host_(process.contexts), by_slot_(process)
 {
-    Jobs added{std::move(job)};
+}
+
+void Requester::submit(std::shared_ptr<ProxyJob> job)
+{
     const Lock lock(mutex_);
-    if (!has_thread_) {
-        threads_.start("ipcx-request", [self = shared_from_this()] { self->run(); });
-        has_thread_ = true;
-    }
-    jobs_.splice(jobs_.end(), added);
-    has_jobs_ = true;
-    changed_.notify_all();
+    jobs_.push_back(std::move(job));
 }
 
-void Requester::run() noexcept
+void Requester::advance(Time now) noexcept
 {
-    std::optional<Client> client;
-    for (Jobs jobs; !(jobs = take_jobs()).empty();) {
-        std::optional<Error> failure;
+    if (!mutex_.try_lock()) {
+        return;
+    }
+    const Lock lock(mutex_, std::adopt_lock);
+    for (bool goes_on = true; goes_on;) {
         try {
-            carry(jobs, client);
+            goes_on = step(now);
         } catch (...) {
-            failure = current_error();
-            client.reset();
-        }
-        if (failure && failure->status() != Status::canceled) {
-            const Lock lock(mutex_);
-            failure_ = failure;
-        }
-        for (const auto& job : jobs) {
-            end_job(*job, failure);
-        }
-        slots_.free_idle(longest_idle);
-    }
-    slots_.free_idle(longest_idle);
-}
-
-Requester::Jobs Requester::take_jobs() noexcept
-{
-    const Time began = Clock::now();
-    while (!has_jobs_ && Clock::now() - began < longest_spin) {
-        std::this_thread::yield();
-    }
-    Jobs taken;
-    Lock lock(mutex_);
-    for (size_t copies = 0; !jobs_.empty() || taken.empty();) {
-        if (jobs_.empty()) {
-            if (threads_.are_stopped() || Clock::now() - began >= longest_idle ||
-                threads_.count() > most_threads_that_linger) {
-                has_thread_ = false;
-                break;
+            // A copy of this process's own has failed. Without a plan, the first job is to blame.
+            const Error error = current_error();
+            for (ProxyJob* const job : plan_.jobs_of_parts) {
+                end_job(*job, error);
             }
-            changed_.wait_until(lock, Clock::now() + longest_sleep,
-                                [&]() IPCX_REQUIRES(mutex_) { return !jobs_.empty(); });
-        } else if (copy::ProxyJob& job = *jobs_.front(); failure_ || job.is_cancelled) {
-            end_job(job, failure_ ? *failure_ : Error(Status::canceled, "it was cancelled"));
-            jobs_.pop_front();
-        } else if (copies += job.copies.size(); copies <= max_copies) {
-            taken.splice(taken.end(), jobs_, jobs_.begin());
-        } else {
-            break;
+            if (plan_.jobs_of_parts.empty()) {
+                end_job(*jobs_.front(), error);
+            }
+            lease_.reset();
+            phase_ = Phase::idle;
         }
     }
-    has_jobs_ = !jobs_.empty();
-    return taken;
 }
 
-// Together, since a request costs a round trip. Whoever cancels one of them cancels all.
-void Requester::carry(const Jobs& jobs, std::optional<Client>& client)
+void Requester::cancel(ProxyJob& job) noexcept
 {
-    threads_.require_running();
-    std::vector<Client::Copy> copies;
-    for (const auto& job : jobs) {
-        copies.insert(copies.end(), job->copies.begin(), job->copies.end());
+    const Lock lock(mutex_);
+    job.is_cancelled = true;
+    if (phase_ == Phase::idle || !plan_.has(job)) {
+        end_job(job, cancellation());
+        jobs_.remove_if([&](const auto& each) { return each.get() == &job; });
+    } else if (phase_ == Phase::asked) {
+        link_->cancel();
+        end_job(job, cancellation());
     }
-    const Duration timeout = process_.channel.timeout();
-    const Time began = Clock::now();
-    for (std::span rest(copies); !rest.empty();) {
+}
+
+void Requester::advance_if_unwanted(Time now) noexcept
+{
+    if (!mutex_.try_lock()) {
+        return;
+    }
+    const Lock lock(mutex_, std::adopt_lock);
+    if (phase_ == Phase::asked &&
+        std::ranges::all_of(jobs_, [](const auto& job) { return job->has_ended.load(); })) {
+        take_answer(now); // It has nothing to copy, and so cannot throw.
+    }
+}
+
+bool Requester::step(Time now)
+{
+    if (phase_ == Phase::idle) {
+        return begin(now);
+    }
+    if (phase_ == Phase::asked) {
+        return take_answer(now);
+    }
+    const std::optional<Status> status = by_slot_.poll();
+    if (!status) {
+        return false;
+    }
+    if (status != Status::ok) {
+        throw Error(*status, "a copy through a staging slot has failed");
+    }
+    if (phase_ == Phase::unstaging) {
+        conclude();
+    } else if (std::ranges::any_of(plan_.jobs_of_parts, &ProxyJob::is_cancelled)) {
+        answer_ = {0, Status::canceled};
+        conclude();
+    } else {
+        ask();
+    }
+    return true;
+}
+
+bool Requester::begin(Time now)
+{
+    plan_.jobs_of_parts.clear();
+    drop_ended_jobs();
+    if (jobs_.empty() || now < next_link_try_) {
+        return false;
+    }
+    if (!link_) {
         try {
-            if (!client) {
-                client.emplace(process_, threads_, slots_, *jobs.front());
-            }
-            client->carry_some(rest, jobs.back()->is_cancelled);
-        } catch (const Error& error) {
-            // Either process may lack a descriptor or a thread until other links have closed.
-            if (error.status() == Status::no_memory && !(client && client->was_answered()) &&
-                Clock::now() - began < timeout) {
-                client.reset();
-                threads_.sleep_for(longest_sleep);
-                continue;
-            }
-            // The GPU may go on writing for an owner that has just died, and nothing tells how
-            // long.
-            if (error.status() == Status::peer_gone &&
-                !std::ranges::all_of(rest, &Client::Copy::is_put)) {
-                threads_.sleep_for(timeout / 2);
-            }
-            throw;
+            link_.emplace(process_.channel, owner_,
+                          jobs_.front()->rest().front().grant.registration);
+        } catch (...) {
+            lose_link(now);
+            return true;
         }
+    }
+    plan(now);
+    if (plan_.is_put && lease_) {
+        phase_ = start_by_slot(Way::into_staging, plan_.parts, now) ? Phase::staging : Phase::idle;
+        return true;
+    }
+    if (plan_.is_put) {
+        by_host_.copy(Way::into_staging, plan_.parts, link_->mailbox().staging);
+    }
+    ask();
+    return true;
+}
+
+void Requester::drop_ended_jobs() noexcept
+{
+    jobs_.remove_if([](const std::shared_ptr<ProxyJob>& job) {
+        if (job->is_cancelled) {
+            end_job(*job, cancellation());
+        } else if (job->earlier && job->earlier->has_ended && job->earlier->failure) {
+            end_job(*job, job->earlier->failure);
+        }
+        return job->has_ended.load();
+    });
+}
+
+void Requester::plan(Time now)
+{
+    // A process asks itself only where one of its GPUs cannot reach another's memory.
+    const bool is_within_process = owner_ == process_.channel.self();
+    if (!is_within_process && now >= next_slot_try_ && is_worth_a_slot(*jobs_.front())) {
+        const SomeContext some(process_.contexts);
+        std::optional<cuda::Context> context =
+            copy::inspect_local(jobs_.front()->rest().front().local).context;
+        context = context ? context : cuda::Context::any();
+        if (context) {
+            plan_.make(jobs_, {Slots::max_length, context->device});
+            if (const Slot* const slot =
+                    lease_.emplace(slots_, context->device, plan_.bytes).get()) {
+                if (slot->length() < plan_.bytes) {
+                    plan_.make(jobs_, {slot->length(), context->device});
+                }
+                return;
+            }
+            lease_.reset();
+            next_slot_try_ = now + pause_after_refused_slot;
+        }
+    }
+    plan_.make(jobs_, {.is_within_process = is_within_process});
+}
+
+// Returns false if the copies have to be planned again, with host staging.
+bool Requester::start_by_slot(Way way, std::span<const Staged> parts, Time now)
+{
+    try {
+        by_slot_.start(way, parts, lease_->get()->own_key());
+        return true;
+    } catch (const Error& error) {
+        IPCX_LOG(diag, "staging in host memory instead of a slot: %s", error.what());
+        next_slot_try_ = now + pause_after_refused_slot;
+        lease_.reset();
+        return false;
+    }
+}
+
+void Requester::ask()
+{
+    MailboxLayout& mailbox = link_->mailbox();
+    mailbox.header = {static_cast<uint32_t>(plan_.requested.size()), plan_.is_put,
+                      lease_.has_value()};
+    std::ranges::copy(plan_.requested, mailbox.copies.begin());
+    if (lease_) {
+        write_key(lease_->get()->key(), mailbox.slot_key.data());
+    }
+    link_->ask(Clock::now());
+    phase_ = Phase::asked;
+}
+
+bool Requester::take_answer(Time now)
+{
+    try {
+        const std::optional<Answer> answer = link_->poll(now);
+        if (!answer) {
+            return false;
+        }
+        answer_ = *answer;
+    } catch (...) {
+        lose_link(now);
+        return true;
+    }
+    lacks_link_since_.reset();
+    if (answer_.refuses_slot != 0 && lease_) {
+        next_slot_try_ = now + pause_after_refused_slot;
+        answer_ = {0, Status::canceled};
+    }
+    answer_.copies_made = std::min<uint32_t>(answer_.copies_made, plan_.parts.size());
+
+    wanted_.clear();
+    for (size_t i = 0; i < answer_.copies_made && !plan_.is_put; ++i) {
+        if (!plan_.jobs_of_parts[i]->has_ended) {
+            wanted_.push_back(plan_.parts[i]);
+        }
+    }
+    if (lease_ && !wanted_.empty()) {
+        phase_ = start_by_slot(Way::out_of_staging, wanted_, now) ? Phase::unstaging : Phase::idle;
+        return true;
+    }
+    by_host_.copy(Way::out_of_staging, wanted_, link_->mailbox().staging);
+    conclude();
+    return true;
+}
+
+// Takes what the request has done off its jobs. The rest is planned again.
+void Requester::conclude() noexcept
+{
+    for (size_t i = 0; i < answer_.copies_made; ++i) {
+        ProxyJob& job = *plan_.jobs_of_parts[i];
+        job.drop_front(plan_.parts[i].own.length);
+        if (job.rest().empty()) {
+            end_job(job, std::nullopt);
+        }
+    }
+    if (answer_.copies_made != plan_.parts.size() && answer_.status != Status::canceled) {
+        end_job(*plan_.jobs_of_parts[answer_.copies_made], explain_refusal(answer_.status));
+    }
+    lease_.reset();
+    phase_ = Phase::idle;
+}
+
+// For the exception that is being handled. All jobs fail, unless a descriptor may soon be free.
+void Requester::lose_link(Time now) noexcept
+{
+    const Error error = current_error();
+    if (lease_) {
+        lease_->spoil();
+    }
+    lease_.reset();
+    link_.reset();
+    phase_ = Phase::idle;
+    if (error.status() == Status::no_memory) {
+        lacks_link_since_ = lacks_link_since_.value_or(now);
+        if (now - *lacks_link_since_ < process_.channel.timeout()) {
+            next_link_try_ = now + pause_between_link_tries;
+            return;
+        }
+    }
+    lacks_link_since_.reset();
+    for (const auto& job : jobs_) {
+        end_job(*job, error);
     }
 }
 

@@ -1,38 +1,67 @@
-// One endpoint's proxy: a queue of jobs, and while there are any, a thread that carries them out.
+// The requester's side: carries out the jobs that this process's workers have for one owner.
+//
+// The data is always staged, so the owner never touches the program's memory here. A job can
+// therefore end at any time without the owner's consent, also while the owner is stopped.
 #pragma once
 
-#include "proxy/client.h"
+#include "proxy/link.h"
+#include "proxy/plan.h"
+#include "proxy/slot_copier.h"
+#include "proxy/slots.h"
 
 namespace ipcx::proxy {
 
-// Its thread keeps it alive, so an endpoint may go while its owner is stopped. For any thread.
-class Requester final : public copy::Proxy, public std::enable_shared_from_this<Requester> {
+// Owns the link to the owner. It has no thread: the queues that have jobs here move it on. For any
+// thread.
+class Requester final : public copy::Proxy {
 public:
-    Requester(const Process& process, Threads& threads, Slots& slots)
-        : process_(process), threads_(threads), slots_(slots)
-    {
-    }
+    Requester(const Process& process, Slots& slots, const channel::Identity& owner);
 
     void submit(std::shared_ptr<copy::ProxyJob> job) override;
+    void advance(Time now) noexcept override;
+    void cancel(copy::ProxyJob& job) noexcept override;
+
+    // Like `advance`, but only if no queue is waiting for a job here.
+    void advance_if_unwanted(Time now) noexcept;
 
 private:
-    using Jobs = std::list<std::shared_ptr<copy::ProxyJob>>;
+    // A put is staged and then asked for. A get is asked for and then unstaged. The copies with
+    // host staging are waited for, so only a slot's have phases of their own.
+    enum class Phase : uint8_t { idle, staging, asked, unstaging };
 
-    void run() noexcept;
-    // Gives none, and leaves the next job to start a thread, once it has been idle for long.
-    Jobs take_jobs() noexcept;
-    void carry(const Jobs& jobs, std::optional<Client>& client);
+    // Each returns whether the phase has changed.
+    bool step(Time now) IPCX_REQUIRES(mutex_);
+    bool begin(Time now) IPCX_REQUIRES(mutex_);
+    bool take_answer(Time now) IPCX_REQUIRES(mutex_);
+
+    void drop_ended_jobs() noexcept IPCX_REQUIRES(mutex_);
+    void plan(Time now) IPCX_REQUIRES(mutex_);
+    bool start_by_slot(Way way, std::span<const Staged> parts, Time now) IPCX_REQUIRES(mutex_);
+    void ask() IPCX_REQUIRES(mutex_);
+    void conclude() noexcept IPCX_REQUIRES(mutex_);
+    void lose_link(Time now) noexcept IPCX_REQUIRES(mutex_);
 
     const Process& process_;
-    Threads& threads_;
     Slots& slots_;
+    const channel::Identity owner_;
 
-    std::atomic<bool> has_jobs_{false};
     Mutex mutex_{LockRank::requester};
-    ConditionVariable changed_;
     Jobs jobs_ IPCX_GUARDED_BY(mutex_);
-    bool has_thread_ IPCX_GUARDED_BY(mutex_) = false;
-    std::optional<Error> failure_ IPCX_GUARDED_BY(mutex_); // For good, like the endpoint's.
+    std::optional<Link> link_ IPCX_GUARDED_BY(mutex_);
+    // While either process lacks a descriptor for a link: when that began, and the next try.
+    std::optional<Time> lacks_link_since_ IPCX_GUARDED_BY(mutex_);
+    Time next_link_try_ IPCX_GUARDED_BY(mutex_);
+    Time next_slot_try_ IPCX_GUARDED_BY(mutex_);
+
+    // The request that is under way.
+    Phase phase_ IPCX_GUARDED_BY(mutex_) = Phase::idle;
+    Plan plan_ IPCX_GUARDED_BY(mutex_);
+    std::optional<Slots::Lease> lease_ IPCX_GUARDED_BY(mutex_);
+    Answer answer_ IPCX_GUARDED_BY(mutex_);
+
+    std::vector<Staged> wanted_ IPCX_GUARDED_BY(mutex_);
+    HostCopier by_host_ IPCX_GUARDED_BY(mutex_);
+    SlotCopier by_slot_ IPCX_GUARDED_BY(mutex_);
 };
 
 } // namespace ipcx::proxy

@@ -1,123 +1,189 @@
 #include "proxy/server.h"
 
+#include <thread>
+
 namespace ipcx::proxy {
 
-Server::Server(const Process& process, const Threads& threads, cuda::FreeGate& gate, Link& link)
-    : process_(process), gate_(gate), link_(link), copier_(process, threads)
+Server::Server(const Process& process, cuda::FreeGate& gate, const Descriptor& mailbox)
+    : process_(process), gate_(gate), mailbox_(mailbox), by_host_(process.contexts),
+      by_slot_(process)
 {
 }
 
-void Server::run()
+bool Server::advance(Effort effort) noexcept
 {
-    const auto answer = [&](Reply reply) { link_.send(std::as_bytes(std::span(&reply, 1))); };
-    const importer::Cache::NoLegacyClose no_close;
-    std::vector<std::byte> buffer(max_request_size);
-    for (std::span<const std::byte> bytes; !(bytes = link_.receive(buffer)).empty();) {
-        Reply reply;
+    if (!mutex_.try_lock()) {
+        std::this_thread::yield(); // The thread that has the request may share this core.
+        return false;
+    }
+    const Lock lock(mutex_, std::adopt_lock);
+    if (!is_running_ && (effort == Effort::finish || is_abandoned_ || !has_work())) {
+        return false;
+    }
+    mailbox_->pulse.fetch_add(1, std::memory_order_relaxed);
+    try {
+        if (!(is_running_ ? poll() : begin(effort))) {
+            return false;
+        }
+    } catch (...) {
+        fail(0);
+    }
+    pass_.reset();
+    mailbox_->answer = answer_;
+    answered_ = number_;
+    is_running_ = false;
+    mailbox_->answered.store(number_, std::memory_order_release);
+    return true;
+}
+
+bool Server::is_idle() noexcept
+{
+    if (!mutex_.try_lock()) {
+        return false;
+    }
+    const Lock lock(mutex_, std::adopt_lock);
+    return !is_running_;
+}
+
+bool Server::begin(Effort effort)
+{
+    number_ = mailbox_->asked;
+    answer_ = {};
+    const RequestHeader header = read_request();
+    const Way way = header.is_put != 0 ? Way::out_of_staging : Way::into_staging;
+
+    // Before the gate, since mapping waits for the requester's control channel.
+    importer::RkeyHandle slot;
+    if (header.uses_slot != 0) {
         try {
-            const std::optional<Request> request = decode(bytes);
-            if (!request) {
-                throw Error(Status::no_channel, "its request makes no sense");
+            if (effort != Effort::all) {
+                throw Error(Status::no_memory, "there is no thread to map it on");
             }
-            reply = serve(*request);
+            slot = map_slot();
         } catch (...) {
-            const Status status = current_error().status();
-            answer({status == Status::canceled ? Status::peer_gone : status});
-            throw;
+            refuse_slot();
+            return true;
         }
-        answer(reply);
     }
+    // The registrations are looked up after this. So whoever ends one either is seen there, or
+    // waits for the pass.
+    if (!pass_.emplace(gate_, cuda::FreeGate::Side::request_if_clear, spans_).is_held()) {
+        return false;
+    }
+    // While this process was stopped, the requester may have given up.
+    if (mailbox_->cancelled == number_) {
+        answer_.status = Status::canceled;
+        return true;
+    }
+    keep_granted(slot ? slot->bounds().length : host_staging_size);
+    if (!slot || granted_.empty()) {
+        by_host_.copy(way, granted_, mailbox_->staging);
+        return true;
+    }
+    try {
+        by_slot_.start(way, granted_, *slot);
+    } catch (...) {
+        refuse_slot();
+        return true;
+    }
+    is_running_ = true;
+    return poll();
 }
 
-Reply Server::serve(const Request& request)
+bool Server::poll()
 {
-    std::vector<Span> spans;
-    for (const Grant& grant : request.grants) {
-        if (!process_.exporter.has_made(grant.token)) {
-            throw Error(Status::no_channel, "%s", describe(channel::Refusal::wrong_mac));
-        }
-        spans.push_back(grant.token.span);
+    const std::optional<Status> status = by_slot_.poll();
+    if (status && status != Status::ok) {
+        throw Error(*status, "a copy through its slot has failed");
     }
-    // A program may reset its device while a peer uses its host memory. Through the host buffer,
-    // such a copy needs no context here.
-    if (!request.keys.empty() && std::ranges::any_of(request.grants, &Grant::is_for_host_memory)) {
+    return status.has_value();
+}
+
+RequestHeader Server::read_request()
+{
+    const RequestHeader header = mailbox_->header;
+    if (header.copy_count == 0 || header.copy_count > max_copies) {
+        throw Error(Status::no_channel, "its request makes no sense");
+    }
+    copies_.assign(mailbox_->copies.begin(), mailbox_->copies.begin() + header.copy_count);
+    std::atomic_signal_fence(std::memory_order_seq_cst); // Nothing is read from there again.
+
+    pass_.reset();
+    spans_.clear();
+    const Grant* last = nullptr;
+    for (const RequestedCopy& copy : copies_) {
+        if (copy.length == 0 || copy.span().wraps()) {
+            throw Error(Status::no_channel, "its request makes no sense");
+        }
+        if (last != nullptr && *last == copy.grant) {
+            spans_.back() = spans_.back().joined(copy.span());
+        } else {
+            spans_.push_back(copy.span());
+        }
+        last = &copy.grant;
+    }
+    return header;
+}
+
+importer::RkeyHandle Server::map_slot()
+{
+    const auto packed = mailbox_->slot_key;
+    FallbackReason why_not{};
+    const std::optional<PackedRkey> key = read_key(packed.data(), why_not);
+    // Any other key would have this process map cudaMalloc memory, or copy within its own memory.
+    if (!key || key->is_slot == 0 || key->handle_type != HandleType::vmm ||
+        key->exporter == process_.channel.self()) {
+        throw Error(Status::no_channel, "its key is not a slot's");
+    }
+    // A program may reset its device while a peer uses its host memory.
+    if (std::ranges::any_of(copies_, &Grant::is_for_host_memory, &RequestedCopy::grant)) {
         cuda::request(cuda::Patch::resets);
     }
-    const SomeContext context(process_);
-    // Or the end of the program's last endpoint to the requester would close its keys' mappings.
-    std::optional<importer::PeerInUse> in_use;
-    if (!request.keys.empty()) {
-        in_use.emplace(process_.importer.cache(), request.keys.front().exporter);
-    }
-    Reply reply;
-    Mapped mapped;
-    const std::vector<copy::Iov> parts = map_keys(request, mapped, reply);
-    if (reply.refused_key != Reply::none) {
-        return reply;
-    }
-
-    const cuda::FreeGate::Pass pass(gate_, cuda::FreeGate::Side::request, spans);
-    check(request);
-    // If this process was stopped, the requester may have given up, and reused its buffers.
-    if (!link_.is_wanted()) {
-        throw Error(Status::canceled, "it has cancelled the request");
-    }
-    for (size_t first = 0, end = 0; first != parts.size(); first = end) {
-        const bool is_put = request.copies[first].is_put != 0;
-        while (end != parts.size() && (request.copies[end].is_put != 0) == is_put) {
-            ++end;
-        }
-        copier_.copy(is_put ? copy::Direction::get : copy::Direction::put,
-                     std::span(parts).subspan(first, end - first));
-    }
-    return reply;
+    const SomeContext context(process_.contexts);
+    return process_.importer.map(*key, cuda::allocation_at(copies_.front().at_owner).device);
 }
 
-std::vector<copy::Iov> Server::map_keys(const Request& request, Mapped& mapped, Reply& reply)
+// Fills `granted_` with the copies before the first that its grant does not allow.
+void Server::keep_granted(uint64_t staging_size)
 {
-    std::vector<int> devices;
-    for (const Grant& grant : request.grants) {
-        devices.push_back(cuda::allocation_at(grant.token.span.start).device);
-    }
-    std::vector<copy::Iov> parts;
-    parts.reserve(request.copies.size());
-    for (const Request::Copy& copy : request.copies) {
-        const Span own{copy.at_owner, copy.length};
-        if (copy.key == Request::host_buffer) {
-            importer::UnpackedRkey& buffer = link_.host_buffer();
-            parts.push_back({own, buffer.bounds().start + copy.at_requester, &buffer});
-            continue;
-        }
-        importer::RkeyHandle& rkey = mapped[{copy.key, devices[copy.grant]}];
-        try {
-            if (!rkey) {
-                rkey = process_.importer.map(request.keys[copy.key], devices[copy.grant]);
+    granted_.clear();
+    try {
+        const Grant* last = nullptr;
+        channel::AccessToken token;
+        Span checked;
+        for (const RequestedCopy& copy : copies_) {
+            if (last == nullptr || *last != copy.grant) {
+                token = process_.exporter.registrations().token_for(copy.grant);
+                checked = {};
+                last = &copy.grant;
             }
-        } catch (const Error& error) {
-            IPCX_LOG(diag, "a peer has to stage what this process copies for it: %s", error.what());
-            reply.refused_key = copy.key;
-            break;
+            if (!token.span.contains(copy.span()) || !checked.contains(copy.span())) {
+                checked = require_granted(token, copy.span());
+            }
+            if (uint64_t{copy.offset} + copy.length > staging_size) {
+                throw Error(Status::bad_range, "a copy lies outside the staging memory");
+            }
+            granted_.push_back({copy.span(), copy.offset});
         }
-        parts.push_back({own, copy.at_requester, rkey.get()});
+        answer_.copies_made = static_cast<uint32_t>(granted_.size());
+    } catch (...) {
+        fail(static_cast<uint32_t>(granted_.size()));
     }
-    return parts;
 }
 
-void Server::check(const Request& request) const
+// These two are for the exception that is being handled.
+void Server::refuse_slot() noexcept
 {
-    for (const Grant& grant : request.grants) {
-        if (process_.exporter.subscribers().is_invalidated(grant.memh_id)) {
-            throw Error(Status::freed, "its key has been withdrawn");
-        }
-    }
-    std::array<Span, max_buffers> granted{};
-    for (const Request::Copy& copy : request.copies) {
-        const channel::AccessToken& token = request.grants[copy.grant].token;
-        const Span own{copy.at_owner, copy.length};
-        if (!token.span.contains(own) || !granted[copy.grant].contains(own)) {
-            granted[copy.grant] = require_granted(token, own);
-        }
-    }
+    IPCX_LOG(diag, "a peer has to stage its transfers in host memory: %s", current_error().what());
+    answer_ = {.refuses_slot = 1};
+}
+
+void Server::fail(uint32_t copies_made) noexcept
+{
+    const Error error = current_error();
+    IPCX_LOG(diag, "cannot copy for a peer: %s", error.what());
+    answer_ = {copies_made,
+               error.status() == Status::canceled ? Status::peer_gone : error.status()};
 }
 
 } // namespace ipcx::proxy

@@ -5,13 +5,12 @@
 namespace ipcx::proxy {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr uint64_t least_slot = uint64_t{2} << 20; // The driver's granularity.
 
-// A slot that is held for longer probably waits for an owner that has been stopped.
-constexpr Duration longest_turn = 100ms;
-constexpr Duration longest_wait = 1s;
+// Once the slots would take more than the budget, a new one has at most the modest length. The
+// budget has room for one slot of each length.
+constexpr uint64_t slot_budget = 2 * Slots::max_length;
+constexpr uint64_t modest_length = uint64_t{16} << 20;
 
 } // namespace
 
@@ -21,17 +20,19 @@ Slot::Slot(const Process& process, int device, uint64_t length)
 {
     cuda::grant_access(span_, device);
     exporter::Memh memh(process.exporter.credentials(), span_);
-    process.exporter.pack(memh, span_, &key_);
+    key_ = memh.make_key(span_);
     if (key_.handle_type != HandleType::vmm) {
         throw Error(Status::driver_error, "the driver would not export it");
     }
+    key_.is_slot = 1;
+    process.channel.listen();
     own_key_ = process.importer.map(key_, device);
 }
 
 Slots::Lease::Lease(Slots& slots, int device, uint64_t length) noexcept : slots_(slots)
 {
     try {
-        slots.take(held_, device, std::bit_ceil(std::clamp(length, least_slot, max_bytes)));
+        slots.take(held_, device, std::bit_ceil(std::clamp(length, least_slot, max_length)));
     } catch (...) {
         IPCX_LOG(debug, "staging through the host, for want of a slot: %s", current_error().what());
     }
@@ -39,11 +40,10 @@ Slots::Lease::Lease(Slots& slots, int device, uint64_t length) noexcept : slots_
 
 Slots::Lease::~Lease()
 {
-    // The GPU may yet finish a copy into it for an owner that has just died.
-    if (std::uncaught_exceptions() != 0) {
-        slots_.free(held_);
-    } else if (!held_.empty()) {
-        slots_.give_back(held_);
+    if (!held_.empty()) {
+        const Lock lock(slots_.mutex_);
+        held_.front().last_use_ = Clock::now();
+        slots_.idle_.splice(slots_.idle_.end(), held_);
     }
 }
 
@@ -56,69 +56,44 @@ bool Slots::free_idle(Duration least) noexcept
             old.splice(old.end(), idle_, idle_.begin());
         }
     }
-    const bool has_any = !old.empty();
-    free(old);
-    return has_any;
+    const bool has_freed = !old.empty();
+    while (!old.empty()) {
+        const Span span = old.front().span_;
+        old.pop_front();
+        process_.exporter.after_unmap(span); // The memory is back once the owners have unmapped it.
+        bytes_ -= span.length;
+    }
+    return has_freed;
 }
 
 void Slots::take(std::list<Slot>& to, int device, uint64_t length)
 {
-    const Time deadline = Clock::now() + longest_wait;
-    Lock lock(mutex_);
-    for (;;) {
-        const auto fit = std::ranges::find_if(idle_, [&](const Slot& slot) {
-            return slot.device_ == device && slot.span_.length >= length;
+    const auto take_idle = [&] {
+        const Lock lock(mutex_);
+        const auto fit = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Slot& slot) {
+            return slot.device_ == device && slot.length() >= length && !slot.is_spoiled_;
         });
-        if (fit != idle_.end()) {
-            to.splice(to.end(), idle_, fit);
-            last_change_ = Clock::now();
+        if (fit != idle_.rend()) {
+            to.splice(to.end(), idle_, std::prev(fit.base()));
+        }
+        return !to.empty();
+    };
+    if (take_idle()) {
+        return;
+    }
+    if (length > modest_length && bytes_ + length > slot_budget) {
+        length = modest_length;
+        if (take_idle()) {
             return;
-        }
-        if (bytes_ + length <= max_bytes) {
-            break;
-        }
-        if (!idle_.empty()) {
-            lock.unlock();
-            free_idle(Duration::zero());
-            lock.lock();
-            continue;
-        }
-        const Time seen = last_change_;
-        if (!changed_.wait_until(lock, std::min(deadline, seen + longest_turn),
-                                 [&]() IPCX_REQUIRES(mutex_) { return last_change_ != seen; })) {
-            throw Error(Status::timed_out, "other transfers hold them");
         }
     }
     bytes_ += length;
-    last_change_ = Clock::now();
-    lock.unlock();
     try {
+        before_new_();
         to.emplace_back(process_, device, length);
     } catch (...) {
-        lock.lock();
         bytes_ -= length;
         throw;
-    }
-}
-
-void Slots::give_back(std::list<Slot>& slot) noexcept
-{
-    const Lock lock(mutex_);
-    slot.front().last_use_ = last_change_ = Clock::now();
-    idle_.splice(idle_.end(), slot);
-    changed_.notify_all();
-}
-
-void Slots::free(std::list<Slot>& slots) noexcept
-{
-    while (!slots.empty()) {
-        const Span span = slots.front().span_;
-        slots.pop_front();
-        process_.exporter.after_unmap(span); // The memory is back once the owners have unmapped it.
-        const Lock lock(mutex_);
-        bytes_ -= span.length;
-        last_change_ = Clock::now();
-        changed_.notify_all();
     }
 }
 

@@ -1,4 +1,5 @@
-// GPU memory that can be exported, for staging between two buffers that cannot.
+// A slot is GPU memory of the requester's in which a long transfer is staged. It is a VMM chunk, so
+// the owner can map it, and can close the mapping without waiting for its kernels.
 #pragma once
 
 #include "cuda/vmm.h"
@@ -14,6 +15,7 @@ class Slot {
 public:
     Slot(const Process& process, int device, uint64_t length);
 
+    [[nodiscard]] uint64_t length() const { return span_.length; }
     [[nodiscard]] const PackedRkey& key() const { return key_; }
     [[nodiscard]] importer::UnpackedRkey& own_key() const { return *own_key_; }
 
@@ -27,20 +29,21 @@ private:
     PackedRkey key_;
     importer::RkeyHandle own_key_;
     Time last_use_;
+    bool is_spoiled_ = false;
 };
 
 // Owns a process's slots. For any thread; never throws.
 class Slots {
 public:
-    // Where two processes take turns on a GPU, each turn costs as long as copying 200 MiB. So one
-    // transfer may have all of it, in one piece.
-    static constexpr uint64_t max_bytes = uint64_t{128} << 20;
+    // Where two processes take turns on a GPU, each turn costs as long as copying 200 MiB. So a
+    // transfer may have this much in one piece.
+    static constexpr uint64_t max_length = uint64_t{128} << 20;
 
     // The sole use of a slot, if it holds one.
     class Lease {
     public:
-        // Of up to `max_bytes`. It stays empty if the driver refuses, or if those who hold the
-        // slots make no headway.
+        // Never waits for other leases. The slot is shorter than `length` if the others take much
+        // memory, and there is none if the driver refuses.
         Lease(Slots& slots, int device, uint64_t length) noexcept;
         Lease(const Lease&) = delete;
         Lease& operator=(const Lease&) = delete;
@@ -48,27 +51,34 @@ public:
 
         [[nodiscard]] const Slot* get() const { return held_.empty() ? nullptr : &held_.front(); }
 
+        // The slot is never used again, since the GPU may yet finish a copy into it for an owner
+        // that has just died.
+        void spoil() { held_.front().is_spoiled_ = true; }
+
     private:
         Slots& slots_;
         std::list<Slot> held_;
     };
 
-    explicit Slots(const Process& process) : process_(process) {}
+    // `before_new` comes before each new slot. It throws unless someone will call `free_idle`.
+    Slots(const Process& process, std::function<void()> before_new)
+        : process_(process), before_new_(std::move(before_new))
+    {
+    }
+
+    [[nodiscard]] bool has_any() const { return bytes_ != 0; }
 
     // Frees those that have not been used for so long. Returns whether there were any.
     bool free_idle(Duration least) noexcept;
 
 private:
     void take(std::list<Slot>& to, int device, uint64_t length);
-    void give_back(std::list<Slot>& slot) noexcept;
-    void free(std::list<Slot>& slots) noexcept;
 
     const Process& process_;
+    const std::function<void()> before_new_;
+    std::atomic<uint64_t> bytes_{0}; // Of all slots.
     Mutex mutex_{LockRank::slots};
-    ConditionVariable changed_;
-    std::list<Slot> idle_ IPCX_GUARDED_BY(mutex_);
-    uint64_t bytes_ IPCX_GUARDED_BY(mutex_) = 0; // Of all slots.
-    Time last_change_ IPCX_GUARDED_BY(mutex_);
+    std::list<Slot> idle_ IPCX_GUARDED_BY(mutex_); // The one that was used last is last.
 };
 
 } // namespace ipcx::proxy

@@ -22,24 +22,15 @@ void Threads::start(const char* name, std::function<void()> body)
         }
         const Lock ending(mutex_);
         entry.has_ended = true;
-        --count_;
         changed_.notify_all();
     });
     threads_.splice(threads_.end(), added);
-    ++count_;
 }
 
 void Threads::require_running() const
 {
     if (stopped_) {
         throw Error(Status::canceled, "UCX has been closed");
-    }
-}
-
-void Threads::sleep_for(Duration time) const
-{
-    for (const Time end = Clock::now() + time; !stopped_ && Clock::now() < end;) {
-        std::this_thread::sleep_for(longest_sleep);
     }
 }
 

@@ -1,4 +1,4 @@
-// The threads that copy for a peer, or have a peer copy. Each ends by itself when it has been idle.
+// The proxy's threads: the one that copies for peers, and the one that maps keys in the background.
 #pragma once
 
 #include "util/mutex.h"
@@ -10,14 +10,10 @@
 
 namespace ipcx::proxy {
 
-// A thread that has just had work looks for more this long before it sleeps, since waking it takes
-// longer than a small copy.
-inline constexpr Duration longest_spin = std::chrono::microseconds(200);
-
-// No thread sleeps longer than this without a look at `are_stopped`.
+// The thread that maps keys sleeps no longer than this without a look at `are_stopped`.
 inline constexpr Duration longest_sleep = std::chrono::milliseconds(10);
 
-// After this long without work, a link is closed, and a slot freed.
+// After this long without use, a slot is freed.
 inline constexpr Duration longest_idle = std::chrono::milliseconds(250);
 
 // Owns the threads. For any thread.
@@ -35,10 +31,6 @@ public:
     // Throws Status::canceled after `stop`.
     void require_running() const;
 
-    [[nodiscard]] size_t count() const { return count_; }
-    // Or until `stop`.
-    void sleep_for(Duration time) const;
-
     // Waits until all have ended, or the deadline.
     void stop(Time deadline) noexcept;
 
@@ -51,7 +43,6 @@ private:
     void join_ended() IPCX_REQUIRES(mutex_);
 
     std::atomic<bool> stopped_{false};
-    std::atomic<size_t> count_{0};
     Mutex mutex_{LockRank::proxy_threads};
     ConditionVariable changed_;
     std::list<Thread> threads_ IPCX_GUARDED_BY(mutex_);

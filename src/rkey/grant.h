@@ -1,16 +1,16 @@
-// What a key allows in its own process, where no mapping holds the memory.
+// What a key allows where no mapping holds the memory: in its own process, and by proxy.
 #pragma once
 
 #include "channel/message.h"
 
 namespace ipcx {
 
-// What of a key its exporter wants to see before it copies.
+// What a requester shows of a key to have the owner copy.
 struct Grant {
-    channel::AccessToken token;
-    uint64_t memh_id = 0;
+    uint64_t registration = 0; // Its secret id, by which the owner looks it up.
+    uint64_t newest = 0;       // As in the access token. Memory with a newer id is not the key's.
 
-    [[nodiscard]] bool is_for_host_memory() const { return token.newest == 0; }
+    [[nodiscard]] bool is_for_host_memory() const { return newest == 0; }
     bool operator==(const Grant&) const = default;
 };
 

@@ -12,10 +12,10 @@ static_assert(std::has_unique_object_representations_v<PackedRkey>,
 
 // Rendezvous pays for this up to four times a message, so pairs of words are mixed independently of
 // each other. The bytes need not be aligned.
-uint64_t checksum_of(const void* key)
+uint32_t checksum_of(const void* key)
 {
     constexpr size_t pairs = offsetof(PackedRkey, checksum) / 16;
-    static_assert(16 * pairs + sizeof(PackedRkey::checksum) == sizeof(PackedRkey));
+    static_assert(16 * pairs + sizeof(PackedRkey::checksum) == packed_key_size);
     uint64_t sum = 0;
 #pragma GCC unroll 16
     for (size_t pair = 0; pair < pairs; ++pair) {
@@ -25,38 +25,32 @@ uint64_t checksum_of(const void* key)
             __uint128_t{words[0] ^ mix(2 * pair + 1)} * (words[1] ^ mix(2 * pair + 2));
         sum += static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
     }
-    return sum;
+    return static_cast<uint32_t>(sum ^ sum >> 32);
 }
 
-struct ShortKey {
-    uint8_t version = short_key_version;
-    uint8_t is_alias = 0;
-    uint16_t unused = 0;
-    uint32_t checksum = 0; // Of the long form.
-    channel::Identity exporter{};
-    Span span;
-    uint64_t newest = 0;
-    uint64_t mac = 0;
-    uint64_t memh_id = 0;
+// 56 bits hold every address of a process, and 46 bits a length of 64 TiB.
+struct [[gnu::packed]] ShortKey {
+    uint64_t version : 8;
+    uint64_t start : 56;
+    std::array<uint8_t, sizeof(channel::Identity)> exporter;
+    uint64_t memh_id;
+    uint64_t length : 46;
+    uint64_t is_host_memory : 1;
+    uint64_t is_alias : 1;
 };
 
-static_assert(sizeof(ShortKey) == short_key_size);
+static_assert(sizeof(ShortKey) == short_key_size && std::endian::native == std::endian::little);
 
+// Only the owner knows the newest id of GPU memory.
 PackedRkey long_form_of(const ShortKey& brief)
 {
-    PackedRkey key{.reason = FallbackReason::host_memory,
-                   .is_alias = brief.is_alias != 0,
-                   .exporter = brief.exporter,
-                   .token = {brief.span, 0, brief.newest, brief.mac},
-                   .bounds = brief.span,
-                   .memh_id = brief.memh_id};
-    key.checksum = checksum_of(&key);
-    return key;
-}
-
-uint32_t fold(uint64_t checksum)
-{
-    return static_cast<uint32_t>(checksum ^ checksum >> 32);
+    const Span span{brief.start, brief.length};
+    return {.reason = FallbackReason::host_memory,
+            .is_alias = brief.is_alias != 0,
+            .exporter = std::bit_cast<channel::Identity>(brief.exporter),
+            .token = {.span = span, .newest = brief.is_host_memory != 0 ? 0 : unknown_newest},
+            .bounds = span,
+            .memh_id = brief.memh_id};
 }
 
 bool is_consistent(const PackedRkey& key)
@@ -82,20 +76,24 @@ uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_sec
 void write_key(const PackedRkey& key, void* buffer)
 {
     constexpr size_t before_checksum = offsetof(PackedRkey, checksum);
-    const uint64_t checksum = checksum_of(&key);
+    const uint32_t checksum = checksum_of(&key);
     std::memcpy(buffer, &key, before_checksum);
     std::memcpy(static_cast<std::byte*>(buffer) + before_checksum, &checksum, sizeof(checksum));
 }
 
 void write_short_key(const PackedRkey& key, void* buffer)
 {
-    ShortKey brief{.is_alias = key.is_alias,
-                   .exporter = key.exporter,
-                   .span = key.token.span,
-                   .newest = key.token.newest,
-                   .mac = key.token.mac,
-                   .memh_id = key.memh_id};
-    brief.checksum = fold(long_form_of(brief).checksum);
+    constexpr uint64_t starts = uint64_t{1} << 56;
+    constexpr uint64_t lengths = uint64_t{1} << 46;
+    const Span span =
+        key.token.span.start < starts && key.token.span.length < lengths ? key.token.span : Span{};
+    const ShortKey brief{.version = short_key_version,
+                         .start = span.start % starts,
+                         .exporter = std::bit_cast<decltype(ShortKey::exporter)>(key.exporter),
+                         .memh_id = key.memh_id,
+                         .length = span.length % lengths,
+                         .is_host_memory = key.token.newest == 0,
+                         .is_alias = key.is_alias != 0};
     std::memcpy(buffer, &brief, sizeof(brief));
 }
 
@@ -105,13 +103,13 @@ std::optional<PackedRkey> read_key(const void* buffer, FallbackReason& why_not)
     bool is_whole = false;
     // Another version's key may be shorter than ours.
     if (const uint8_t version = *static_cast<const uint8_t*>(buffer); version == key_version) {
-        std::memcpy(&key.emplace(), buffer, sizeof(PackedRkey));
+        std::memcpy(static_cast<void*>(&key.emplace()), buffer, packed_key_size);
         is_whole = key->checksum == checksum_of(&*key);
     } else if (version == short_key_version) {
-        ShortKey brief;
+        ShortKey brief{};
         std::memcpy(&brief, buffer, sizeof(brief));
         key = long_form_of(brief);
-        is_whole = brief.checksum == fold(key->checksum);
+        is_whole = true;
     }
     if (!is_whole || !is_consistent(*key)) {
         why_not = key ? FallbackReason::corrupt_key : FallbackReason::other_version;

@@ -40,25 +40,29 @@ struct PackedRkey {
     FallbackReason reason = FallbackReason::export_failed; // Of an unshareable buffer.
     uint8_t has_fabric_handle : 1 = 0;
     uint8_t is_for_a_message : 1 = 0;
-    uint8_t is_alias : 6 = 0; // The exporter has some of this memory at another address too.
+    uint8_t is_slot : 1 = 0;  // The memory is a proxy's staging slot.
+    uint8_t is_alias : 5 = 0; // The exporter has some of this memory at another address too.
     uint32_t chunk_count = 0;
     channel::Identity exporter{};
     cuda::Uuid gpu{}; // Zero if the chunks lie on several, or on the host.
     channel::AccessToken token;
-    Span bounds; // The buffer itself. Transfers must stay within it.
-    uint64_t memh_id = 0;
+    Span bounds;          // The buffer itself. Transfers must stay within it.
+    uint64_t memh_id = 0; // The secret id of the registration.
     uint64_t pool = 0;
     // A legacy handle, a pool pointer's export data, or the span of a VMM reservation. For an
     // unshareable buffer, the exporter's account of the reason, as text.
     cuda::Blob handle{};
     cuda::Blob fabric_handle{}; // Of the pool or the only chunk.
-    uint64_t checksum = 0;
+    uint32_t checksum = 0;
+    uint32_t not_packed = 0;
 
     // Whether its exporter will copy the memory for whoever shows the token.
     [[nodiscard]] bool has_token() const { return token.span.length != 0; }
 };
 
-static_assert(sizeof(PackedRkey) <= 255, "UCP stores the size in one byte");
+// UCP adds 11 bytes, and aborts unless the whole fits one segment of the active-message lane.
+inline constexpr size_t packed_key_size = offsetof(PackedRkey, not_packed);
+static_assert(packed_key_size + 11 <= 256, "UCX_TCP_TX_SEG_SIZE=256 works with the built-in");
 
 inline Span reservation_in(const PackedRkey& key)
 {
@@ -82,7 +86,10 @@ uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_sec
 
 // Every key that a program packs for host memory holds two of ipcx's, and some programs have little
 // room: Charm++ has 248 bytes. So those say only what the proxy needs, and read as host memory's.
-inline constexpr size_t short_key_size = 64;
+// They have no checksum, since their owner checks every request against its registration.
+inline constexpr size_t short_key_size = 38;
+inline constexpr uint64_t unknown_newest =
+    UINT64_MAX; // In the token of a short key for GPU memory.
 
 // The buffers need not be aligned.
 void write_key(const PackedRkey& key, void* buffer);

@@ -15,7 +15,7 @@ using importer::UnpackedRkey;
 // UCP packs the transports' keys one after another, and unpacks them in that order.
 constexpr uintptr_t longest_packed_keys = 4096;
 thread_local uintptr_t last_own_key = 0;
-thread_local std::optional<uint64_t> last_mapped_checksum;
+thread_local std::optional<uint32_t> last_mapped_checksum;
 
 layout::Component original{};
 std::atomic<bool> builtin_has_endpoint{false};
@@ -51,7 +51,7 @@ std::optional<PackedRkey> key_beside(uintptr_t own, uintptr_t builtins)
     std::vector<uint8_t> bytes(builtins - own + first_key);
     const iovec to{bytes.data(), bytes.size()};
     const iovec from{reinterpret_cast<void*>(own - first_key), bytes.size()};
-    if (bytes.size() < first_key + sizeof(PackedRkey) ||
+    if (bytes.size() < first_key + packed_key_size ||
         process_vm_readv(getpid(), &to, 1, &from, 1, 0) != std::ssize(bytes)) {
         return std::nullopt;
     }
@@ -195,7 +195,7 @@ void note_own_key(const void* packed, bool is_mapped)
     if (is_mapped) {
         std::memcpy(&last_mapped_checksum.emplace(),
                     static_cast<const std::byte*>(packed) + offsetof(PackedRkey, checksum),
-                    sizeof(uint64_t));
+                    sizeof(uint32_t));
     }
     last_own_key = reinterpret_cast<uintptr_t>(packed);
 }

@@ -139,6 +139,13 @@ ucs_status_t iface_query(uct_iface_h iface, uct_iface_attr_t* attributes)
 {
     ucx.uct_base_iface_query(iface, attributes);
     attributes->max_num_eps = SIZE_MAX; // An endpoint costs nothing, whatever MAX_NUM_EPS says.
+    if (ucx.release->minor >= 22) {
+        attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
+    }
+    // With no capability, the iface takes no room in the worker's address.
+    if (Iface::of(iface).device() == Device::mappings) {
+        return UCS_OK;
+    }
     attributes->device_addr_len = device_address_size;
     attributes->iface_addr_len = iface_address_size;
     attributes->cap.flags = UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
@@ -159,9 +166,6 @@ ucs_status_t iface_query(uct_iface_h iface, uct_iface_attr_t* attributes)
     attributes->priority = 1;
     if (Iface& own = Iface::of(iface); is_for_host_memory(own.device())) {
         own.host_lane().fill_in(*attributes);
-    }
-    if (ucx.release->minor >= 22) {
-        attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
     }
     return UCS_OK;
 }

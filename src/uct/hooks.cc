@@ -47,8 +47,8 @@ bool divert(void* entry, void* hook, const char* name, void** original)
 } // namespace
 
 MemoryHooks::MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues,
-                         cuda::FreeGate& gate)
-    : sharing_(sharing), contexts_(contexts), queues_(queues), gate_(gate),
+                         proxy::Servers& servers)
+    : sharing_(sharing), contexts_(contexts), queues_(queues), servers_(servers),
       installed_(ucx.ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, priority, on_allocation,
                                            this) == UCS_OK)
 {
@@ -92,8 +92,8 @@ void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*
 template <typename Call>
 int MemoryHooks::around(Span freed, Call call) noexcept
 {
-    const cuda::FreeGate::Pass pass(gate_, cuda::FreeGate::Side::free, {&freed, 1},
-                                    Clock::now() + sharing_.channel.timeout());
+    const proxy::Servers::Exclusion exclusion(servers_, freed,
+                                              Clock::now() + sharing_.channel.timeout());
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     queues_.before_free(freed);
     return call();
@@ -141,14 +141,18 @@ int MemoryHooks::free_host(uint64_t address, Call call) noexcept
     return self->around(freed, call);
 }
 
+bool MemoryHooks::make_room(int device, uint64_t length) noexcept
+{
+    MemoryHooks* const self = active;
+    return self != nullptr && self->sharing_.make_room(device, length);
+}
+
 template <typename Call>
-int MemoryHooks::allocate(Call call) noexcept
+int MemoryHooks::allocate(uint64_t length, Call call) noexcept
 {
     const int result = call();
-    MemoryHooks* const self = active;
-    return result == CUDA_ERROR_OUT_OF_MEMORY && self != nullptr && self->sharing_.make_room()
-               ? call()
-               : result;
+    return result == CUDA_ERROR_OUT_OF_MEMORY && make_room(cuda::no_device, length) ? call()
+                                                                                    : result;
 }
 
 template <typename Call>
@@ -195,12 +199,25 @@ void MemoryHooks::step_in()
         return unmap({address, length}, [&] { return call(address, length); });
     };
     wrap<decltype(unmapping), uint64_t, size_t>(ucm.get(), "cuMemUnmap", unmapping);
-    const auto allocating = [](auto call, uint64_t* address, size_t length) {
-        return allocate([&] { return call(address, length); });
+    const auto wrap_allocation = [&]<typename... Rest>(const std::string& name) {
+        const auto allocating = [](auto call, uint64_t* address, size_t length, Rest... rest) {
+            return allocate(length, [&] { return call(address, length, rest...); });
+        };
+        wrap<decltype(allocating), uint64_t*, size_t, Rest...>(ucm.get(), name, allocating);
     };
-    wrap<decltype(allocating), uint64_t*, size_t>(ucm.get(), "cuMemAlloc_v2", allocating);
+    wrap_allocation.operator()<>("cuMemAlloc_v2");
+    wrap_allocation.operator()<unsigned>("cuMemAllocManaged");
+    wrap_allocation.operator()<CUstream>("cuMemAllocAsync");
+    wrap_allocation.operator()<CUmemoryPool, CUstream>("cuMemAllocFromPoolAsync");
+    const auto allocating_rows = [](auto call, uint64_t* address, size_t* pitch, size_t width,
+                                    size_t height, unsigned element) {
+        return allocate(width * height,
+                        [&] { return call(address, pitch, width, height, element); });
+    };
+    wrap<decltype(allocating_rows), uint64_t*, size_t*, size_t, size_t, unsigned>(
+        ucm.get(), "cuMemAllocPitch_v2", allocating_rows);
     if (may_patch) {
-        interpose::allow_driver_patches(divert, Runtime::advance_transfers);
+        interpose::allow_driver_patches(divert, {Runtime::advance_transfers, make_room});
         // Only with the driver patched are the calls of every library seen.
         copy::free_count += dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr ? 1 : 0;
     }

@@ -6,7 +6,6 @@
 
 #include "copy/contexts.h"
 #include "copy/progress_thread.h"
-#include "cuda/free_gate.h"
 #include "uct/sharing.h"
 #include "uct/ucx.h"
 
@@ -17,7 +16,7 @@ class MemoryHooks {
 public:
     // `contexts` is null if the kernel is not to be loaded.
     MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues,
-                cuda::FreeGate& gate);
+                proxy::Servers& servers);
     MemoryHooks(const MemoryHooks&) = delete;
     MemoryHooks& operator=(const MemoryHooks&) = delete;
     ~MemoryHooks();
@@ -33,7 +32,8 @@ private:
     template <typename Call>
     static int free_host(uint64_t address, Call call) noexcept;
     template <typename Call>
-    static int allocate(Call call) noexcept;
+    static int allocate(uint64_t length, Call call) noexcept;
+    static bool make_room(int device, uint64_t length) noexcept;
     template <typename Call>
     static int unmap(Span span, Call call) noexcept;
     template <typename Call>
@@ -42,7 +42,7 @@ private:
     Sharing& sharing_;
     copy::Contexts* contexts_;
     copy::ProgressThread& queues_;
-    cuda::FreeGate& gate_;
+    proxy::Servers& servers_;
     bool installed_;
 };
 

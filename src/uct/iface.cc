@@ -53,6 +53,9 @@ Iface::~Iface()
 
 const char* Iface::why_unreachable(const layout::AddressParams& peer) const
 {
+    if (device_ == Device::mappings) {
+        return "the device carries no data";
+    }
     if (const char* const reason = why_foreign(device_, peer)) {
         return reason;
     }

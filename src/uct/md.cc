@@ -43,7 +43,12 @@ ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
     attributes->access_mem_types = gpu_memory | other_memory;
     attributes->max_reg = SIZE_MAX;
     attributes->reg_alignment = 1;
-    attributes->rkey_packed_size = is_for_host ? short_key_size : sizeof(PackedRkey);
+    attributes->rkey_packed_size = is_for_host ? short_key_size : packed_key_size;
+    if (Md::of(md).kind.first_device == Device::mappings) {
+        attributes->flags = UCT_MD_FLAG_REG;
+        attributes->cache_mem_types = attributes->access_mem_types = 0;
+        attributes->rkey_packed_size = 0;
+    }
     std::memset(&attributes->local_cpus, 0xff, sizeof(attributes->local_cpus));
     return UCS_OK;
 }
@@ -70,7 +75,12 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
         const Span span = span_of(address, length);
         const Memh::Use use{is_for_a_message(*params),
                             is_for_host_memory(Md::of(md).kind.first_device)};
-        *registered = new Memh(sharing.exporter.credentials(), span, use);
+        auto memh = std::make_unique<Memh>(sharing.exporter.credentials(), span, use);
+        if (Md::of(md).kind.first_device == Device::mappings &&
+            !Md::of(md).runtime->is_inherited()) {
+            sharing.exporter.registrations().add_user_mapping(span, memh->id());
+        }
+        *registered = memh.release();
         return UCS_OK;
     });
 }
@@ -85,10 +95,16 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
         return UCS_ERR_INVALID_PARAM;
     }
     const std::unique_ptr<Memh> memh(static_cast<Memh*>(params->memh));
-    if (invalidates) {
-        if (Runtime& runtime = *Md::of(md).runtime; !runtime.is_inherited() && memh->has_keys()) {
+    if (Runtime& runtime = *Md::of(md).runtime; !runtime.is_inherited()) {
+        exporter::Registrations& registrations = runtime.sharing.exporter.registrations();
+        runtime.wait_for_requests(Md::of(md).kind.first_device == Device::mappings
+                                      ? registrations.remove_user_mapping(memh->span())
+                                      : registrations.remove(memh->id()));
+        if (invalidates && memh->has_keys()) {
             runtime.invalidate(*memh);
         }
+    }
+    if (invalidates) {
         complete(params->comp, Status::ok); // UCP expects that before this call returns.
     }
     return UCS_OK;
@@ -97,6 +113,9 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
 ucs_status_t mkey_pack(uct_md_h md, uct_mem_h handle, void* address, size_t length,
                        const void* /*params*/, void* packed)
 {
+    if (Md::of(md).kind.first_device == Device::mappings) {
+        return UCS_OK;
+    }
     // A registration may cover more or less than the buffer. The first version of this call names
     // no buffer.
     auto& memh = *static_cast<Memh*>(handle);

@@ -13,9 +13,9 @@ struct MdKind {
 };
 
 // If one of them registered both sorts of memory, its lane would push out cma's or InfiniBand's.
-inline constexpr std::array md_kinds{MdKind{"cuda_ipcx", Device::cuda, 2},
-                                     MdKind{"cuda_ipcx_host", Device::host, 1},
-                                     MdKind{"cuda_ipcx_net", Device::host_net, 1}};
+inline constexpr std::array md_kinds{
+    MdKind{"cuda_ipcx", Device::cuda, 2}, MdKind{"cuda_ipcx_host", Device::host, 1},
+    MdKind{"cuda_ipcx_net", Device::host_net, 1}, MdKind{"cuda_ipcx_map", Device::mappings, 1}};
 
 struct Md : layout::Md {
     Runtime::Handle runtime;

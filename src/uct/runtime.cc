@@ -47,8 +47,7 @@ static_assert(std::is_trivially_destructible_v<Mutex>);
 Runtime::Runtime(copy::Contexts& kept, const Settings& settings)
     : timeout(settings.sharing.channel.timeout), forced_engine(settings.engine),
       sharing(settings.sharing), contexts(kept), progress_thread(timeout),
-      proxies({sharing.channel, sharing.exporter, sharing.importer, contexts, progress_thread,
-               forced_engine}),
+      proxies({sharing.channel, sharing.exporter, sharing.importer, contexts, forced_engine}),
       detector(sharing.fallbacks)
 {
     sharing.proxies = &proxies;
@@ -65,7 +64,7 @@ void Runtime::note_iface()
     std::call_once(first_iface_, [this] {
         enlarge_descriptor_table();
         hooks_.emplace(sharing, uses_kernel() ? &contexts : nullptr, progress_thread,
-                       proxies.gate());
+                       proxies.servers());
     });
 }
 
@@ -75,6 +74,7 @@ void Runtime::advance_transfers()
         const Lock lock(process_mutex, std::adopt_lock);
         if (Runtime* const runtime = running) {
             runtime->progress_thread.advance_queues();
+            runtime->proxies.servers().advance(proxy::Server::Effort::finish);
         }
     }
 }
@@ -91,10 +91,15 @@ importer::UnpackedRkey& Runtime::map_for_use(importer::UnpackedRkey& rkey)
 void Runtime::invalidate(const exporter::Memh& memh) noexcept
 {
     sharing.exporter.invalidate(memh);
-    sharing.importer.cache().invalidate_own(memh.serial());
-    const Span span = memh.span();
-    const cuda::FreeGate::Pass after_requests(proxies.gate(), cuda::FreeGate::Side::free,
-                                              {&span, 1}, Clock::now() + timeout);
+    sharing.importer.cache().invalidate_own(memh.id());
+}
+
+// No time limit is needed, since those copies wait for no peer.
+void Runtime::wait_for_requests(std::optional<Span> span) noexcept
+{
+    if (span) {
+        const proxy::Servers::Exclusion exclusion(proxies.servers(), *span, Time::max());
+    }
 }
 
 Runtime::Handle Runtime::acquire(const Settings& settings)
@@ -168,6 +173,7 @@ void Runtime::after_fork_in_child()
     if (Runtime* runtime = running.exchange(nullptr)) {
         runtime->inherited_ = true;
         MemoryHooks::ignore();
+        runtime->proxies.servers().after_fork_in_child();
         runtime->sharing.channel.after_fork_in_child();
     }
     lasting = nullptr;

@@ -48,8 +48,11 @@ public:
         return forced_engine.value_or(copy::Engine::kernel) == copy::Engine::kernel;
     }
 
-    // Returns once nobody uses the memh's keys any more, or the time is up.
+    // Returns once nobody uses a mapping through the memh's keys any more, or the time is up.
     void invalidate(const exporter::Memh& memh) noexcept;
+
+    // Returns once the copies have ended that this process is making in that memory for peers.
+    void wait_for_requests(std::optional<Span> span) noexcept;
 
     const Duration timeout;
     const std::optional<copy::Engine> forced_engine;

@@ -10,12 +10,20 @@ Sharing::Sharing(const SharingSettings& settings)
     : fallbacks(settings.strict), channel(channel::draw_random(), settings.channel, *this),
       exporter(channel), importer(settings.cache, channel, failed_peers, fallbacks)
 {
+    importer.own_token_for = [this](const Grant& grant) {
+        return exporter.registrations().token_for(grant);
+    };
 }
 
 void Sharing::after_free(const cuda::Allocation& allocation) noexcept
 {
     exporter.after_free(allocation);
     exporter::or_memory_stays([&] {
+        if (allocation.allocator == cuda::Allocator::legacy &&
+            exporter.subscribers().freed_bytes_on(cuda::devices().at(allocation.device).uuid) >=
+                least_large_allocation) {
+            cuda::request(cuda::Patch::chunk_creation);
+        }
         // The program has just waited for the context's kernels, so closing costs it nothing more.
         if (allocation.allocator == cuda::Allocator::legacy && importer.cache().has_deferred()) {
             const cuda::Context context = cuda::Context::from_handle(allocation.context);
@@ -24,15 +32,22 @@ void Sharing::after_free(const cuda::Allocation& allocation) noexcept
     });
 }
 
-bool Sharing::make_room() noexcept
+bool Sharing::make_room(int device, uint64_t length) noexcept
 {
     bool was_held = proxies != nullptr && proxies->make_room();
     exporter::or_memory_stays([&] {
-        const std::optional<cuda::Context> context = cuda::Context::current();
+        const std::optional<cuda::Context> context =
+            device == cuda::no_device ? cuda::Context::current() : cuda::Context::on_device(device);
         if (!context) {
             return;
         }
         const cuda::Uuid& gpu = cuda::devices()[context->device].uuid;
+        const uint64_t held =
+            exporter.subscribers().freed_bytes_on(gpu) + importer.cache().deferred_bytes_on(gpu);
+        // Closing stalls the importers, and a program may well ask for too much to learn the limit.
+        if (held == 0 || held + cuda::free_memory_of(*context) < length) {
+            return;
+        }
         const Time deadline = Clock::now() + channel.timeout();
         std::vector<channel::Reply> replies = exporter.subscribers().announce_out_of_memory(gpu);
         const auto closed = std::make_shared<std::promise<void>>();
@@ -60,16 +75,21 @@ void Sharing::on_message(const std::shared_ptr<channel::Connection>& connection,
         importer.cache().on_notice(connection, message);
         return;
     }
-    exporter.on_request(connection, message);
-    if (message.header.type == channel::Type::open_proxy && proxies != nullptr &&
-        exporter.has_made(message.header.token)) {
-        proxies->serve(connection, std::move(message.descriptors));
+    const channel::Type type = message.header.type;
+    if (proxies != nullptr &&
+        (type == channel::Type::open_proxy || type == channel::Type::wake_proxy)) {
+        proxies->on_message(*connection, message);
+    } else {
+        exporter.on_request(connection, message);
     }
 }
 
 void Sharing::on_end(const channel::Connection& connection, channel::Ending ending)
 {
     exporter.subscribers().forget(connection);
+    if (proxies != nullptr && !exiting_) {
+        proxies->on_end(connection);
+    }
     const std::optional<channel::Identity> peer = connection.peer();
     if (!peer || exiting_) {
         return;

@@ -25,10 +25,11 @@ public:
     // After the program's cuMemFree.
     void after_free(const cuda::Allocation& allocation) noexcept;
 
-    // The driver has refused the program memory. Has the freed memory of that GPU closed wherever
-    // it is mapped and that is safe, and waits for that up to the time limit. Returns whether there
-    // was any.
-    bool make_room() noexcept;
+    // The driver has refused the program so many bytes of a GPU, or with `no_device` of the current
+    // one. If the freed memory that importers still map would make the difference, this has it
+    // closed, and waits for that up to the time limit. Returns whether the allocation is worth
+    // another try.
+    bool make_room(int device, uint64_t length) noexcept;
 
     // Keeps the background threads out of the driver, which is about to shut down.
     void prepare_exit(bool in_good_order) noexcept;

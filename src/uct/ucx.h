@@ -46,7 +46,9 @@
     X(ucs_vfs_obj_add_dir)                                                                         \
     X(ucs_vfs_obj_add_ro_file)                                                                     \
     X(uct_component_query)                                                                         \
-    X(uct_md_close)
+    X(uct_md_close)                                                                                \
+    X(uct_worker_progress_register_safe)                                                           \
+    X(uct_worker_progress_unregister_safe)
 
 namespace ipcx::uct {
 

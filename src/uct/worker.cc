@@ -15,22 +15,33 @@ std::map<uct_worker_h, std::weak_ptr<Worker>>& all_workers() IPCX_REQUIRES(worke
     return all;
 }
 
+unsigned serve_requests(void* servers)
+{
+    return static_cast<proxy::Servers*>(servers)->advance(proxy::Server::Effort::all);
+}
+
 } // namespace
 
 Worker::Worker(Runtime& runtime, uct_worker_h handle)
-    : handle(handle), queue(runtime.contexts, runtime.progress_thread,
+    : handle(handle), queue(runtime.contexts, &runtime.progress_thread,
                             {runtime.forced_engine, runtime.timeout, complete,
                              [this](Status failure) { on_failed_transfer(failure); },
-                             [&runtime] { return runtime.proxies.make(); }})
+                             [&runtime](const channel::Identity& owner) {
+                                 return runtime.proxies.requester_for(owner);
+                             }})
 {
     // No kernel can be waiting for a worker that does not exist yet.
     if (runtime.uses_kernel()) {
         runtime.contexts.load_into_all();
     }
+    // UCP calls an iface's own progress only once this worker has used it for a transfer.
+    ucx.uct_worker_progress_register_safe(handle, serve_requests, &runtime.proxies.servers(), 0,
+                                          &serving_);
 }
 
 Worker::~Worker()
 {
+    ucx.uct_worker_progress_unregister_safe(handle, &serving_);
     const Lock lock(workers_mutex);
     all_workers().erase(handle);
 }

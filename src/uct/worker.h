@@ -34,6 +34,7 @@ public:
 private:
     void on_failed_transfer(Status failure);
 
+    uct_worker_cb_id_t serving_ = UCS_CALLBACKQ_ID_NULL;
     Mutex mutex_{LockRank::endpoints};
     std::map<channel::Identity, uint64_t> bits_ IPCX_GUARDED_BY(mutex_);
 };

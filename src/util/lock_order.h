@@ -25,8 +25,12 @@ enum class LockRank : uint8_t {
     op_queue,
     // proxy, which a queue calls
     requester,
+    server,
+    proxy_queue,
     late_keys,
+    proxies,
     proxy_threads,
+    servers,
     slots,
     free_gate,
     // copy
@@ -46,6 +50,7 @@ enum class LockRank : uint8_t {
     import_failures,
     // exporter
     memh,
+    registrations,
     subscribers,
     // channel
     failed_peers,

@@ -87,7 +87,7 @@ def be_a_rank(libraries: list[str]) -> None:
 
 
 def start(settings: dict[str, str], libraries: list[str]) -> subprocess.Popen[str]:
-    command = ["timeout", str(TIME_LIMIT_S), "mpirun", "--oversubscribe", "--bind-to", "none"]
+    command = ["timeout", str(TIME_LIMIT_S), "mpirun", "--oversubscribe"]
     command += ["-n", "2", sys.executable, "-m", "mpi4py", __file__, "--rank", *libraries]
     environment = {"UCX_NET_DEVICES": "lo", "OMPI_MCA_btl": "self", **os.environ, **settings}
     pipe = subprocess.PIPE

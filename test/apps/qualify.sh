@@ -46,7 +46,7 @@ step_bench() {
     local status=0
     ipcx_bench core,shared,peak,floors,lifetime,scale,host,unshareable --repeats 15 --sample-ms 10 ||
         status=1
-    ipcx_bench programs,offload,messages,idle || status=1
+    ipcx_bench programs,offload,proxy,messages,idle || status=1
     ipcx_bench tensors --repeats 1 --timeout 60 || status=1
     ipcx_bench memory,containers,shapes --repeats 3 --sample-ms 10 || status=1
     return "$status"

@@ -31,16 +31,16 @@ void require_trustworthy(const PackedRkey& key)
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
 {
-    std::array<uint8_t, 1 + sizeof(PackedRkey)> buffer{};
+    std::array<uint8_t, 1 + packed_key_size> buffer{};
     uint8_t* const unaligned = &buffer[1];
-    std::copy_n(data, std::min(size, sizeof(PackedRkey)), unaligned);
+    std::copy_n(data, std::min(size, packed_key_size), unaligned);
 
     // As it came, and then with the checksum that no fuzzer would find.
     for (int pass = 0; pass < 2; ++pass) {
         FallbackReason reason{};
         if (const std::optional<PackedRkey> key = read_key(unaligned, reason)) {
             FUZZ_REQUIRE(*unaligned == short_key_version ||
-                         std::memcmp(&*key, unaligned, sizeof(PackedRkey)) == 0);
+                         std::memcmp(&*key, unaligned, packed_key_size) == 0);
             require_trustworthy(*key);
         } else {
             FUZZ_REQUIRE(reason == ((*unaligned | 0x80) == short_key_version
@@ -48,7 +48,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
                                         : FallbackReason::other_version));
         }
         PackedRkey raw;
-        std::memcpy(&raw, unaligned, sizeof(raw));
+        std::memcpy(static_cast<void*>(&raw), unaligned, packed_key_size);
         if (*unaligned == short_key_version) {
             write_short_key(raw, unaligned);
         } else {

@@ -42,6 +42,7 @@ unity_sources += \
     test/gtest/transport/patch_test.cc \
     test/gtest/transport/process_test.cc \
     test/gtest/transport/progress_test.cc \
+    test/gtest/transport/proxy_ends_test.cc \
     test/gtest/transport/proxy_reliability_test.cc \
     test/gtest/transport/proxy_test.cc \
     test/gtest/transport/reclaim_test.cc \

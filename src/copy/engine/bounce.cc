@@ -30,42 +30,59 @@ void BounceEngine::copy(const CopyDesc& copy)
     }
 }
 
-// With no copy from the GPU before it, a plain copy of any length waits for a time slice.
 void BounceEngine::copy_from_host(uint64_t to, std::span<const std::byte> bytes)
 {
-    std::ranges::copy(bytes, static_cast<std::byte*>(buffer_.data()));
-    copy_out_in_rows(to, bytes.size());
+    auto* const buffer = static_cast<std::byte*>(buffer_.data());
+    std::ranges::copy(bytes, buffer);
+    copy_out_in_rows(to, buffer, bytes.size());
 }
 
-void BounceEngine::copy_by_cpu(uint64_t to, uint64_t from, size_t length, bool is_from_host)
+void BounceEngine::copy_by_cpu(std::span<const CopyDesc> copies, bool is_from_host)
 {
-    const auto buffer = reinterpret_cast<uintptr_t>(buffer_.data());
+    auto* const buffer = static_cast<std::byte*>(buffer_.data());
+    const auto for_each_place = [&](auto visit) {
+        std::byte* place = buffer;
+        for (const CopyDesc& copy : copies) {
+            visit(copy, place);
+            place += copy.length;
+        }
+    };
     // NOLINTBEGIN(performance-no-int-to-ptr)
     if (is_from_host) {
         stream_.wait(); // Earlier copies may use the buffer, or write the source.
-        std::memcpy(buffer_.data(), reinterpret_cast<const void*>(from), length);
-        stream_.copy(to, buffer, length);
+        for_each_place([&](const CopyDesc& copy, std::byte* place) {
+            std::memcpy(place, reinterpret_cast<const void*>(copy.from), copy.length);
+            copy_out_in_rows(copy.to, place, copy.length);
+        });
         stream_.wait();
     } else {
-        stream_.copy(buffer, from, length);
+        for_each_place([&](const CopyDesc& copy, std::byte* place) {
+            stream_.copy(reinterpret_cast<uintptr_t>(place), copy.from, copy.length);
+        });
         stream_.wait();
-        std::memcpy(reinterpret_cast<void*>(to), buffer_.data(), length);
+        for_each_place([&](const CopyDesc& copy, const std::byte* place) {
+            std::memcpy(reinterpret_cast<void*>(copy.to), place, copy.length);
+        });
     }
     // NOLINTEND(performance-no-int-to-ptr)
 }
 
 void BounceEngine::copy_out(uint64_t to, size_t length)
 {
-    if (length >= shortest_plain_copy || length == 1) {
+    if (length >= shortest_plain_copy) {
         stream_.copy_to_device(to, buffer_.data(), length);
     } else {
-        copy_out_in_rows(to, length);
+        copy_out_in_rows(to, static_cast<const std::byte*>(buffer_.data()), length);
     }
 }
 
-void BounceEngine::copy_out_in_rows(uint64_t to, size_t length)
+// With no copy from the GPU before it, a plain copy of any length waits for a time slice.
+void BounceEngine::copy_out_in_rows(uint64_t to, const std::byte* bytes, size_t length)
 {
-    const auto* const bytes = static_cast<const std::byte*>(buffer_.data());
+    if (length == 1) {
+        stream_.copy_to_device(to, bytes, length);
+        return;
+    }
     stream_.copy_two_rows_to_device(to, length / 2, bytes, length / 2);
     if (length % 2 != 0) {
         stream_.copy_two_rows_to_device(to + length - 2, 1, bytes + length - 2, 1);

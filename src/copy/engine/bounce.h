@@ -20,12 +20,12 @@ public:
     // From any host memory, at least 2 bytes and at most the buffer's size. The stream is idle.
     void copy_from_host(uint64_t to, std::span<const std::byte> bytes);
 
-    // Between host memory, which only the CPU touches, and GPU memory; at most the buffer's size.
-    // Returns once the bytes have landed.
-    void copy_by_cpu(uint64_t to, uint64_t from, size_t length, bool is_from_host);
+    // Between host memory, which only the CPU touches, and GPU memory. Together the copies have at
+    // most the buffer's size. Returns once they have landed, in order.
+    void copy_by_cpu(std::span<const CopyDesc> copies, bool is_from_host);
 
 private:
-    void copy_out_in_rows(uint64_t to, size_t length);
+    void copy_out_in_rows(uint64_t to, const std::byte* bytes, size_t length);
     void copy_out(uint64_t to, size_t length);
 
     cuda::Stream& stream_;

@@ -98,6 +98,9 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
         ->transform(decimal_between(0, 1000000));
     add_list(app, "--polling", custom.pollings, list_names(polling_names) + " (default: spin)");
     app.add_flag("--own-process", custom.own_process, "put or get within the initiator's process");
+    app.add_flag("--error-handling", custom.error_handling,
+                 "have endpoints handle a peer's failure");
+    app.add_flag("--bound", custom.bound, "confine each process to one core");
     app.add_flag("--first-use", custom.first_use, "time the first round of new processes");
     app.add_flag("--p99", custom.p99, "give the 99th percentile of 1,000 or more lone transfers");
 }

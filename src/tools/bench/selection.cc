@@ -80,7 +80,9 @@ std::vector<Case> custom_cases(const CustomCases& custom)
          .kernel_us = custom.kernel_us,
          .first_use = custom.first_use,
          .own_process = custom.own_process,
-         .p99 = custom.p99}};
+         .p99 = custom.p99,
+         .error_handling = custom.error_handling,
+         .bound = custom.bound}};
     if (!custom.target_memory.empty()) {
         workloads.front().target_memory = parse_name<Memory>(custom.target_memory, memory_names);
     }

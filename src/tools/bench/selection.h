@@ -27,6 +27,8 @@ struct CustomCases {
     uint32_t kernel_us = 0;
     bool first_use = false;
     bool own_process = false;
+    bool error_handling = false;
+    bool bound = false;
     bool p99 = false;
 };
 

@@ -134,6 +134,33 @@ Cases unshareable()
     return cases;
 }
 
+// The target's memory cannot be mapped, and the processes are set up as MPI and UCXX set them up.
+Cases proxy()
+{
+    const auto lone = [](Operation operation, uint64_t size, Memory source, Memory target) {
+        Workload workload = stream(operation, size, 1, source);
+        workload.target_memory = target;
+        return workload;
+    };
+    const auto bound = [](Workload workload) {
+        workload.bound = true;
+        return workload;
+    };
+    const auto handling_errors = [](Workload workload) {
+        workload.error_handling = true;
+        return workload;
+    };
+    using enum Memory;
+    Workload beside_kernels = lone(put, 8, host, device);
+    beside_kernels.busy = Busy::peer;
+    return {versus(Rival::builtin, 1, bound(lone(put, 4 * kib, device, host))),
+            versus(Rival::builtin, 1, lone(put, 4 * kib, device, host)),
+            versus(Rival::builtin, 1.4, bound(stream(tag, 16 * mib, 1, default_pool))),
+            versus(Rival::builtin, 20, handling_errors(stream(tag, mib, 1, default_pool))),
+            versus(Rival::builtin, 20, handling_errors(lone(tag, 8 * mib, pinned, device))),
+            versus(Rival::builtin, 0.5, beside_kernels)};
+}
+
 Cases containers()
 {
     Cases cases;
@@ -449,10 +476,11 @@ Cases idle()
     return {by_default, left_out};
 }
 
-constexpr std::array<Suite, 17> suites = {{
+constexpr std::array<Suite, 18> suites = {{
     {"core", "windows, scattered blocks, lone transfers and a worker's memory", core},
     {"memory", "VMM ranges and exportable pools", memory},
     {"unshareable", "memory that cannot be exported", unshareable},
+    {"proxy", "memory that its owner copies, with bound processes and error handling", proxy},
     {"containers", "in pid namespaces, and with pidfd_getfd denied", containers},
     {"lifetime", "new allocations, frees, reclaim and a full cache", lifetime},
     {"shared", "a shared or busy GPU: ping-pong, running kernels, halo exchange", shared},

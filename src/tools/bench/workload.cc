@@ -132,7 +132,8 @@ uint64_t Workload::operations_per_round() const
 Features Workload::features() const
 {
     const bool shared_worker = polling == Polling::locked || polling == Polling::thread;
-    return {threads > 1 || shared_worker, shared_worker, polling == Polling::sleep};
+    return {threads > 1 || shared_worker, shared_worker, polling == Polling::sleep, error_handling,
+            bound};
 }
 
 bool has_new_tensors(Pattern pattern)
@@ -173,6 +174,8 @@ std::string describe(const Workload& workload)
     add_if(workload.own_process, "one process");
     add_if(workload.first_use, "first use");
     add_if(workload.p99, "p99");
+    add_if(workload.error_handling, "error handling");
+    add_if(workload.bound, "bound");
     return text;
 }
 

@@ -78,6 +78,8 @@ struct Features {
     bool shared_context = false;
     bool shared_worker = false;
     bool wakeup = false;
+    bool error_handling = false;
+    bool bound = false;
 
     bool operator==(const Features&) const = default;
 };
@@ -111,6 +113,8 @@ struct Workload {
     bool first_use = false;   // Each sample is the first round of new processes.
     bool own_process = false; // The target is the initiator's own, as when NIXL offloads a cache.
     bool p99 = false; // The figure is the 99th percentile of lone transfers, not their mean.
+    bool error_handling = false; // Endpoints handle a peer's failure, as UCXX's and NIXL's do.
+    bool bound = false;          // Each process has one core, as mpirun gives it by default.
 
     bool operator==(const Workload&) const = default;
 

@@ -65,7 +65,7 @@ need_mpi() {
 run_mpi() {
     local ranks=$1
     shift
-    UCX_CUDA_IPCX_STATS=y mpirun --oversubscribe --bind-to none -n "$ranks" "$@"
+    UCX_CUDA_IPCX_STATS=y mpirun --oversubscribe -n "$ranks" "$@"
 }
 
 # The sum of the lines "payload BYTES", in which a client names what must have gone directly.

@@ -345,6 +345,7 @@ bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size
         offer(node, buffer.address(), size);
     }
     node.barrier();
+    node.withdraw_offers();
     buffer.expect_seed(0);
     EXPECT_TRUE(buffer.is_as_expected());
     return sum_of_both(node, bytes_moved() - before) == 2 * size;

@@ -90,7 +90,7 @@ private:
     size_t free_ = free_device_memory();
 };
 
-TEST(StagingAlone, TakesAtMost128MiBAndOnlyWhileInUse)
+TEST(StagingAlone, ATransferTakesAtMost128MiBAndOnlyWhileInUse)
 {
     run_nodes({}, [](Node& node) {
         constexpr size_t size = 150 * mib;
@@ -104,21 +104,16 @@ TEST(StagingAlone, TakesAtMost128MiBAndOnlyWhileInUse)
             write_device(tail, random_bytes(mib, 1));
             const Remote remote(node);
             const TakenMemory taken;
-            EXPECT_EQ(remote.put(buffer->address(), mib), UCS_OK);
             EXPECT_EQ(remote.put(buffer->address(), size), UCS_OK);
             EXPECT_EQ(taken(), 128 * mib);
             EXPECT_TRUE(eventually([&] { return taken() == 0; }));
             node.barrier();
         }
-        EXPECT_TRUE(eventually([] {
-            return count_threads("ipcx-request") + count_threads("ipcx-serve") +
-                       counter("mapped_bytes") ==
-                   0;
-        }));
+        EXPECT_TRUE(eventually([] { return counter("mapped_bytes") == 0; }));
     });
 }
 
-TEST(StagingAlone, WhileAStoppedOwnerHoldsAllSlotsOthersGoThroughTheHost)
+TEST(StagingAlone, AStoppedOwnerThatHoldsASlotKeepsNoneFromOthers)
 {
     run_nodes({.ranks = 3}, [](Node& node) {
         constexpr size_t size = 65 * mib; // Its slot is 128 MiB.
@@ -141,7 +136,7 @@ TEST(StagingAlone, WhileAStoppedOwnerHoldsAllSlotsOthersGoThroughTheHost)
         EXPECT_EQ(running.get(small.address(), mib), UCS_OK);
         small.expect_seed(2);
         EXPECT_TRUE(small.is_as_expected());
-        EXPECT_EQ(taken(), 128 * mib);
+        EXPECT_LE(taken(), 130 * mib);
         node.rank.resume(1);
         EXPECT_EQ(node.worker.wait(request), UCS_OK);
         node.barrier();

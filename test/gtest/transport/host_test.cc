@@ -1,6 +1,8 @@
 // One side of a transfer is the process's own host memory.
 #include "gtest/transport/fixture.h"
 
+#include <ucm/api/ucm.h>
+
 #include "util/assert.h"
 
 #include <future>
@@ -182,6 +184,7 @@ TEST(HostMemory, MayBeUnregisteredDuringAProcesssFirstTransfer)
         const OwnContext other; // The call does not wait for the copies of `own`.
         REQUIRE_CU_OK(cuMemHostRegister(local.pointer(), mib, CU_MEMHOSTREGISTER_PORTABLE));
         REQUIRE_CU_OK(cuCtxPushCurrent(own));
+        ucm_global_opts.bistro_grace_duration = 2; // The patch is to outlast the first copy.
         std::latch is_inside(1);
         std::latch is_submitted(1);
         std::optional<simulator::PausedStreams> paused(std::in_place);

@@ -123,6 +123,7 @@ void print_costs(const Node& node, Memory from, Memory to)
             node.barrier();
         });
     }
+    node.withdraw_offers();
     EXPECT_TRUE(buffer.is_as_expected()) << pair;
 }
 

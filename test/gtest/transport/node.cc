@@ -239,10 +239,10 @@ std::span<uint8_t> PackedKey::own_part()
 {
     // After the map of memory domains and the memory type, each key follows its size.
     constexpr size_t first_size = 9;
-    if (bytes.at(first_size) != sizeof(PackedRkey)) {
+    if (bytes.at(first_size) != packed_key_size) {
         throw std::runtime_error("the packed key does not begin with ipcx's");
     }
-    return std::span(bytes).subspan(first_size + 1, sizeof(PackedRkey));
+    return std::span(bytes).subspan(first_size + 1, packed_key_size);
 }
 
 Exposed::Exposed(const UcpContext& context, CUdeviceptr address, size_t size)
@@ -271,10 +271,19 @@ PackedKey Exposed::key() const
     return key;
 }
 
+PackedKey Node::expose(CUdeviceptr address, size_t size) const
+{
+    return exposed_.emplace_back(std::make_unique<Exposed>(context, address, size))->key();
+}
+
+void Node::withdraw_offers() const
+{
+    exposed_.clear();
+}
+
 void offer(const Node& node, CUdeviceptr address, size_t size, int to)
 {
-    // Unmapped first, so that no transfer meets UCX's cuMemHostUnregister.
-    const PackedKey key = Exposed(node.context, address, size).key();
+    const PackedKey key = node.expose(address, size);
     key.send(node.rank, or_other(node.rank, to));
 }
 

@@ -72,6 +72,9 @@ private:
     std::map<ucp_ep_h, ucs_status_t> failures_;
 };
 
+class Exposed;
+struct PackedKey;
+
 // A context, a worker, and an endpoint to every other rank.
 class Node {
 public:
@@ -91,11 +94,16 @@ public:
     ucs_status_t send(CUdeviceptr from, size_t size, int to = -1) const;
     ucs_status_t receive(CUdeviceptr to, size_t size, int from = -1) const;
 
+    // Registers memory until `withdraw_offers`, or for as long as the node lives.
+    PackedKey expose(CUdeviceptr address, size_t size) const;
+    void withdraw_offers() const;
+
     const Rank& rank;
     UcpContext context;
     Worker worker;
 
 private:
+    mutable std::vector<std::unique_ptr<Exposed>> exposed_;
     std::vector<Bytes> addresses_;
     std::vector<ucp_ep_h> eps_;
 };
@@ -130,7 +138,7 @@ private:
     size_t size_;
 };
 
-// Registers, sends the key, and deregisters: a key outlives its registration.
+// Has the node expose the memory, and sends the key.
 void offer(const Node& node, CUdeviceptr address, size_t size, int to = -1);
 
 // A peer's memory. Offsets count from the start of its key.

@@ -19,7 +19,7 @@ const Calls for_resets{"cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2", 
 
 Calls patched_calls()
 {
-    Calls calls{"cuMemHostUnregister", "cuMemPoolImportPointer", "cuMemPoolDestroy"};
+    Calls calls{"cuMemHostUnregister", "cuMemPoolImportPointer", "cuMemPoolDestroy", "cuMemCreate"};
     calls.insert(for_resets.begin(), for_resets.end());
     // A new thread takes a moment to get its name.
     std::this_thread::sleep_for(100ms);

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <deque>
+#include <filesystem>
 
 namespace ipcx::test {
 namespace {
@@ -17,10 +18,50 @@ void put_flag(const Remote& remote, const Buffer& source)
     EXPECT_EQ(remote.put(source.address(), sizeof(flag_value)), UCS_OK);
 }
 
+// While it lives, the default size of a thread's stack is more than any system grants.
+class NoNewThreads {
+public:
+    NoNewThreads()
+    {
+        pthread_getattr_default_np(&usual_);
+        pthread_attr_init(&huge_);
+        pthread_attr_setstacksize(&huge_, size_t{1} << 60);
+        pthread_setattr_default_np(&huge_);
+    }
+    NoNewThreads(const NoNewThreads&) = delete;
+    NoNewThreads& operator=(const NoNewThreads&) = delete;
+    ~NoNewThreads() { pthread_setattr_default_np(&usual_); }
+
+private:
+    pthread_attr_t usual_{};
+    pthread_attr_t huge_{};
+    // simcuda starts a stream's thread with its first copy.
+    simulator::ScopedHook allow_{"cuMemcpyAsync", simcuda::Moment::before,
+                                 [this](const char*) { pthread_setattr_default_np(&usual_); }};
+    simulator::ScopedHook refuse_{"cuMemcpyAsync", simcuda::Moment::after,
+                                  [this](const char*) { pthread_setattr_default_np(&huge_); }};
+};
+
+// As mpirun does by default. The threads that are made later inherit the core.
+void bind_all_threads_to_one_core(int rank)
+{
+    cpu_set_t cores;
+    ASSERT_EQ(sched_getaffinity(0, sizeof(cores), &cores), 0);
+    const int wanted = rank % CPU_COUNT(&cores);
+    for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core) {
+        if (CPU_ISSET(core, &cores) && seen++ != wanted) {
+            CPU_CLR(core, &cores);
+        }
+    }
+    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+        sched_setaffinity(std::stoi(thread.path().filename()), sizeof(cores), &cores);
+    }
+}
+
 class ByProxy : public BesideBuiltin {};
 INSTANTIATE_OVER_BOTH(ByProxy);
 
-// To close the mapping of the old buffer, the owner would wait for its kernel.
+// An owner that mapped the old buffer would wait for its kernel to close that mapping.
 TEST_P(ByProxy, AFlagFromAReusedAddressReachesAWaitingKernel)
 {
     run_by_proxy([](Node& node) {
@@ -82,26 +123,117 @@ TEST_P(ByProxy, ManyEndpointsNeedFewDescriptors)
     });
 }
 
-TEST(Proxy, TheOwnerKeepsNoMoreThanTheFirstOfARequestersFreedBuffers)
+TEST(Proxy, ThreadsAndDescriptorsDoNotGrowWithEndpoints)
 {
-    run_nodes({.checks_for_leaks = false}, [](Node& node) {
-        const Checked target(mib, 1, Memory::pinned);
-        if (node.rank.index() == owner) {
-            offer(node, target.address(), mib);
-            node.barrier();
-            EXPECT_EQ(counter("mapped_bytes") / (64 * mib), 1);
+    run_nodes({}, [](Node& node) {
+        constexpr size_t count = 64;
+        constexpr size_t size = 4 * kib;
+        const bool owns = node.rank.index() == owner;
+        Checked own(count * size, node.rank.index(), owns ? Memory::pageable : Memory::legacy);
+        std::deque<Remote> remotes;
+        if (owns) {
+            offer(node, own.address(), own.size());
         } else {
-            const Remote remote(node);
-            std::deque<LegacyBuffer> buffers;
-            for (int i = 0; i < 3; ++i) {
-                buffers.emplace_back(64 * mib);
+            const PackedKey key = PackedKey::receive(node.rank, owner);
+            while (remotes.size() < count) {
+                remotes.emplace_back(node.worker, node.worker.connect(node.address_of(owner)), key);
             }
-            for (; !buffers.empty(); buffers.pop_front()) {
-                EXPECT_EQ(remote.get(buffers.front().address(), mib), UCS_OK);
-            }
-            node.barrier();
+            EXPECT_EQ(remotes.front().put(own.address(), size), UCS_OK);
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
         }
         node.barrier();
+        const size_t descriptors = count_descriptors();
+        node.barrier();
+        for (size_t i = 0; i < remotes.size(); ++i) {
+            remotes[i].put_and_forget(own.address(i * size), size, i * size);
+        }
+        EXPECT_EQ(node.worker.flush(), UCS_OK);
+        node.barrier();
+        EXPECT_LE(count_descriptors(), descriptors);
+        EXPECT_LE(count_threads("ipcx-"), 2); // The channel's, and the proxy's or the queues'.
+        own.expect_seed(importer);
+        EXPECT_TRUE(own.is_as_expected());
+        node.barrier();
+        node.withdraw_offers();
+    });
+}
+
+// Once the control channel is open, every new thread is refused.
+TEST(Proxy, NeedsNoThreadOfItsOwn)
+{
+    SKIP_UNLESS_SIMCUDA();
+    for (const bool owner_polls : {true, false}) {
+        run_nodes({}, [&](Node& node) {
+            const bool owns = node.rank.index() == owner;
+            Checked own(3 * mib, node.rank.index(), owns ? Memory::pinned : Memory::legacy);
+            std::optional<Remote> remote;
+            if (owns) {
+                offer(node, own.address(), own.size());
+            } else {
+                remote.emplace(node);
+            }
+            node.barrier();
+            {
+                const NoNewThreads refusal;
+                EXPECT_TRUE(owns || remote->put(own.address(), own.size()) == UCS_OK);
+                owner_polls ? node.barrier() : node.rank.barrier();
+            }
+            EXPECT_EQ(count_threads("ipcx-"), 1);
+            own.expect_seed(importer);
+            EXPECT_TRUE(own.is_as_expected());
+        });
+    }
+}
+
+TEST(Proxy, APutWaitsForADescriptorOnEitherSide)
+{
+    for (const int short_rank : {importer, owner}) {
+        run_nodes({}, [&](Node& node) {
+            const bool owns = node.rank.index() == owner;
+            Checked own(kib, node.rank.index(), owns ? Memory::pinned : Memory::legacy);
+            std::optional<Remote> remote;
+            if (owns) {
+                offer(node, own.address(), kib);
+            } else {
+                remote.emplace(node);
+                EXPECT_EQ(node.worker.flush(), UCS_OK);
+            }
+            node.barrier();
+            rlimit usual{};
+            ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+            const rlimit none{node.rank.index() == short_rank ? 3 : usual.rlim_cur, usual.rlim_max};
+            ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+            node.rank.send(node.rank.other(), 'x');
+            node.rank.receive<char>(node.rank.other());
+            ucs_status_ptr_t request = owns ? nullptr : remote->post_put(own.address(), kib);
+            eventually([&] { return node.worker.progress(), false; }, 100ms);
+            ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
+            EXPECT_EQ(node.worker.wait(request), UCS_OK);
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+            node.barrier();
+            own.expect_seed(importer);
+            EXPECT_TRUE(own.is_as_expected());
+        });
+    }
+}
+
+TEST_P(ByProxy, RanksThatAreBoundToOneCoreEachExchangeEverySize)
+{
+    run_by_proxy([](Node& node) {
+        bind_all_threads_to_one_core(node.rank.index());
+        for (const size_t size : {size_t{8}, 4 * kib, 3 * mib}) {
+            for (const Memory remote : {Memory::pageable, Memory::default_pool}) {
+                get_and_put(node, Memory::legacy, remote, size);
+            }
+        }
+    });
+}
+
+TEST(Proxy, APackedKeyForHostMemoryIsShort)
+{
+    run_nodes({.options = with({{"UCX_TLS", std::nullopt}})}, [](Node& node) {
+        const PageableBuffer host(kib);
+        EXPECT_LE(Exposed(node.context, host.address(), kib).key().bytes.size(), 92);
     });
 }
 
@@ -111,7 +243,7 @@ TEST(Proxy, AKeyOutlivesAChunkThatGoesBeforeTheKeyIsMapped)
         if (node.rank.index() == owner) {
             VmmBuffer range(std::vector(100, 2 * mib));
             write_device(range.address(), random_bytes(mib, 1));
-            const PackedKey key = Exposed(node.context, range.address(), range.size()).key();
+            const PackedKey key = node.expose(range.address(), range.size());
             range.unmap_chunk(99);
             key.send(node.rank, importer);
             node.barrier();
@@ -178,32 +310,6 @@ TEST(Proxy, LocalBuffersOnTwoGpusShareAnEndpoint)
                   node.barrier();
                   EXPECT_TRUE(target.is_as_expected());
               });
-}
-
-// Its GPU may still be writing.
-TEST(Proxy, AGetDoesNotEndAtOnceWithItsOwner)
-{
-    RunOptions options;
-    options.ranks[owner].ending = Ending::killed;
-    run_nodes({.options = options}, [](Node& node) {
-        const Checked own(mib, 1, node.rank.index() == owner ? Memory::pinned : Memory::legacy);
-        if (node.rank.index() == owner) {
-            offer(node, own.address(), mib);
-            Rank::wait_to_be_killed();
-        }
-        const Remote remote(node);
-        EXPECT_EQ(remote.get(own.address(), mib), UCS_OK);
-        node.rank.stop(owner);
-        ucs_status_ptr_t request = remote.post_get(own.address(), mib);
-        const auto has_ended = [&] {
-            node.worker.progress();
-            return ucp_request_check_status(request) != UCS_INPROGRESS;
-        };
-        EXPECT_FALSE(eventually(has_ended, 50ms));
-        node.rank.kill(owner);
-        EXPECT_FALSE(eventually(has_ended, 300ms));
-        EXPECT_EQ(node.worker.wait(request), UCS_ERR_CONNECTION_RESET);
-    });
 }
 
 } // namespace

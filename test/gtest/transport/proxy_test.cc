@@ -13,17 +13,14 @@ namespace {
 constexpr std::array unmappable_kinds{Memory::default_pool, Memory::managed, Memory::private_pool,
                                       Memory::private_vmm,  Memory::pinned,  Memory::pageable};
 
-// Rank 0 gets and puts. Returns how often each byte was copied, or 0 unless the proxy had them all.
-uint64_t copies_of_each_byte(const Node& node, Memory local, Memory remote, size_t size)
+// Rank 0 gets and puts. Returns whether the proxy had every byte.
+bool goes_by_proxy(const Node& node, Memory local, Memory remote, size_t size)
 {
     SCOPED_TRACE(testing::Message()
                  << name_of(local) << " with " << name_of(remote) << ", " << size);
     const uint64_t proxied = counter("proxy_bytes");
-    const uint64_t moved = bytes_moved();
     get_and_put(node, local, remote, size);
-    const bool is_all = sum_of_both(node, counter("proxy_bytes") - proxied) == 2 * size;
-    const uint64_t copies = sum_of_both(node, bytes_moved() - moved) / (2 * size);
-    return is_all ? copies : 0;
+    return sum_of_both(node, counter("proxy_bytes") - proxied) == 2 * size;
 }
 
 // The owner keeps `target` until rank 0 has run `body`.
@@ -38,21 +35,23 @@ void with_target(const Node& node, const Checked& target,
     node.barrier();
 }
 
-TEST(Proxy, TheOwnerCopiesOnceIfItCanMapTheOtherSideAndElseThroughStaging)
+TEST(Proxy, CarriesEveryKindThatCannotBeMappedAndMapsOnlySlots)
 {
     for (const bool handles_errors : {false, true}) {
         run_nodes({}, {.error_handling = handles_errors}, [](Node& node) {
-            EXPECT_EQ(copies_of_each_byte(node, Memory::legacy, Memory::default_pool, mib), 1);
-            for (const Memory remote : unmappable_kinds) {
-                for (const size_t size : {size_t{1}, 100 * kib + 1}) {
-                    EXPECT_EQ(copies_of_each_byte(node, Memory::pool, remote, size), 1);
-                    EXPECT_NE(copies_of_each_byte(node, Memory::default_pool, remote, size), 0);
+            for (const size_t size : {size_t{1}, 100 * kib + 1, mib + 1}) {
+                for (const Memory remote : unmappable_kinds) {
+                    for (const Memory local : {Memory::legacy, Memory::pool, Memory::default_pool,
+                                               Memory::chunked_vmm}) {
+                        EXPECT_TRUE(goes_by_proxy(node, local, remote, size));
+                    }
                 }
-                EXPECT_EQ(copies_of_each_byte(node, Memory::chunked_vmm, remote, mib), 2);
+                for (const Memory local : {Memory::pinned, Memory::pageable, Memory::managed}) {
+                    EXPECT_TRUE(goes_by_proxy(node, local, Memory::default_pool, size));
+                }
+                EXPECT_EQ(sum_of_both(node, counter("vmm_bytes")) != 0, size > mib);
             }
-            for (const Memory local : {Memory::pinned, Memory::pageable, Memory::managed}) {
-                EXPECT_EQ(copies_of_each_byte(node, local, Memory::default_pool, mib), 2);
-            }
+            EXPECT_EQ(counter("legacy_bytes") + counter("pool_bytes"), 0);
         });
     }
 }
@@ -116,9 +115,8 @@ TEST(Proxy, WhatTheDriverRefusesGoesThroughTheHost)
     for (const char* call : {"cuMemCreate", "cuMemImportFromShareableHandle"}) {
         run_nodes({}, [&](Node& node) {
             simulator::inject({call, CUDA_ERROR_OUT_OF_MEMORY, 1, true});
-            EXPECT_EQ(
-                copies_of_each_byte(node, Memory::default_pool, Memory::default_pool, 9 * mib + 3),
-                2);
+            EXPECT_TRUE(
+                goes_by_proxy(node, Memory::default_pool, Memory::default_pool, 9 * mib + 3));
             EXPECT_NE(sum_of_both(node, simulator::fired_faults().count), 0);
             simulator::clear_faults();
         });
@@ -152,8 +150,7 @@ TEST(Proxy, NeedsNoPrimaryContext)
         {.options = with({{"UCX_TLS", "sm,cuda_copy,cuda_ipcx"}}), .makes_own_contexts = true},
         [](Rank& rank) {
             const OwnContext context;
-            EXPECT_EQ(
-                copies_of_each_byte(Node(rank), Memory::private_vmm, Memory::private_vmm, mib), 2);
+            EXPECT_TRUE(goes_by_proxy(Node(rank), Memory::private_vmm, Memory::private_vmm, mib));
         });
 }
 
@@ -262,27 +259,27 @@ TEST(Proxy, AKeyDoesNotReachNewMemoryAtItsAddress)
 
 TEST(Proxy, AKeyThatWasWidenedIsRefused)
 {
-    run_nodes({.messages = {"the key's owner cannot make the copy"}, .allows_other_messages = true},
-              [](Node& node) {
-                  const Checked target(2 * kib, 2, Memory::private_vmm);
-                  if (node.rank.index() == owner) {
-                      Exposed(node.context, target.address(), kib).key().send(node.rank, importer);
-                  } else {
-                      PackedKey packed = PackedKey::receive(node.rank, owner);
-                      const Remote honest(node.worker, node.ep(), packed);
-                      EXPECT_EQ(honest.get(target.address(), kib), UCS_OK);
-                      PackedRkey key;
-                      std::memcpy(&key, packed.own_part().data(), sizeof(key));
-                      key.bounds.length = key.token.span.length = 2 * kib;
-                      write_key(key, packed.own_part().data());
-                      const Checked source(2 * kib, 1);
-                      EXPECT_EQ(
-                          Remote(node.worker, node.ep(), packed).put(source.address(), 2 * kib),
-                          UCS_ERR_UNREACHABLE);
-                  }
-                  node.barrier();
-                  EXPECT_TRUE(target.is_as_expected());
-              });
+    run_nodes(
+        {.messages = {"the key's owner cannot make the copy"}, .allows_other_messages = true},
+        [](Node& node) {
+            const Checked target(2 * kib, 2, Memory::private_vmm);
+            if (node.rank.index() == owner) {
+                offer(node, target.address(), kib);
+            } else {
+                PackedKey packed = PackedKey::receive(node.rank, owner);
+                const Remote honest(node.worker, node.ep(), packed);
+                EXPECT_EQ(honest.get(target.address(), kib), UCS_OK);
+                PackedRkey key;
+                std::memcpy(static_cast<void*>(&key), packed.own_part().data(), packed_key_size);
+                key.bounds.length = key.token.span.length = 2 * kib;
+                write_key(key, packed.own_part().data());
+                const Checked source(2 * kib, 1);
+                EXPECT_EQ(Remote(node.worker, node.ep(), packed).put(source.address(), 2 * kib),
+                          UCS_ERR_INVALID_ADDR);
+            }
+            node.barrier();
+            EXPECT_TRUE(target.is_as_expected());
+        });
 }
 
 // The kernel would fault on the chunk, and take the owner's context along.

@@ -98,6 +98,62 @@ TEST(ReclaimAlone, ByDefaultGrowingBuffersHoldOneRoundAndALargeOneMakesRoomAtOnc
     });
 }
 
+// The importer launches kernels without a pause, so NVML never shows it idle. Rank 1 sends from
+// most of the GPU's memory, frees that, and runs `body` with the size.
+void beside_a_busy_importer(const Node& node, const std::function<void(size_t size)>& body)
+{
+    const LegacyBuffer local(kib);
+    const size_t size = free_memory_after_warming_up(node) / 10 * 6 / (2 * mib) * (2 * mib);
+    if (node.rank.index() == owner) {
+        std::optional<LegacyBuffer> buffer(size);
+        EXPECT_EQ(node.send(buffer->address(), kib), UCS_OK);
+        node.barrier();
+        buffer.reset();
+        body(size);
+        node.barrier();
+        return;
+    }
+    WaitingKernel kernel;
+    EXPECT_EQ(node.receive(local.address(), kib), UCS_OK);
+    std::atomic<bool> goes_on{true};
+    auto computing = in_background([&] {
+        while (goes_on) {
+            kernel.start({.time_limit = 20ms});
+            EXPECT_CU_OK(cuStreamSynchronize(kernel.stream()));
+        }
+    });
+    node.barrier();
+    node.barrier();
+    goes_on = false;
+}
+
+TEST(ReclaimAlone, ARefusedAllocationGetsTheMemoryFromABusyImporter)
+{
+    for (const Memory kind :
+         {Memory::legacy, Memory::default_pool, Memory::private_pool, Memory::private_vmm}) {
+        SCOPED_TRACE(name_of(kind));
+        run_nodes({.options = messages_are_got, .checks_for_leaks = false}, [&](Node& node) {
+            beside_a_busy_importer(node,
+                                   [&](size_t size) { EXPECT_NO_THROW(allocate(kind, size)); });
+        });
+    }
+}
+
+TEST(ReclaimAlone, NoImporterIsStalledForAnAllocationThatWouldFailAnywayOrWithInf)
+{
+    for (const bool is_inf : {false, true}) {
+        RunOptions options = messages_are_got;
+        options.environment["UCX_CUDA_IPCX_RECLAIM_THRESH"] = is_inf ? "inf" : "auto";
+        run_nodes({.options = options}, [&](Node& node) {
+            beside_a_busy_importer(node, [&](size_t size) {
+                CUdeviceptr address = 0;
+                EXPECT_EQ(cuMemAlloc(&address, is_inf ? size : 2 * size), CUDA_ERROR_OUT_OF_MEMORY);
+                EXPECT_LT(free_device_memory(), size);
+            });
+        });
+    }
+}
+
 TEST(ReclaimAlone, DeadMappingsGoWhenTheGpuFillsUpLater)
 {
     run_nodes({.options = messages_are_got}, [](Node& node) {

@@ -108,6 +108,7 @@ void Actor::renew(int peer)
                                std::span(window.model).first(window.size)));
     }
 
+    kept.exposed.reset();
     window.size = below(16) == 0 ? largest_window : 1 + below(300 * kib);
     auto* range = dynamic_cast<VmmBuffer*>(kept.buffer.get());
     if (range != nullptr && range->chunks().size() > 2 && below(2) == 0) {
@@ -131,7 +132,7 @@ void Actor::renew(int peer)
     std::ranges::copy(fresh, window.model.begin());
     write_device(kept.start, fresh);
 
-    const PackedKey key = Exposed(context_, kept.start, window.size).key();
+    const PackedKey key = kept.exposed.emplace(context_, kept.start, window.size).key();
     std::ranges::copy(key.bytes, window.key.begin());
     window.key_size = key.bytes.size();
     window.address = kept.start;
@@ -269,6 +270,7 @@ void Actor::mourn()
     }
     disconnect(victim);
     Kept& kept = kept_[victim];
+    kept.exposed.reset(); // UCP ends a failed receive only once nothing holds its registration.
     if (kept.receiving != nullptr) {
         ucp_request_cancel(server_.get(), kept.receiving);
         wait(std::exchange(kept.receiving, nullptr), victim);

@@ -68,6 +68,7 @@ public:
 private:
     struct Kept {
         std::unique_ptr<Buffer> buffer;
+        std::optional<Exposed> exposed;
         CUdeviceptr start = 0;
         ucs_status_ptr_t receiving = nullptr;
     };

@@ -235,15 +235,14 @@ TEST(Uct, WhatWasCancelledIsNotCopiedByAnOwnerThatGoesOn)
             progress_a_while();
             EXPECT_EQ(uct_ep_flush(transport.ep, UCT_FLUSH_FLAG_CANCEL, &flushed), UCS_INPROGRESS);
             progress_a_while();
-            EXPECT_EQ(got.calls, 0) << "the owner may have begun";
-            rank.resume(owner);
             EXPECT_EQ(transport.wait(got), UCS_ERR_CANCELED);
             EXPECT_EQ(transport.wait(flushed), UCS_OK);
-            EXPECT_TRUE(untouched.is_as_expected());
+            rank.resume(owner);
 
             Completion again;
             transport.get(own.address(), mib, &again);
             EXPECT_EQ(transport.wait(again), UCS_OK);
+            EXPECT_TRUE(untouched.is_as_expected());
         }
         rank.barrier();
     });

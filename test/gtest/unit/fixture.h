@@ -103,7 +103,7 @@ struct Instance {
 
 // A worker's queue and what it needs of its process, with the kernel loaded.
 struct Copier {
-    explicit Copier(copy::QueueSettings settings) : queue(contexts, thread, std::move(settings))
+    explicit Copier(copy::QueueSettings settings) : queue(contexts, &thread, std::move(settings))
     {
         cuda::devices();
         contexts.load_into_all();

@@ -62,7 +62,9 @@ UcpContext::UcpContext(Features features)
     check_ucx(ucp_init(&parameters, nullptr, &context_), "ucp_init");
 }
 
-Link::Link(ucp_context_h context, Features features, uint32_t rank) : context_(context), rank_(rank)
+Link::Link(ucp_context_h context, Features features, uint32_t rank)
+    : context_(context), rank_(rank),
+      error_mode_(features.error_handling ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE)
 {
     ucp_worker_params_t parameters{};
     parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
@@ -95,7 +97,7 @@ std::string Link::address() const
 
 void Link::connect(uint32_t peer, const std::string& address)
 {
-    endpoints_.at(peer) = create_endpoint(worker_, address, UCP_ERR_HANDLING_MODE_NONE);
+    endpoints_.at(peer) = create_endpoint(worker_, address, error_mode_);
 }
 
 ucp_ep_h Link::loopback() const

@@ -90,6 +90,7 @@ private:
 
     ucp_context_h context_;
     uint32_t rank_;
+    ucp_err_handling_mode_t error_mode_;
     ucp_worker_h worker_ = nullptr;
     std::array<ucp_ep_h, max_ranks> endpoints_{}; // The worker owns them.
     mutable ucp_ep_h loopback_ = nullptr;         // Likewise.

@@ -14,6 +14,21 @@
 namespace ipcx::bench {
 namespace {
 
+// To the rank's turn among the cores that the process has. UCX's and ipcx's threads come later, and
+// inherit the core.
+void bind_to_one_core(uint32_t rank)
+{
+    cpu_set_t cores;
+    need(sched_getaffinity(0, sizeof(cores), &cores) == 0, "sched_getaffinity");
+    const uint32_t wanted = rank % CPU_COUNT(&cores);
+    for (uint32_t core = 0, seen = 0; core < CPU_SETSIZE; ++core) {
+        if (CPU_ISSET(core, &cores) && seen++ != wanted) {
+            CPU_CLR(core, &cores);
+        }
+    }
+    need(sched_setaffinity(0, sizeof(cores), &cores) == 0, "sched_setaffinity");
+}
+
 uint32_t usable_cores()
 {
     cpu_set_t cores;
@@ -62,6 +77,9 @@ Worker::Worker(const Channel& channel, const Request& start)
     : channel_(channel), rank_(start.rank), features_(start.features), device_(start.device),
       simulated_(device_.description().find("simcuda") != std::string::npos)
 {
+    if (features_.bound) {
+        bind_to_one_core(rank_);
+    }
     device_.make_current();
     cpu_seconds_before_ucx_ = process_cpu_seconds();
     const auto began = Clock::now();
@@ -118,7 +136,7 @@ Message<Reply> Worker::prepare(const Workload& workload, uint64_t seed)
         workload.ranks * workload.threads * (workload.polling == Polling::thread ? 2 : 1);
     in_each_thread([&](uint32_t thread) {
         Link& link = links_.at(thread);
-        link.set_yielding(simulated_ || spinning > usable_cores());
+        link.set_yielding(simulated_ || (!features_.bound && spinning > usable_cores()));
         scenarios_[thread] = make_scenario({link, workload, seed * max_threads + thread});
         link.barrier(workload.ranks);
     });

@@ -1,0 +1,35 @@
+#include "proxy/slot_copier.h"
+
+namespace ipcx::proxy {
+
+SlotCopier::~SlotCopier()
+{
+    if (endpoint_) {
+        queue_->close(*endpoint_);
+    }
+}
+
+void SlotCopier::start(Way way, std::span<const Staged> parts, importer::UnpackedRkey& slot)
+{
+    if (!queue_) {
+        queue_.emplace(process_.contexts, nullptr,
+                       copy::QueueSettings{process_.forced_engine, process_.channel.timeout()});
+    }
+    iov_.clear();
+    for (const auto& [own, offset] : parts) {
+        iov_.push_back({own, slot.bounds().start + offset, &slot});
+    }
+    const SomeContext context(process_.contexts);
+    queue_->post(endpoint_.emplace(),
+                 way == Way::into_staging ? copy::Direction::put : copy::Direction::get, iov_,
+                 nullptr);
+    queue_->flush(*endpoint_, nullptr, false);
+}
+
+std::optional<Status> SlotCopier::poll() noexcept
+{
+    queue_->progress();
+    return queue_->is_flushed() ? std::optional(endpoint_->failure.load()) : std::nullopt;
+}
+
+} // namespace ipcx::proxy

@@ -1,0 +1,32 @@
+// Copies between this process's memory and a slot, through an ordinary queue that only its caller
+// moves on.
+#pragma once
+
+#include "proxy/host_copier.h"
+#include "proxy/process.h"
+
+namespace ipcx::proxy {
+
+// Owns the queue, from its first use. For one thread at a time.
+class SlotCopier {
+public:
+    explicit SlotCopier(const Process& process) : process_(process) {}
+    SlotCopier(const SlotCopier&) = delete;
+    SlotCopier& operator=(const SlotCopier&) = delete;
+    ~SlotCopier();
+
+    // Starts the copies, which take effect in order. If it throws, it has started none. The earlier
+    // copies have ended.
+    void start(Way way, std::span<const Staged> parts, importer::UnpackedRkey& slot);
+
+    // Gives nothing while a copy runs, and then says how they have ended.
+    std::optional<Status> poll() noexcept;
+
+private:
+    const Process& process_;
+    std::vector<copy::Iov> iov_;
+    std::optional<copy::Endpoint> endpoint_; // New each time, since a failure stays with it.
+    std::optional<copy::OpQueue> queue_;
+};
+
+} // namespace ipcx::proxy

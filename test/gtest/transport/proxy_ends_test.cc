@@ -1,0 +1,255 @@
+// The proxy is safe wherever something ends: a registration, an endpoint, a buffer or a process.
+#include "gtest/transport/fixture.h"
+
+#include <sys/mman.h>
+
+#include <cstring>
+#include <deque>
+
+namespace ipcx::test {
+namespace {
+
+class ProxyEnds : public BesideBuiltin {};
+INSTANTIATE_OVER_BOTH(ProxyEnds);
+
+// The owner takes its host memory back after the first put, and calls progress no more.
+void put_after_the_unmap(const Node& node, size_t size, bool releases_memory)
+{
+    constexpr int protection = PROT_READ | PROT_WRITE;
+    if (node.rank.index() == importer) {
+        const Checked source(size, 1);
+        const Remote remote(node);
+        EXPECT_EQ(remote.put(source.address(), size), UCS_OK);
+        node.barrier();
+        node.rank.barrier();
+        EXPECT_EQ(remote.put(source.address(), size), UCS_ERR_INVALID_ADDR);
+        node.rank.barrier();
+        return;
+    }
+    void* const pages = mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    offer(node, reinterpret_cast<CUdeviceptr>(pages), size);
+    node.barrier();
+    node.withdraw_offers();
+    if (releases_memory) {
+        ASSERT_EQ(mmap(pages, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+                  pages);
+    }
+    std::memset(pages, 0, size);
+    node.rank.barrier();
+    node.rank.barrier();
+    EXPECT_TRUE(same_bytes(std::span(static_cast<const uint8_t*>(pages), size), Bytes(size)));
+    munmap(pages, size);
+}
+
+TEST(Proxy, NothingIsWrittenAfterUcpMemUnmap)
+{
+    for (const size_t size : {4 * kib, mib}) {
+        for (const bool releases_memory : {false, true}) {
+            run_nodes({.messages = {"withdrawn the key"}}, {.error_handling = true},
+                      [&](Node& node) { put_after_the_unmap(node, size, releases_memory); });
+        }
+    }
+}
+
+TEST(Proxy, NothingIsWrittenAfterAnUnmapThatComesAmidPuts)
+{
+    run_nodes({.messages = {"withdrawn the key"}, .allows_other_messages = true}, [](Node& node) {
+        constexpr size_t size = 4 * mib;
+        if (node.rank.index() == importer) {
+            const Checked source(size, 1);
+            const Remote remote(node);
+            EXPECT_TRUE(eventually([&] { return remote.put(source.address(), size) != UCS_OK; }));
+            node.rank.barrier();
+            return;
+        }
+        const PinnedBuffer target(size);
+        auto* const bytes = static_cast<uint8_t*>(target.pointer());
+        std::memset(bytes, 0, size);
+        offer(node, target.address(), size);
+        EXPECT_TRUE(eventually(node.worker, [&] { return counter("vmm_bytes") > 2 * size; }));
+        node.withdraw_offers();
+        std::memset(bytes, 0, size);
+        node.rank.barrier();
+        EXPECT_TRUE(same_bytes(std::span(bytes, size), Bytes(size)));
+    });
+}
+
+// ucp_mem_unmap finds the owner's copy on a stream that does not move.
+TEST(Proxy, AnUnmapOfHostMemoryWaitsForTheCopyThatIsRunning)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        if (node.rank.index() == importer) {
+            const Checked source(mib, 1);
+            const Remote remote(node);
+            EXPECT_EQ(remote.get(LegacyBuffer(mib).address(), mib), UCS_OK);
+            node.barrier();
+            node.rank.receive<bool>(owner);
+            EXPECT_EQ(remote.put(source.address(), mib), UCS_OK);
+            node.rank.barrier();
+            return;
+        }
+        const PinnedBuffer target(mib);
+        offer(node, target.address(), mib);
+        node.barrier();
+        EXPECT_TRUE(eventually(patches_are_in_place));
+        std::optional<simulator::PausedStreams> paused(std::in_place);
+        const auto calls = [] {
+            return simulator::call_count("cuLaunchKernel") + simulator::call_count("cuMemcpyAsync");
+        };
+        const uint64_t before = calls();
+        node.rank.send(importer, true);
+        EXPECT_TRUE(eventually([&] { return calls() != before; }));
+        auto unmapped = in_background([&] { node.withdraw_offers(); });
+        EXPECT_EQ(unmapped.wait_for(200ms), std::future_status::timeout);
+        paused.reset();
+        unmapped.get();
+        EXPECT_TRUE(same_bytes(std::span(static_cast<const uint8_t*>(target.pointer()), mib),
+                               random_bytes(mib, 1)));
+        node.rank.barrier();
+    });
+}
+
+TEST(Proxy, AKeyStaysDeadHoweverManyFollowIt)
+{
+    run_nodes({.messages = {"withdrawn the key"}}, [](Node& node) {
+        if (node.rank.index() == importer) {
+            const Checked source(kib, 1);
+            const Remote remote(node);
+            EXPECT_EQ(remote.put(source.address(), kib), UCS_OK);
+            node.barrier();
+            node.barrier();
+            EXPECT_EQ(remote.put(source.address(), kib), UCS_ERR_INVALID_ADDR);
+            node.barrier();
+            return;
+        }
+        const PinnedBuffer target(kib);
+        offer(node, target.address(), kib);
+        node.barrier();
+        for (int again = 0; again < 1100; ++again) {
+            node.withdraw_offers();
+            node.expose(target.address(), kib);
+        }
+        node.barrier();
+        node.barrier();
+    });
+}
+
+TEST_P(ProxyEnds, APutFromAnExitHandlerLands)
+{
+    const Scenario scenario{.options = {.ranks = {{importer, {.ending = Ending::exit}}}},
+                            .makes_own_contexts = true,
+                            .checks_for_leaks = false};
+    run_scenario(as_users_have_it(scenario), [](Rank& rank) {
+        constexpr size_t size = 3 * mib;
+        const PrimaryContext context;
+        static std::function<void()>& last_act = *new std::function<void()>;
+        ASSERT_TRUE(rank.index() == owner || std::atexit([] { last_act(); }) == 0);
+        const Node node(rank);
+        Checked own(size, rank.index(), rank.index() == owner ? Memory::pinned : Memory::legacy);
+        if (rank.index() == owner) {
+            offer(node, own.address(), size);
+            own.expect_seed(importer);
+            node.barrier();
+            EXPECT_TRUE(own.is_as_expected());
+            return;
+        }
+        const Remote remote(node);
+        last_act = [&] {
+            if (remote.put(own.address(), size) != UCS_OK) {
+                _exit(1);
+            }
+            node.barrier();
+        };
+        std::exit(0);
+    });
+}
+
+TEST_P(ProxyEnds, AForcedCloseEndsAGetFromAStoppedOwnerAtOnce)
+{
+    for (const size_t size : {4 * kib, mib}) {
+        // With this time limit, a wait for the owner outlasts the test's own.
+        const Scenario scenario{.options = with({{"UCX_CUDA_IPCX_TIMEOUT", "1000s"}}),
+                                .allows_other_messages = true,
+                                .checks_for_leaks = false};
+        run_nodes(as_users_have_it(scenario), {.error_handling = true}, [&](Node& node) {
+            if (node.rank.index() == owner) {
+                const Checked source(size, 1, Memory::pinned);
+                offer(node, source.address(), size);
+                node.barrier();
+                return;
+            }
+            const Checked untouched(size, 2);
+            std::optional<LegacyBuffer> freed(size);
+            ucp_ep_h ep = node.worker.connect(node.address_of(owner));
+            std::optional<Remote> remote(std::in_place, node.worker, ep,
+                                         PackedKey::receive(node.rank, owner));
+            EXPECT_EQ(remote->get(freed->address(), size), UCS_OK);
+            node.rank.stop(owner);
+            const std::array requests{remote->post_get(untouched.address(), size),
+                                      remote->post_get(freed->address(), size)};
+            eventually([&] { return node.worker.progress(), false; }, 20ms);
+            remote.reset();
+            node.worker.close(ep, true);
+            for (ucs_status_ptr_t request : requests) {
+                EXPECT_EQ(node.worker.wait(request), UCS_ERR_CANCELED);
+            }
+            freed.reset();
+            node.rank.resume(owner);
+            eventually([&] { return node.worker.progress(), false; }, 100ms);
+            EXPECT_TRUE(untouched.is_as_expected());
+            node.barrier();
+        });
+    }
+}
+
+TEST(Proxy, AGetWhoseOwnerDiesEndsAndWritesNothing)
+{
+    RunOptions options;
+    options.ranks[owner].ending = Ending::killed;
+    run_nodes({.options = options}, [](Node& node) {
+        const Checked own(mib, node.rank.index(),
+                          node.rank.index() == owner ? Memory::pinned : Memory::legacy);
+        if (node.rank.index() == owner) {
+            offer(node, own.address(), mib);
+            Rank::wait_to_be_killed();
+        }
+        const Remote remote(node);
+        EXPECT_EQ(remote.get(LegacyBuffer(mib).address(), mib), UCS_OK);
+        node.rank.stop(owner);
+        ucs_status_ptr_t request = remote.post_get(own.address(), mib);
+        node.worker.progress();
+        node.rank.kill(owner);
+        EXPECT_EQ(node.worker.wait(request), UCS_ERR_CONNECTION_RESET);
+        EXPECT_TRUE(own.is_as_expected());
+    });
+}
+
+class ProxyEndsAlone : public BesideBuiltin {};
+INSTANTIATE_OVER_BOTH(ProxyEndsAlone);
+
+TEST_P(ProxyEndsAlone, ABufferThatWasPutFromComesBackWhileTheOwnerComputes)
+{
+    run_by_proxy([](Node& node) {
+        if (node.rank.index() == owner) {
+            WaitingKernel kernel;
+            const PinnedBuffer target(mib);
+            offer(node, target.address(), mib);
+            kernel.start({.time_limit = 20s});
+            node.barrier();
+            node.barrier();
+            EXPECT_TRUE(kernel.finish());
+            return;
+        }
+        const Remote remote(node);
+        node.barrier();
+        const size_t size = free_device_memory() / 10 * 6;
+        for (const size_t length : {4 * kib, mib, 4 * kib}) {
+            EXPECT_EQ(remote.put(LegacyBuffer(size).address(), length), UCS_OK);
+        }
+        node.barrier();
+    });
+}
+
+} // namespace
+} // namespace ipcx::test
