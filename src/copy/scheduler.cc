@@ -8,20 +8,31 @@ namespace ipcx::copy {
 namespace {
 
 constexpr size_t longest_faster_by_cpu = size_t{256} << 10;
+constexpr size_t longest_that_needs_a_time_slice = size_t{64} << 10;
 
 // Lets the CPU copy the host side for as long as that is needed or faster, and returns how many
 // bytes have landed. It is needed until ipcx sees cuMemHostUnregister; see PinnedHold. And the
-// driver takes half as long again for a short copy into pageable memory.
-size_t copy_by_cpu(CompletionStream& stream, const CopyDesc& copy, bool is_from_host)
+// driver takes half as long again for a short copy into pageable memory, and makes a short copy out
+// of host memory wait for the process's time slice. The latter is avoided only for a lone copy,
+// since one wait serves a whole window.
+size_t copy_by_cpu(CompletionStream& stream, const CopyDesc& copy, bool is_from_host, bool is_lone)
 {
     const bool is_faster =
-        !is_from_host && copy.length <= longest_faster_by_cpu && cuda::buffer_id_at(copy.to) == 0;
+        is_from_host ? is_lone && copy.length > 1 && copy.length <= longest_that_needs_a_time_slice
+                     : copy.length <= longest_faster_by_cpu && cuda::buffer_id_at(copy.to) == 0;
     size_t done = 0;
     while (done < copy.length && (is_faster || !cuda::PinnedHold::is_effective()) &&
            stream.bounce() != nullptr) {
         const size_t length = std::min(BounceEngine::buffer_size, copy.length - done);
+        const bool was_patched = cuda::PinnedHold::is_patched();
+        if (is_from_host) {
+            stream.stream.wait(); // Earlier copies may use the buffer, or write the source.
+        }
         const CopyDesc part{copy.to + done, copy.from + done, static_cast<uint32_t>(length)};
         stream.bounce()->copy_by_cpu({&part, 1}, is_from_host);
+        if (was_patched) {
+            cuda::PinnedHold::note_copy_after_patch();
+        }
         done += length;
     }
     return done;
@@ -252,6 +263,7 @@ void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
     CompletionStream& stream = *busy.stream;
     BounceEngine* bounce = batch.engine == Engine::bounce ? stream.bounce() : nullptr;
     const bool has_host_memory = batch.route.link == host_link && pinned_.is_held();
+    const bool is_lone = list_.ops.size() == 1;
     stream.signal(); // Or the batch before this one would be seen to end only with it.
     batch.size.copies = 0;
     list_.count_in_flight(batch);
@@ -268,7 +280,8 @@ void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
         }
         try {
             const bool is_from_host = copy.from == list_.ops[first].host_side().start;
-            const size_t done = has_host_memory ? copy_by_cpu(stream, copy, is_from_host) : 0;
+            const size_t done =
+                has_host_memory ? copy_by_cpu(stream, copy, is_from_host, is_lone) : 0;
             stream.stream.copy(copy.to + done, copy.from + done, copy.length - done);
         } catch (const Error& error) {
             list_.lose(first, end, error);

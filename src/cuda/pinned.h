@@ -14,8 +14,14 @@ namespace ipcx::cuda {
 // A span in which the program unregisters nothing. For one thread at a time; never waits.
 class PinnedHold {
 public:
-    // A hold keeps nothing back until cuMemHostUnregister is patched. The first call requests that.
-    static bool is_effective() { return request(Patch::host_unregister) == PatchState::in_place; }
+    // A hold keeps nothing back until cuMemHostUnregister is patched, and until the calls have
+    // ended that began before that. The first call of either function requests the patch.
+    static bool is_patched() { return request(Patch::host_unregister) == PatchState::in_place; }
+    static bool is_effective() { return is_patched() && has_no_unseen_call; }
+
+    // A copy that began with the patch in place has ended. An unseen call that waits for a kernel
+    // stalls every copy, so none is left.
+    static void note_copy_after_patch() { has_no_unseen_call = true; }
 
     // Widens the span. Returns false instead if some of the wider one is being unregistered.
     [[nodiscard]] bool add(Span part) noexcept;
@@ -26,6 +32,8 @@ public:
     bool kernel_can_use(const Context& context, Span part) noexcept;
 
 private:
+    static inline std::atomic<bool> has_no_unseen_call{false};
+
     Span span_;
     std::optional<FreeGate::Pass> pass_;
     Span last_;

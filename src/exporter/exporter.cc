@@ -47,7 +47,7 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
         if (key.handle_type == HandleType::legacy || key.handle_type == HandleType::pool) {
             subscribers_->record({key.token.span, key.token.newest}, key.handle_type, key.gpu);
         }
-        if (memh.has_short_keys()) {
+        if (key.handle_type == HandleType::unshareable) {
             key.memh_id = registrations_.user_mapping_of(buffer).value_or(key.memh_id);
         }
         if (key.has_token()) {

@@ -19,7 +19,7 @@ class Memh {
 public:
     struct Use {
         bool is_for_a_message = false;
-        // On a memory domain for what UCX classes as host or managed memory. Its keys serve put and
+        // On a memory domain for what UCX classes as host memory. Its keys serve put and
         // get alone, and yet UCP packs one for each message.
         bool is_for_host_lane = false;
     };

@@ -16,15 +16,13 @@ bool is_gpu_unseen(const PackedRkey& key)
     return key.gpu != cuda::Uuid{} && cuda::find_device(key.gpu) == cuda::no_device;
 }
 
-// Where UCX has a receiver's key that it cannot use, or cannot use its own fragments either, it
-// sends 8 KB at a time. A pool's key may be a receiver's only because ipcx has claimed the memory.
-bool is_better_staged(const PackedRkey& key, FallbackReason reason)
+// If the proxy cannot serve such a key, the sender is unlikely to reach the receiver's memory
+// either.
+bool is_classed_as_managed(const PackedRkey& key)
 {
-    constexpr uint64_t longest_in_pieces = uint64_t{64} << 10;
-    const bool has_fragments =
-        key.handle_type == HandleType::unshareable && reason != FallbackReason::pool_not_exportable;
-    return key.is_for_a_message != 0 &&
-           key.bounds.length < (has_fragments ? least_message_by_proxy : longest_in_pieces + 1);
+    return key.handle_type == HandleType::unshareable &&
+           (key.reason == FallbackReason::managed || key.reason == FallbackReason::graph_memory ||
+            key.reason == FallbackReason::pool_not_exportable);
 }
 
 const char* detail_in(const PackedRkey& unshareable)
@@ -62,6 +60,7 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
     // host.
     if (!key->has_token()) {
         fallbacks_.report(key->reason, key->bounds.length, detail_in(*key));
+        is_last_key_out_of_reach = is_classed_as_managed(*key);
         return nullptr;
     }
     try {
@@ -72,8 +71,9 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
         if (key->token.newest != 0) {
             fallbacks_.report(reason, key->bounds.length, error.what());
         }
-        is_last_key_out_of_reach =
-            reason == FallbackReason::no_peer_access || reason == FallbackReason::gpu_not_visible;
+        is_last_key_out_of_reach = reason == FallbackReason::no_peer_access ||
+                                   reason == FallbackReason::gpu_not_visible ||
+                                   is_classed_as_managed(*key);
         return nullptr;
     }
 }
@@ -136,16 +136,13 @@ RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device, O
 {
     const bool is_unpacking = occasion == Occasion::unpacking;
     const auto unmapped = [&](FallbackReason reason, const char* detail, bool may_pass) {
-        RkeyHandle rkey = is_unpacking && is_better_staged(key, reason)
-                              ? nullptr
-                              : by_proxy(key, local_device, may_pass);
-        fallbacks_.report(reason, key.bounds.length, detail,
-                          rkey ? Fallbacks::Way::proxy : Fallbacks::Way::staging);
-        is_last_key_out_of_reach = !rkey && reason == FallbackReason::import_failed;
+        RkeyHandle rkey = by_proxy(key, local_device, may_pass);
+        fallbacks_.report(reason, key.bounds.length, detail, Fallbacks::Way::proxy);
         return rkey;
     };
     if (key.exporter != channel_.self()) {
         if (key.handle_type == HandleType::unshareable) {
+            is_last_key_out_of_reach = is_unpacking && is_gpu_unseen(key);
             return unmapped(key.reason, detail_in(key), false);
         }
         if (key.chunk_count > most_chunks_mapped_at_once && !cache_->has(key)) {

@@ -7,7 +7,8 @@
 
 namespace ipcx::importer {
 
-// Whether the driver could not map the last key that this thread has unpacked.
+// Whether the last key that this thread has unpacked shows that its owner cannot map this process's
+// memory either.
 bool was_last_key_out_of_reach();
 
 // Closes every mapping when it is destroyed, which must be after the channel has stopped. For any

@@ -135,8 +135,10 @@ importer::RkeyHandle Server::map_slot()
         key->exporter == process_.channel.self()) {
         throw Error(Status::no_channel, "its key is not a slot's");
     }
-    // A program may reset its device while a peer uses its host memory.
-    if (std::ranges::any_of(copies_, &Grant::is_for_host_memory, &RequestedCopy::grant)) {
+    // A program may reset its device while a peer uses its host memory. Patches are made one at a
+    // time, and the one that speeds the copies up goes first.
+    if (std::ranges::any_of(copies_, &Grant::is_for_host_memory, &RequestedCopy::grant) &&
+        cuda::PinnedHold::is_patched()) {
         cuda::request(cuda::Patch::resets);
     }
     const SomeContext context(process_.contexts);

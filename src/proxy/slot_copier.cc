@@ -20,9 +20,9 @@ void SlotCopier::start(Way way, std::span<const Staged> parts, importer::Unpacke
         iov_.push_back({own, slot.bounds().start + offset, &slot});
     }
     const SomeContext context(process_.contexts);
-    queue_->post(endpoint_.emplace(),
-                 way == Way::into_staging ? copy::Direction::put : copy::Direction::get, iov_,
-                 nullptr);
+    endpoint_.emplace(1); // The engine selector would take each new bit for another peer.
+    queue_->post(*endpoint_, way == Way::into_staging ? copy::Direction::put : copy::Direction::get,
+                 iov_, nullptr);
     queue_->flush(*endpoint_, nullptr, false);
 }
 

@@ -115,8 +115,7 @@ void Fallbacks::report(FallbackReason reason, uint64_t bytes, const char* detail
     if (bytes != unknown_size) {
         (void)std::snprintf(size.data(), size.size(), " of %" PRIu64 " bytes", bytes);
     }
-    constexpr std::array ways{"takes UCX's slower staging", "is copied by its owner",
-                              "takes UCX's slower staging in messages"};
+    constexpr std::array ways{"takes UCX's slower staging", "is copied by its owner"};
     const bool detailed = *detail != '\0';
     IPCX_LOG_AT(level, "a GPU buffer%s %s: %s%s%s%s. %s", size.data(),
                 ways[static_cast<size_t>(way)], explanation.reason, detailed ? " (" : "", detail,

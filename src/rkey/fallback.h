@@ -36,9 +36,8 @@ class Fallbacks {
 public:
     static constexpr uint64_t unknown_size = UINT64_MAX;
 
-    // What carries the data instead. Only the first is worth a warning: a proxy is fast, and a
-    // buffer may be in no message.
-    enum class Way : uint8_t { staging, proxy, staging_in_messages };
+    // What carries the data instead. Only the first is worth a warning, since the proxy is fast.
+    enum class Way : uint8_t { staging, proxy };
 
     explicit Fallbacks(bool strict) : strict_(strict) {}
 

@@ -21,10 +21,6 @@ inline constexpr uint32_t max_chunks = 65536;
 // gathered, and nobody waits for them.
 inline constexpr uint64_t least_large_allocation = uint64_t{64} << 20;
 
-// Below this size, UCX stages a message from memory that cannot be exported faster than a proxy
-// does.
-inline constexpr uint64_t least_message_by_proxy = uint64_t{16} << 20;
-
 // `own` is in no packed key. It is what any key becomes in the process that has packed it.
 enum class HandleType : uint8_t { legacy, vmm, pool, own, unshareable };
 

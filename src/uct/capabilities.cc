@@ -50,6 +50,12 @@ BuiltinEstimate estimate_of_builtin(Iface& iface)
     return assumed;
 }
 
+void prohibit(layout::PerfAttr& cost)
+{
+    cost.send_pre_overhead += 1e-3;
+    cost.bandwidth = {.dedicated = 1e9, .shared = 0};
+}
+
 // A program that sends before it receives works only while its sends are eager. So UCP is told what
 // the built-in would tell it, and leaves eager no sooner.
 //
@@ -63,8 +69,6 @@ BuiltinEstimate estimate_of_builtin(Iface& iface)
 layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_gpu)
 {
     constexpr double one_more_message = 0.3e-6;
-    constexpr uct_ppn_bandwidth_t prohibitive_bandwidth{.dedicated = 1e9, .shared = 0};
-    constexpr double prohibitive_overhead = 1e-3;
     // The most with which a put in a window still costs less than staging through the host.
     constexpr double batched_put_overhead = 1.5e-6;
 
@@ -74,8 +78,7 @@ layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_g
     // UCP would offer GPU fragments to a peer whose key has just failed, who cannot reach them
     // either, and then sends 8 KB at a time.
     if (is_get ? puts : importer::was_last_key_out_of_reach()) {
-        cost.send_pre_overhead += prohibitive_overhead;
-        cost.bandwidth = prohibitive_bandwidth;
+        prohibit(cost);
     } else if (!is_get && !is_local_on_gpu) {
         cost.bandwidth = from_host_bandwidth;
         // A short message arrives sooner if its receiver fetches it from host memory. So the put
@@ -93,6 +96,37 @@ layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_g
     return cost;
 }
 
+// UCX classes the default pool's memory as managed. A peer's managed memory goes by proxy, which
+// takes two copies. So where the other buffer can be mapped, the process that has the managed
+// memory makes the copy, whichever sends.
+//
+// Through shared memory, UCX stages a managed message with copy engines alone. On a shared GPU the
+// proxy waits for two time slices, and is faster only from some MiB on. Where UCP's messages go by
+// a network, as they do with error handling, UCX's staging is slower at any size.
+layout::PerfAttr estimate_with_managed(Iface& iface, bool is_get, ucs_memory_type_t local,
+                                       ucs_memory_type_t remote)
+{
+    constexpr double proxy_overhead_beside_shared_memory = 600e-6;
+    const bool is_by_network = iface.has_peer_by_network();
+    if (remote != UCS_MEMORY_TYPE_CUDA_MANAGED) {
+        // Priced as host memory, it draws no message through GPU fragments.
+        layout::PerfAttr cost = estimate_for_peer(iface, is_get, false);
+        if (is_by_network && !is_get && remote == UCS_MEMORY_TYPE_CUDA &&
+            !importer::was_last_key_out_of_reach()) {
+            cost = estimate_of_builtin(iface).perf;
+        }
+        return cost;
+    }
+    layout::PerfAttr cost = estimate_for_peer(iface, is_get, local != UCS_MEMORY_TYPE_HOST);
+    if (local == UCS_MEMORY_TYPE_CUDA) {
+        prohibit(cost);
+    } else {
+        cost.send_pre_overhead += is_by_network ? cost.send_pre_overhead + cost.latency.c
+                                                : proxy_overhead_beside_shared_memory;
+    }
+    return cost;
+}
+
 // With cuda_copy's overheads. On an endpoint to the same worker it has to win both put and get from
 // cuda_copy, or the two would lose their order.
 layout::PerfAttr estimate_within_process(bool is_put_from_host)
@@ -106,8 +140,10 @@ layout::PerfAttr estimate_within_process(bool is_put_from_host)
 
 // Put and get that the program posts come here at any price, because UCP emulates them only as a
 // last resort. So a price decides only about messages.
-layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
+layout::PerfAttr estimate(Iface& iface, bool is_get, ucs_memory_type_t local,
+                          ucs_memory_type_t remote)
 {
+    const bool is_local_on_gpu = local != UCS_MEMORY_TYPE_HOST;
     // Against a network, any use of host memory here would win, and UCP would send messages from
     // host to host through GPU fragments. Within a process it would also leave eager far sooner.
     const bool is_put_from_host = !is_get && !is_local_on_gpu;
@@ -120,8 +156,12 @@ layout::PerfAttr estimate(Iface& iface, bool is_get, bool is_local_on_gpu)
         never.bandwidth = {.dedicated = 1e3, .shared = 0};
         return never;
     }
-    return iface.device() == Device::process ? estimate_within_process(is_put_from_host)
-                                             : estimate_for_peer(iface, is_get, is_local_on_gpu);
+    if (iface.device() == Device::process) {
+        return estimate_within_process(is_put_from_host);
+    }
+    return local == UCS_MEMORY_TYPE_CUDA_MANAGED || remote == UCS_MEMORY_TYPE_CUDA_MANAGED
+               ? estimate_with_managed(iface, is_get, local, remote)
+               : estimate_for_peer(iface, is_get, is_local_on_gpu);
 }
 
 template <typename Limits>
@@ -205,9 +245,12 @@ ucs_status_t iface_estimate_perf(uct_iface_h iface, layout::PerfAttr* attributes
         Iface& own = Iface::of(iface);
         const bool is_get =
             has(Attributes::has_operation) && attributes->operation == Attributes::get_zcopy;
-        const bool is_local_on_gpu = !has(Attributes::has_local_memory_type) ||
-                                     attributes->local_memory_type == UCS_MEMORY_TYPE_CUDA;
-        const Attributes cost = estimate(own, is_get, is_local_on_gpu);
+        const Attributes cost =
+            estimate(own, is_get,
+                     has(Attributes::has_local_memory_type) ? attributes->local_memory_type
+                                                            : UCS_MEMORY_TYPE_CUDA,
+                     has(Attributes::has_remote_memory_type) ? attributes->remote_memory_type
+                                                             : UCS_MEMORY_TYPE_CUDA);
         set(Attributes::wants_send_pre_overhead, attributes->send_pre_overhead,
             cost.send_pre_overhead);
         set(Attributes::wants_send_post_overhead, attributes->send_post_overhead,

@@ -3,7 +3,6 @@
 #include "cuda/allocation.h"
 #include "cuda/context.h"
 #include "cuda/device.h"
-#include "rkey/packed_rkey.h"
 #include "util/log.h"
 
 namespace ipcx::uct {
@@ -62,35 +61,17 @@ ucs_status_t claim_chunks(const cuda::Allocation& first, Span buffer, layout::Me
     return claim(chunks, known.sys_dev, known.mem_flags, attributes);
 }
 
-Fallbacks::Way way_for(FallbackReason reason)
-{
-    return reason == FallbackReason::graph_memory ? Fallbacks::Way::staging
-                                                  : Fallbacks::Way::staging_in_messages;
-}
-
 } // namespace
 
 ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
 {
     try {
         const cuda::Allocation allocation = cuda::allocation_at(buffer.start);
-        if (allocation.allocator == cuda::Allocator::managed) {
-            report(FallbackReason::managed, buffer.length);
-        }
-        // UCX classes it as managed, and so asks for no key.
-        if (cuda::is_graph_memory(allocation)) {
-            report(FallbackReason::graph_memory, allocation.span.length);
-        }
         if (allocation.allocator == cuda::Allocator::vmm) {
             return claim_chunks(allocation, buffer, attributes);
         }
-        if (allocation.allocator != cuda::Allocator::pool) {
-            return UCS_ERR_INVALID_ADDR;
-        }
-        // As managed memory it is staged only in messages.
-        if (allocation.handle_type == cuda::ShareableType::none &&
-            allocation.span.length < least_message_by_proxy) {
-            report(FallbackReason::pool_not_exportable, allocation.span.length);
+        if (allocation.allocator != cuda::Allocator::pool ||
+            allocation.handle_type == cuda::ShareableType::none) {
             return UCS_ERR_INVALID_ADDR;
         }
         if (allocation.device < 0 || allocation.device >= std::ssize(cuda::devices()) ||
@@ -109,29 +90,6 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
     }
 }
 
-void Detector::note_peer()
-{
-    Lock lock(mutex_);
-    has_peer_ = true;
-    const auto unreported = std::exchange(unreported_, {});
-    lock.unlock();
-    for (const auto& [reason, bytes] : unreported) {
-        fallbacks_.report(reason, bytes, "", way_for(reason));
-    }
-}
-
-void Detector::report(FallbackReason reason, uint64_t bytes)
-{
-    if (!has_peer_) {
-        const Lock lock(mutex_);
-        if (!has_peer_) {
-            unreported_[reason] = std::max(unreported_[reason], bytes);
-            return;
-        }
-    }
-    fallbacks_.report(reason, bytes, "", way_for(reason));
-}
-
 // Another memory domain would try to pin the claimed memory, and its failure would be the
 // program's.
 bool Detector::may_claim()
@@ -146,11 +104,10 @@ bool Detector::may_claim()
         may_claim_ = obstacle == nullptr;
     });
     if (obstacle != nullptr) {
-        IPCX_LOG(warn,
-                 "pool memory takes UCX's slower staging, because UCX's %s module might fail to "
-                 "register it as GPU memory. Set UCX_MODULES=^%s, or try "
-                 "UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda",
-                 obstacle, obstacle);
+        IPCX_LOG(diag,
+                 "UCX goes on classing pool memory as managed, because its %s module might fail to "
+                 "register it as GPU memory",
+                 obstacle);
     }
     return may_claim_;
 }

@@ -10,7 +10,7 @@ namespace ipcx::uct {
 enum class Device : uint8_t {
     cuda,    // Other processes' GPU memory.
     process, // This process's.
-    // Put and get on what UCX classes as host or managed memory, in any process. See HostLane.
+    // Put and get on what UCX classes as host memory, in any process. See HostLane.
     host,     // On the endpoints that cma serves,
     host_net, // and on those that have only a network for it.
     // Carries nothing. UCP keeps a memory domain only if it has a device; see Registrations.

@@ -79,9 +79,6 @@ const char* Iface::why_unreachable(const layout::AddressParams& peer) const
 
 void Iface::add(Ep& ep)
 {
-    if (device_ == Device::cuda) {
-        runtime_.detector.note_peer();
-    }
     {
         const Lock lock(eps_mutex_);
         eps_.insert(&ep);

@@ -24,6 +24,8 @@ void md_close(uct_md_h md)
 ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
 {
     constexpr uint64_t gpu_memory = UCS_BIT(UCS_MEMORY_TYPE_CUDA);
+    constexpr uint64_t managed_memory = UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED); // Pools too.
+    constexpr uint64_t host_memory = UCS_BIT(UCS_MEMORY_TYPE_HOST);
     // Without the INVALIDATE flags, endpoints with error handling would skip the transport. Without
     // RKEY_PTR, UCP would use it for its own copies between host and GPU.
     attributes->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_RKEY_PTR |
@@ -32,20 +34,19 @@ ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
         attributes->flags |= UCT_MD_FLAG_INVALIDATE | layout::MdAttr::invalidate_rma |
                              layout::MdAttr::invalidate_amo;
     }
-    constexpr uint64_t other_memory =
-        UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED);
     const bool is_for_host = is_for_host_memory(Md::of(md).kind.first_device);
     // UCP asserts that what a message registers can be cached.
     attributes->reg_mem_types = attributes->cache_mem_types =
-        is_for_host ? other_memory : gpu_memory;
+        is_for_host ? host_memory : gpu_memory | managed_memory;
     attributes->detect_mem_types = is_for_host ? 0 : gpu_memory;
     // Else UCP would take 512 MiB of GPU memory for fragments to reach the other types through.
-    attributes->access_mem_types = gpu_memory | other_memory;
+    attributes->access_mem_types = gpu_memory | managed_memory | host_memory;
     attributes->max_reg = SIZE_MAX;
     attributes->reg_alignment = 1;
     attributes->rkey_packed_size = is_for_host ? short_key_size : packed_key_size;
     if (Md::of(md).kind.first_device == Device::mappings) {
         attributes->flags = UCT_MD_FLAG_REG;
+        attributes->reg_mem_types = host_memory | managed_memory;
         attributes->cache_mem_types = attributes->access_mem_types = 0;
         attributes->rkey_packed_size = 0;
     }

@@ -47,8 +47,7 @@ static_assert(std::is_trivially_destructible_v<Mutex>);
 Runtime::Runtime(copy::Contexts& kept, const Settings& settings)
     : timeout(settings.sharing.channel.timeout), forced_engine(settings.engine),
       sharing(settings.sharing), contexts(kept), progress_thread(timeout),
-      proxies({sharing.channel, sharing.exporter, sharing.importer, contexts, forced_engine}),
-      detector(sharing.fallbacks)
+      proxies({sharing.channel, sharing.exporter, sharing.importer, contexts, forced_engine})
 {
     sharing.proxies = &proxies;
 }

@@ -19,7 +19,6 @@ enum class LockRank : uint8_t {
     workers,
     builtin_estimate,
     endpoints,
-    detector,
     // copy
     progress_queues,
     op_queue,

@@ -8,12 +8,12 @@ skip_if_sanitized ucx_info
 expect_status 0 ucx_info -d
 expect_text 'Transport: cuda_ipcx'
 # Without the cache, a UCX with assertions aborts at the first long message from host memory.
-expect_text 'memory types: host (access,reg,cache), cuda-managed (access,reg,cache)'
+expect_text 'memory types: host (access,reg,cache)'
 
-# The manual has a row for each setting, with its default, and none for anything else.
 # UCP aborts unless a message's key fits one segment.
 UCX_NET_DEVICES=lo UCX_TCP_TX_SEG_SIZE=256 expect_status 0 ucx_info -e -u te -P intra
 
+# The manual has a row for each setting, with its default, and none for anything else.
 expect_status 0 ucx_info -f
 expect_text 'Take the place of UCX'
 manual=$IPCX_SOURCE_DIR/docs/settings.md

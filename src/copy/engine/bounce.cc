@@ -49,7 +49,6 @@ void BounceEngine::copy_by_cpu(std::span<const CopyDesc> copies, bool is_from_ho
     };
     // NOLINTBEGIN(performance-no-int-to-ptr)
     if (is_from_host) {
-        stream_.wait(); // Earlier copies may use the buffer, or write the source.
         for_each_place([&](const CopyDesc& copy, std::byte* place) {
             std::memcpy(place, reinterpret_cast<const void*>(copy.from), copy.length);
             copy_out_in_rows(copy.to, place, copy.length);

@@ -21,7 +21,8 @@ public:
     void copy_from_host(uint64_t to, std::span<const std::byte> bytes);
 
     // Between host memory, which only the CPU touches, and GPU memory. Together the copies have at
-    // most the buffer's size. Returns once they have landed, in order.
+    // most the buffer's size. Returns once they have landed, in order. For copies from the host,
+    // the stream is idle.
     void copy_by_cpu(std::span<const CopyDesc> copies, bool is_from_host);
 
 private:

@@ -112,7 +112,12 @@ Cases unshareable()
             Workload one =
                 large_messages(operation, is_source ? Memory::default_pool : Memory::device);
             one.target_memory = is_source ? Memory::device : Memory::default_pool;
-            cases.push_back({one, {versus_own_device_memory(operation, at_least(0.5))}});
+            // A put or get of the default pool's memory goes by proxy, which takes two copies.
+            const bool is_by_proxy = operation == (is_source ? get : put);
+            cases.push_back(
+                {one,
+                 {versus_own_device_memory(operation, is_by_proxy ? rate_at_least(one, 200e9)
+                                                                  : at_least(0.5))}});
         }
         for (const auto& [size, window] :
              {std::pair{4 * kib, 1U}, {4 * kib, 32U}, {64 * kib, 1U}, {mib, 1U}, {16 * mib, 1U}}) {

@@ -351,9 +351,10 @@ bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size
     return sum_of_both(node, bytes_moved() - before) == 2 * size;
 }
 
-size_t longest_eager_send(const Node& node, uint32_t flags)
+size_t longest_eager_send(const Node& node, uint32_t flags, Memory kind)
 {
-    const LegacyBuffer buffer(mib);
+    const std::unique_ptr<Buffer> allocated = allocate(kind, mib);
+    const Buffer& buffer = *allocated;
     ucp_request_param_t params{};
     params.op_attr_mask = flags;
     size_t eager = 0;

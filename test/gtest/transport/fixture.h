@@ -164,7 +164,7 @@ void skip_if_messages_cannot_be_put();
 bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size);
 
 // The longest send of rank 0 that ends before its receive is posted. Both ranks learn it.
-size_t longest_eager_send(const Node& node, uint32_t flags);
+size_t longest_eager_send(const Node& node, uint32_t flags, Memory kind = Memory::legacy);
 
 // Progresses the worker meanwhile.
 bool eventually(const Worker& worker, const std::function<bool()>& condition);

@@ -132,26 +132,7 @@ TEST(FreesAlone, WhatIdleImportersHoldMakesRoomForTheOwnersNextAllocation)
     });
 }
 
-// As an idle importer looks to NVML while another one unmaps.
-TEST(FreesAlone, AnImporterThatIsPartlyBusyForAWhileMakesRoomToo)
-{
-    run_nodes({.ranks = 3}, [](Node& node) {
-        WaitingKernel kernel;
-        const LegacyBuffer local(mib);
-        const size_t most = share_and_free_a_third(node, local);
-        if (node.rank.index() == owner) {
-            EXPECT_NO_THROW(LegacyBuffer{most});
-        }
-        for (int round = 0; round < 4 && node.rank.index() == importer; ++round) {
-            kernel.start({});
-            std::this_thread::sleep_for(40ms);
-            EXPECT_TRUE(kernel.finish());
-            std::this_thread::sleep_for(60ms);
-        }
-        node.rank.barrier();
-    });
-}
-
+// The GPU gets short of memory, but nobody is refused any.
 void expect_a_waiting_importer_to_keep_the_memory(const RunOptions& options)
 {
     run_nodes({.ranks = 3, .options = options}, [](Node& node) {
@@ -168,13 +149,12 @@ void expect_a_waiting_importer_to_keep_the_memory(const RunOptions& options)
             kernel.start({.time_limit = 20s, .word = local.address(), .value = signal});
         }
         const size_t most = share_and_free_a_third(node, scratch);
-        CUdeviceptr refused = 0;
-        EXPECT_TRUE(node.rank.index() != owner ||
-                    cuMemAlloc(&refused, most) == CUDA_ERROR_OUT_OF_MEMORY);
+        if (node.rank.index() == owner) {
+            const LegacyBuffer half(most / 8 * 5);
+            std::this_thread::sleep_for(1500ms); // NVML has been asked by then.
+        }
         node.barrier();
         if (source) {
-            // Into NVML's next sample, which will show the kernel after it has ended.
-            std::this_thread::sleep_for(50ms);
             EXPECT_EQ(source->get(local.address(), mib), UCS_OK);
             EXPECT_TRUE(kernel.finish());
         }

@@ -259,6 +259,12 @@ TEST_P(HostMemoryAlone, APeerReadsItWhileItsOwnerUnmapsAnotherRegistration)
             const Exposed kept(node.context, buffer.address(), mib);
             kept.key().send(node.rank, importer);
             node.barrier();
+            // The patch is then in place before the copy, while the call that began unseen goes on.
+            std::optional<simulator::ScopedHook> slow;
+            if (on_simcuda()) {
+                slow.emplace("cuMemImportFromShareableHandle", simcuda::Moment::before,
+                             [](const char*) { std::this_thread::sleep_for(150ms); });
+            }
             kernel.start({.time_limit = 500ms});
             node.rank.barrier();
             other.reset();

@@ -139,8 +139,10 @@ void print_all_costs(Node& node)
         print_costs(node, kind, Memory::legacy);
     }
     for (const uint32_t flags : {0U, uint32_t{UCP_OP_ATTR_FLAG_FAST_CMPL}}) {
-        std::cout << "cost sizes_that_are_not_eager:" << flags << ' '
-                  << mib - longest_eager_send(node, flags) << '\n';
+        for (const Memory kind : {Memory::legacy, Memory::default_pool}) {
+            std::cout << "cost sizes_that_are_not_eager:" << name_of(kind) << ':' << flags << ' '
+                      << mib - longest_eager_send(node, flags, kind) << '\n';
+        }
     }
     std::cout << "cost gpu_bytes " << sum_of_both(node, simulator::resources().device_bytes)
               << '\n';
@@ -280,7 +282,12 @@ TEST(SimulatedCosts, AMessageFromOrIntoManagedOrHostMemoryTakesNoGpuMemory)
                 const size_t before = simulator::resources().device_bytes;
                 for (const size_t size : {32 * kib, 256 * kib, largest}) {
                     pass(node, buffer.address(), size);
-                    EXPECT_EQ(simulator::resources().device_bytes, before)
+                    // Without a buffer that can be mapped, the proxy takes a slot for a while.
+                    const bool may_take_slot = from != Memory::legacy && to != Memory::legacy &&
+                                               (from == Memory::managed || to == Memory::managed);
+                    EXPECT_TRUE(
+                        eventually([&] { return simulator::resources().device_bytes == before; },
+                                   may_take_slot ? 10s : 0s))
                         << name_of(from) << " to " << name_of(to) << ", " << size;
                 }
                 buffer.expect_seed(sender);

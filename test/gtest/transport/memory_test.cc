@@ -211,7 +211,7 @@ TEST(Memory, WhatCannotBeMappedIsExplainedOnce)
             }
             EXPECT_NE(sum_of_both(node, counter("fallbacks_pool_not_exportable")), 0);
             EXPECT_EQ(sum_of_both(node, counter("fallbacks_vmm_not_exportable")), 1);
-            EXPECT_NE(counter("fallbacks_managed"), 0);
+            EXPECT_EQ(sum_of_both(node, counter("fallbacks_managed")), 1);
             // Only the memory that the peer maps has to be shareable.
             EXPECT_TRUE(get_and_put(node, Memory::private_vmm, Memory::legacy, mib));
         });
@@ -318,16 +318,6 @@ TEST(Memory, TheDebugLevelShowsEachImportAndCloseAndTheEngine)
         EXPECT_EQ(lines("cuda_ipcx: closed "), 3 * shown);
         EXPECT_EQ(lines("copies by the driver engine"), shown);
     }
-}
-
-TEST(Memory, ManagedMessagesCostNoDeviceMemory)
-{
-    SKIP_UNLESS_SIMCUDA();
-    run_nodes({}, [](Node& node) {
-        const size_t before = simulator::resources().device_bytes;
-        EXPECT_FALSE(pass_message(node, 8 * mib, 1, Memory::managed, Memory::managed));
-        EXPECT_EQ(simulator::resources().device_bytes, before);
-    });
 }
 
 TEST(Memory, OneRefusalOfTheDriverStopsNoOtherSharing)

@@ -103,9 +103,8 @@ TEST(OwnProcess, PutAndGetGoDirectlyInOrder)
         for (const Memory kind :
              {legacy, chunked_vmm, default_pool, private_vmm, pinned, pageable}) {
             EXPECT_EQ(put_and_get_back(ends, kind, legacy, size), 2 * size);
-            // There UCX's cuda_copy keeps targets that it classes as host or managed memory.
-            const bool is_left = peer == Peer::same_worker && !handles_errors &&
-                                 (kind >= pinned || kind == default_pool);
+            // There UCX's cuda_copy keeps targets that it classes as host memory.
+            const bool is_left = peer == Peer::same_worker && !handles_errors && kind >= pinned;
             EXPECT_EQ(put_and_get_back(ends, legacy, kind, size), is_left ? 0 : 2 * size);
         }
         EXPECT_EQ(counter("fallbacks") + counter("proxy_bytes") + counter("mapped_regions"), 0);

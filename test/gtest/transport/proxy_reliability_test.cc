@@ -177,8 +177,8 @@ TEST(Proxy, NeedsNoThreadOfItsOwn)
                 const NoNewThreads refusal;
                 EXPECT_TRUE(owns || remote->put(own.address(), own.size()) == UCS_OK);
                 owner_polls ? node.barrier() : node.rank.barrier();
+                EXPECT_EQ(count_threads("ipcx-"), 1);
             }
-            EXPECT_EQ(count_threads("ipcx-"), 1);
             own.expect_seed(importer);
             EXPECT_TRUE(own.is_as_expected());
         });

@@ -78,14 +78,42 @@ TEST(Proxy, ServesHostMemoryThatOverlapsAnEarlierRegistration)
     });
 }
 
-TEST(Proxy, ShortMessagesAreLeftToUcxsFasterStaging)
+TEST(Proxy, TakesEveryRendezvousThatUcxWouldNotStageFaster)
 {
-    run_nodes({}, [](Node& node) {
-        for (const Memory kind : {Memory::default_pool, Memory::private_vmm}) {
-            pass_message(node, 512 * kib, 1, kind, kind);
+    for (const bool handles_errors : {false, true}) {
+        for (const RunOptions& options : {messages_are_got, messages_are_put}) {
+            run_nodes({.options = options}, {.error_handling = handles_errors}, [&](Node& node) {
+                for (const Memory kind :
+                     {Memory::default_pool, Memory::private_vmm, Memory::managed}) {
+                    for (const size_t size : {64 * kib, mib, 15 * mib}) {
+                        const uint64_t before = counter("proxy_bytes");
+                        pass_message(node, size, 1, kind, kind);
+                        const bool is_staged =
+                            !handles_errors && kind != Memory::private_vmm && size <= mib;
+                        EXPECT_EQ(sum_of_both(node, counter("proxy_bytes") - before),
+                                  is_staged ? 0 : size)
+                            << name_of(kind) << ", " << size;
+                    }
+                }
+                EXPECT_TRUE(!on_simcuda() || simulator::resources().device_bytes < 128 * mib)
+                    << "UCP has taken fragments";
+            });
         }
-        EXPECT_EQ(counter("proxy_bytes"), 0);
-    });
+    }
+}
+
+// The process that has the default pool's memory makes the copy, whichever sends.
+TEST(Proxy, IsNotNeededForAMessageWithOneBufferThatCanBeMapped)
+{
+    for (const bool handles_errors : {false, true}) {
+        for (const RunOptions& options : {messages_are_got, messages_are_put}) {
+            run_nodes({.options = options}, {.error_handling = handles_errors}, [](Node& node) {
+                EXPECT_TRUE(pass_message(node, mib, 1, Memory::default_pool, Memory::legacy));
+                EXPECT_TRUE(pass_message(node, mib, 2, Memory::legacy, Memory::default_pool));
+                EXPECT_EQ(counter("proxy_bytes"), 0);
+            });
+        }
+    }
 }
 
 TEST(Proxy, LongMessagesArriveBetweenAnyTwoKinds)
@@ -97,7 +125,6 @@ TEST(Proxy, LongMessagesArriveBetweenAnyTwoKinds)
                                        {default_pool, legacy},
                                        {legacy, default_pool},
                                        {private_vmm, private_pool},
-                                       {pageable, default_pool},
                                        {default_pool, pinned}}) {
             const uint64_t before = bytes_moved();
             pass_message(node, size, 1, from, to);
