@@ -30,8 +30,10 @@ bool Scheduler::delegate(Batch& batch)
     }
 
     std::list<Delegated> entry{{batch, first_live, nullptr, std::make_shared<ProxyJob>()}};
-    auto& [placed, op_index, proxy, job] = entry.front();
-    placed.engine = Engine::proxy;
+    uint64_t& op_index = entry.front().op_index;
+    std::shared_ptr<Proxy>& proxy = entry.front().proxy;
+    const std::shared_ptr<ProxyJob>& job = entry.front().job;
+    entry.front().batch.engine = Engine::proxy;
     std::vector<ProxyJob::Copy>& copies = job->copies;
     copies.reserve(batch.end - batch.first);
     list_.count_in_flight(batch);

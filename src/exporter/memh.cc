@@ -147,7 +147,7 @@ bool Memh::repeat_key(Span buffer, void* packed) noexcept
 }
 
 // What cannot be exported can still be copied, if it is all of one sort.
-void Memh::add_token(PackedRkey& key, Span buffer) const
+void Memh::add_token(PackedRkey& key, Span buffer)
 {
     // A graph frees its memory unseen, so a kernel might find it gone.
     if (key.reason == FallbackReason::not_one_allocation ||
@@ -165,8 +165,7 @@ void Memh::add_token(PackedRkey& key, Span buffer) const
         key.token.newest = std::max(key.token.newest, part.id);
         at = part.span.end();
     }
-    key.token.span = buffer;
-    key.token.mac = mac_for(key.token, credentials_.secret);
+    key.token.span = buffer; // It needs no MAC, since its owner looks the registration up.
 }
 
 PackedRkey Memh::describe_chunks(const Allocation& first, Span buffer) const

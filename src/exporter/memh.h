@@ -45,7 +45,7 @@ public:
 
 private:
     PackedRkey describe(Span buffer);
-    void add_token(PackedRkey& key, Span buffer) const;
+    static void add_token(PackedRkey& key, Span buffer);
     PackedRkey describe_chunks(const cuda::Allocation& first, Span buffer) const;
     PackedRkey describe_one(const cuda::Allocation& allocation) const;
 

@@ -4,8 +4,8 @@ namespace ipcx::proxy {
 
 SlotCopier::~SlotCopier()
 {
-    if (endpoint_) {
-        queue_->close(*endpoint_);
+    if (queue_) {
+        queue_->close(endpoint_);
     }
 }
 
@@ -20,16 +20,16 @@ void SlotCopier::start(Way way, std::span<const Staged> parts, importer::Unpacke
         iov_.push_back({own, slot.bounds().start + offset, &slot});
     }
     const SomeContext context(process_.contexts);
-    endpoint_.emplace(1); // The engine selector would take each new bit for another peer.
-    queue_->post(*endpoint_, way == Way::into_staging ? copy::Direction::put : copy::Direction::get,
+    endpoint_.failure = Status::ok;
+    queue_->post(endpoint_, way == Way::into_staging ? copy::Direction::put : copy::Direction::get,
                  iov_, nullptr);
-    queue_->flush(*endpoint_, nullptr, false);
+    queue_->flush(endpoint_, nullptr, false);
 }
 
 std::optional<Status> SlotCopier::poll() noexcept
 {
     queue_->progress();
-    return queue_->is_flushed() ? std::optional(endpoint_->failure.load()) : std::nullopt;
+    return queue_->is_flushed() ? std::optional(endpoint_.failure.load()) : std::nullopt;
 }
 
 } // namespace ipcx::proxy

@@ -25,7 +25,7 @@ public:
 private:
     const Process& process_;
     std::vector<copy::Iov> iov_;
-    std::optional<copy::Endpoint> endpoint_; // New each time, since a failure stays with it.
+    copy::Endpoint endpoint_;
     std::optional<copy::OpQueue> queue_;
 };
 

@@ -88,8 +88,9 @@ constexpr std::array table{
             },
             "When a background thread closes mappings of cudaMalloc memory that its owner has\n"
             "freed. Such a close waits for the process's running kernels and stalls its launches.\n"
-            " auto   - when their GPU is short of memory and this process runs no kernel.\n"
-            " a size - when they exceed that size; 0 is at once.\n"
+            " auto   - when an allocation needs their memory; or when their GPU is short of\n"
+            "          memory and this process runs no kernel.\n"
+            " a size - when an allocation needs their memory, or they exceed that size.\n"
             " inf    - never; they close at the process's own next cudaFree."},
     Setting{"CACHE_MAX_REGIONS", "auto", "auto, inf, or a number",
             [](std::string_view text, Settings& to) {

@@ -225,11 +225,10 @@ TEST(OwnProcess, CopiesBetweenTwoGpusReadWhatEarlierOnesHaveWritten)
             Checked last(kib, 3, Memory::private_vmm);
             const PrimaryContext other_gpu(1);
             const Checked middle(kib, 2, Memory::private_vmm);
-            const auto key_of = [&](const Checked& buffer) {
-                return Exposed(ends.target_context(), buffer.address(), kib).key();
-            };
-            const Remote to_middle(ends.initiator, ends.ep, key_of(middle));
-            const Remote to_last(ends.initiator, ends.ep, key_of(last));
+            const Exposed exposed_middle(ends.target_context(), middle.address(), kib);
+            const Exposed exposed_last(ends.target_context(), last.address(), kib);
+            const Remote to_middle(ends.initiator, ends.ep, exposed_middle.key());
+            const Remote to_last(ends.initiator, ends.ep, exposed_last.key());
             for (uint64_t seed = 10; seed < 20; ++seed) {
                 write_device(first.address(), random_bytes(kib, seed));
                 to_middle.put_and_forget(first.address(), kib);

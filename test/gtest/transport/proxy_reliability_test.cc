@@ -187,6 +187,7 @@ TEST(Proxy, NeedsNoThreadOfItsOwn)
 
 TEST(Proxy, APutWaitsForADescriptorOnEitherSide)
 {
+    SKIP_UNLESS_SIMCUDA(); // NVIDIA's driver fails for good without descriptors.
     for (const int short_rank : {importer, owner}) {
         run_nodes({}, [&](Node& node) {
             const bool owns = node.rank.index() == owner;
