@@ -24,11 +24,11 @@ template <typename Wrapper, typename... Arguments>
 void wrap(void* ucm, const std::string& name, Wrapper /*wrapper*/)
 {
     using Call = int (*)(Arguments...);
-    static Call original = nullptr;
+    static std::atomic<Call> original{nullptr}; // Other threads may be allocating already.
     if (auto* const slot = static_cast<Call*>(dlsym(ucm, ("ucm_orig_" + name).c_str()))) {
         original = *slot;
         std::atomic_ref<Call>(*slot).store(
-            [](Arguments... all) { return Wrapper()(original, all...); });
+            [](Arguments... all) { return Wrapper()(original.load(), all...); });
     }
 }
 
