@@ -36,6 +36,7 @@ struct RequestHeader {
 struct Answer {
     uint32_t copies_made = 0;   // The first so many have landed, and no later one has begun.
     Status status = Status::ok; // Why the next copy was not made.
+    uint8_t fails_all = 0;      // Any of the copies may have landed, so none may be repeated.
     uint8_t refuses_slot = 0;   // The owner cannot use the slot, and has copied nothing.
 };
 

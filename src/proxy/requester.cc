@@ -40,6 +40,14 @@ Requester::Requester(const Process& process, Slots& slots, const channel::Identi
 {
 }
 
+// The owner has gone, and its GPU may still be working on a request whose jobs were cancelled.
+Requester::~Requester()
+{
+    if (lease_) {
+        lease_->spoil();
+    }
+}
+
 void Requester::submit(std::shared_ptr<ProxyJob> job)
 {
     const Lock lock(mutex_);
@@ -77,9 +85,12 @@ void Requester::cancel(ProxyJob& job) noexcept
     if (phase_ == Phase::idle || !plan_.has(job)) {
         end_job(job, cancellation());
         jobs_.remove_if([&](const auto& each) { return each.get() == &job; });
-    } else if (phase_ == Phase::asked) {
+    } else if (phase_ == Phase::asked || job.has_ended) {
         link_->cancel();
         end_job(job, cancellation());
+    } else {
+        was_slot_copy_cancelled_ = true;
+        by_slot_.cancel(); // The other jobs' copies are planned again.
     }
 }
 
@@ -110,10 +121,10 @@ bool Requester::step(Time now)
     if (status != Status::ok) {
         throw Error(*status, "a copy through a staging slot has failed");
     }
-    if (phase_ == Phase::unstaging) {
-        conclude();
-    } else if (std::ranges::any_of(plan_.jobs_of_parts, &ProxyJob::is_cancelled)) {
+    if (was_slot_copy_cancelled_) {
         answer_ = {0, Status::canceled};
+        conclude();
+    } else if (phase_ == Phase::unstaging) {
         conclude();
     } else {
         ask();
@@ -189,6 +200,7 @@ void Requester::plan(Time now)
 // Returns false if the copies have to be planned again, with host staging.
 bool Requester::start_by_slot(Way way, std::span<const Staged> parts, Time now)
 {
+    was_slot_copy_cancelled_ = false;
     try {
         by_slot_.start(way, parts, lease_->get()->own_key());
         return true;
@@ -258,7 +270,10 @@ void Requester::conclude() noexcept
         }
     }
     if (answer_.copies_made != plan_.parts.size() && answer_.status != Status::canceled) {
-        end_job(*plan_.jobs_of_parts[answer_.copies_made], explain_refusal(answer_.status));
+        const size_t end = answer_.fails_all != 0 ? plan_.parts.size() : answer_.copies_made + 1;
+        for (size_t i = answer_.copies_made; i < end; ++i) {
+            end_job(*plan_.jobs_of_parts[i], explain_refusal(answer_.status));
+        }
     }
     lease_.reset();
     phase_ = Phase::idle;

@@ -16,6 +16,9 @@ namespace ipcx::proxy {
 class Requester final : public copy::Proxy {
 public:
     Requester(const Process& process, Slots& slots, const channel::Identity& owner);
+    Requester(const Requester&) = delete;
+    Requester& operator=(const Requester&) = delete;
+    ~Requester() override;
 
     void submit(std::shared_ptr<copy::ProxyJob> job) override;
     void advance(Time now) noexcept override;
@@ -57,6 +60,7 @@ private:
     Phase phase_ IPCX_GUARDED_BY(mutex_) = Phase::idle;
     Plan plan_ IPCX_GUARDED_BY(mutex_);
     std::optional<Slots::Lease> lease_ IPCX_GUARDED_BY(mutex_);
+    bool was_slot_copy_cancelled_ IPCX_GUARDED_BY(mutex_) = false;
     Answer answer_ IPCX_GUARDED_BY(mutex_);
 
     std::vector<Staged> wanted_ IPCX_GUARDED_BY(mutex_);

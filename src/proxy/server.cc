@@ -27,6 +27,7 @@ bool Server::advance(Effort effort) noexcept
         }
     } catch (...) {
         fail(0);
+        answer_.fails_all = 1;
     }
     pass_.reset();
     mailbox_->answer = answer_;

@@ -26,6 +26,11 @@ void SlotCopier::start(Way way, std::span<const Staged> parts, importer::Unpacke
     queue_->flush(endpoint_, nullptr, false);
 }
 
+void SlotCopier::cancel() noexcept
+{
+    queue_->flush(endpoint_, nullptr, true);
+}
+
 std::optional<Status> SlotCopier::poll() noexcept
 {
     queue_->progress();

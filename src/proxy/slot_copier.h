@@ -19,6 +19,9 @@ public:
     // copies have ended.
     void start(Way way, std::span<const Staged> parts, importer::UnpackedRkey& slot);
 
+    // The copies that have not begun never will. `poll` does not count that as a failure.
+    void cancel() noexcept;
+
     // Gives nothing while a copy runs, and then says how they have ended.
     std::optional<Status> poll() noexcept;
 

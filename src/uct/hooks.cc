@@ -141,18 +141,15 @@ int MemoryHooks::free_host(uint64_t address, Call call) noexcept
     return self->around(freed, call);
 }
 
-bool MemoryHooks::make_room(int device, uint64_t length) noexcept
-{
-    MemoryHooks* const self = active;
-    return self != nullptr && self->sharing_.make_room(device, length);
-}
-
 template <typename Call>
 int MemoryHooks::allocate(uint64_t length, Call call) noexcept
 {
     const int result = call();
-    return result == CUDA_ERROR_OUT_OF_MEMORY && make_room(cuda::no_device, length) ? call()
-                                                                                    : result;
+    MemoryHooks* const self = active;
+    return result == CUDA_ERROR_OUT_OF_MEMORY && self != nullptr &&
+                   self->sharing_.make_room(cuda::no_device, length)
+               ? call()
+               : result;
 }
 
 template <typename Call>
@@ -217,7 +214,7 @@ void MemoryHooks::step_in()
     wrap<decltype(allocating_rows), uint64_t*, size_t*, size_t, size_t, unsigned>(
         ucm.get(), "cuMemAllocPitch_v2", allocating_rows);
     if (may_patch) {
-        interpose::allow_driver_patches(divert, {Runtime::advance_transfers, make_room});
+        interpose::allow_driver_patches(divert, {Runtime::advance_transfers, Runtime::make_room});
         // Only with the driver patched are the calls of every library seen.
         copy::free_count += dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr ? 1 : 0;
     }

@@ -33,7 +33,6 @@ private:
     static int free_host(uint64_t address, Call call) noexcept;
     template <typename Call>
     static int allocate(uint64_t length, Call call) noexcept;
-    static bool make_room(int device, uint64_t length) noexcept;
     template <typename Call>
     static int unmap(Span span, Call call) noexcept;
     template <typename Call>

@@ -78,6 +78,13 @@ void Runtime::advance_transfers()
     }
 }
 
+bool Runtime::make_room(int device, uint64_t length)
+{
+    const Lock lock(process_mutex);
+    Runtime* const runtime = running;
+    return runtime != nullptr && runtime->sharing.make_room(device, length);
+}
+
 importer::UnpackedRkey& Runtime::map_for_use(importer::UnpackedRkey& rkey)
 {
     importer::UnpackedRkey& best = sharing.importer.map_for_use(rkey);

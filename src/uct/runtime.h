@@ -30,6 +30,9 @@ public:
     // Does the progress thread's work once, unless UCX is being opened or closed.
     static void advance_transfers();
 
+    // Sharing::make_room, for a caller that nothing else keeps UCX from closing under.
+    static bool make_room(int device, uint64_t length);
+
     // The key through which a transfer goes now. Maps the memory if that was left to its first use.
     importer::UnpackedRkey& key_for_transfer(importer::UnpackedRkey& rkey)
     {

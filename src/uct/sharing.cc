@@ -34,6 +34,9 @@ void Sharing::after_free(const cuda::Allocation& allocation) noexcept
 
 bool Sharing::make_room(int device, uint64_t length) noexcept
 {
+    if (exiting_) {
+        return false;
+    }
     bool was_held = proxies != nullptr && proxies->make_room();
     exporter::or_memory_stays([&] {
         const std::optional<cuda::Context> context =
