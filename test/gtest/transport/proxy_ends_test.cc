@@ -145,21 +145,23 @@ TEST_P(ProxyEnds, APutFromAnExitHandlerLands)
         const PrimaryContext context;
         static std::function<void()>& last_act = *new std::function<void()>;
         ASSERT_TRUE(rank.index() == owner || std::atexit([] { last_act(); }) == 0);
-        const Node node(rank);
+        std::optional<Node> node(std::in_place, rank);
         Checked own(size, rank.index(), rank.index() == owner ? Memory::pinned : Memory::legacy);
         if (rank.index() == owner) {
-            offer(node, own.address(), size);
+            offer(*node, own.address(), size);
             own.expect_seed(importer);
-            node.barrier();
+            node->barrier();
             EXPECT_TRUE(own.is_as_expected());
             return;
         }
-        const Remote remote(node);
+        std::optional<Remote> remote(std::in_place, *node);
         last_act = [&] {
-            if (remote.put(own.address(), size) != UCS_OK) {
+            if (remote->put(own.address(), size) != UCS_OK) {
                 _exit(1);
             }
-            node.barrier();
+            node->barrier();
+            remote.reset();
+            node.reset();
         };
         std::exit(0);
     });
