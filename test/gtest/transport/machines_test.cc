@@ -252,7 +252,8 @@ TEST(SimulatedCosts, APeerWithoutIpcxSendsIntoADefaultPoolInFewCopies)
     run_ranks(2, options, [](Rank& rank) {
         const PrimaryContext context;
         const Node node(rank);
-        Checked buffer(16 * mib, rank.index(), Memory::default_pool);
+        Checked buffer(16 * mib, rank.index(),
+                       rank.index() == sender ? Memory::legacy : Memory::default_pool);
         const uint64_t before = copies();
         pass(node, buffer.address(), buffer.size());
         EXPECT_LE(copies() - before, 64);

@@ -175,6 +175,7 @@ TEST(Proxy, NeedsNoThreadOfItsOwn)
             node.barrier();
             {
                 const NoNewThreads refusal;
+                node.rank.barrier();
                 EXPECT_TRUE(owns || remote->put(own.address(), own.size()) == UCS_OK);
                 owner_polls ? node.barrier() : node.rank.barrier();
                 EXPECT_EQ(count_threads("ipcx-"), 1);
