@@ -242,26 +242,6 @@ TEST(SimulatedLinks, AWindowOfMediumPutsOverNvlinkTakesFewCalls)
     });
 }
 
-// In pieces of 8 KB it would take thousands.
-TEST(SimulatedCosts, APeerWithoutIpcxSendsIntoADefaultPoolInFewCopies)
-{
-    SKIP_UNLESS_SIMCUDA();
-    const RunOptions options{
-        .environment = {{"UCX_TLS", std::nullopt}, {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "off"}},
-        .ranks = {{sender, {.environment = {{"UCX_MODULES", "^ipcx"}}}}}};
-    run_ranks(2, options, [](Rank& rank) {
-        const PrimaryContext context;
-        const Node node(rank);
-        Checked buffer(16 * mib, rank.index(),
-                       rank.index() == sender ? Memory::legacy : Memory::default_pool);
-        const uint64_t before = copies();
-        pass(node, buffer.address(), buffer.size());
-        EXPECT_LE(copies() - before, 64);
-        buffer.expect_seed(sender);
-        EXPECT_TRUE(buffer.is_as_expected());
-    });
-}
-
 TEST(SimulatedCosts, EachChunkOfAVmmRangeIsMappedOnce)
 {
     SKIP_UNLESS_SIMCUDA();

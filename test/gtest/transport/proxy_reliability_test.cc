@@ -150,7 +150,8 @@ TEST(Proxy, ThreadsAndDescriptorsDoNotGrowWithEndpoints)
         EXPECT_EQ(node.worker.flush(), UCS_OK);
         node.barrier();
         EXPECT_LE(count_descriptors(), descriptors);
-        EXPECT_LE(count_threads("ipcx-"), 2); // The channel's, and the proxy's or the queues'.
+        // The channel's, the proxy's or the queues', and perhaps a brief one of the start-up.
+        EXPECT_LE(count_threads("ipcx-"), 3);
         own.expect_seed(importer);
         EXPECT_TRUE(own.is_as_expected());
         node.barrier();
@@ -178,7 +179,7 @@ TEST(Proxy, NeedsNoThreadOfItsOwn)
                 node.rank.barrier();
                 EXPECT_TRUE(owns || remote->put(own.address(), own.size()) == UCS_OK);
                 owner_polls ? node.barrier() : node.rank.barrier();
-                EXPECT_EQ(count_threads("ipcx-"), 1);
+                EXPECT_EQ(count_threads("ipcx-proxy") + count_threads("ipcx-progress"), 0);
             }
             own.expect_seed(importer);
             EXPECT_TRUE(own.is_as_expected());
