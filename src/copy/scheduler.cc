@@ -10,11 +10,11 @@ namespace {
 constexpr size_t longest_faster_by_cpu = size_t{256} << 10;
 constexpr size_t longest_that_needs_a_time_slice = size_t{64} << 10;
 
-// Lets the CPU copy the host side for as long as that is needed or faster, and returns how many
-// bytes have landed. It is needed until ipcx sees cuMemHostUnregister; see PinnedHold. And the
-// driver takes half as long again for a short copy into pageable memory, and makes a short copy out
-// of host memory wait for the process's time slice. The latter is avoided only for a lone copy,
-// since one wait serves a whole window.
+// Lets the CPU copy the host side of a transfer through the bounce, and returns how many bytes have
+// landed. It does so in three cases:
+// - ipcx cannot yet see cuMemHostUnregister; see PinnedHold.
+// - The copy is short and goes into pageable memory, where the driver takes half as long again.
+// - The copy is short, lone and comes from host memory, where the driver waits for a time slice.
 size_t copy_by_cpu(CompletionStream& stream, const CopyDesc& copy, bool is_from_host, bool is_lone)
 {
     const bool is_faster =

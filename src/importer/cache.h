@@ -87,10 +87,10 @@ private:
     Reclaimer reclaimer_;
 };
 
-// Counts an endpoint to a peer. When the last one goes, its destructor closes the peer's mappings,
-// except those into which the program has a pointer, and the proxy's slots. That waits for the
-// program's kernels, as destroying an endpoint of the built-in does. No later moment is sure to be
-// safe, and a peer that restarts needs its memory back.
+// Counts an endpoint to a peer. When the last one goes, its destructor closes the peer's mappings.
+// It keeps the proxy's slots, and the mappings into which the program has a pointer. Closing waits
+// for the program's kernels, as destroying an endpoint of the built-in does. No later moment is
+// sure to be safe, and a peer that restarts needs its memory back.
 class PeerInUse {
 public:
     PeerInUse(Cache& cache, const channel::Identity& peer);

@@ -3,8 +3,7 @@
 // decides when to close all the same:
 // - at once, if an allocation would otherwise be refused, since that job would fail for certain;
 // - with the default threshold also if the GPU is short of memory that nobody has asked for yet,
-// and
-//   NVML shows that this process runs no kernel.
+//   and NVML shows that this process runs no kernel.
 #pragma once
 
 #include "cuda/nvml.h"

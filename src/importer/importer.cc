@@ -16,8 +16,8 @@ bool is_gpu_unseen(const PackedRkey& key)
     return key.gpu != cuda::Uuid{} && cuda::find_device(key.gpu) == cuda::no_device;
 }
 
-// If the proxy cannot serve such a key, the sender is unlikely to reach the receiver's memory
-// either.
+// Whether UCX classes the key's memory as managed. If this process cannot use such a key even by
+// proxy, the key's owner is unlikely to reach this process's memory either.
 bool is_classed_as_managed(const PackedRkey& key)
 {
     return key.handle_type == HandleType::unshareable &&

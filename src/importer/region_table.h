@@ -125,9 +125,9 @@ public:
     void invalidate_exporter(const channel::Identity& exporter) noexcept;
     void invalidate_all() noexcept;
 
-    // These two count the users of an exporter's regions; see PeerInUse. If the last user may
-    // close, the second invalidates and returns the regions that are no slots and have lent no
-    // pointer. Their keys map the memory again at their next use.
+    // These two count the endpoints to an exporter; see PeerInUse. For the last endpoint, the
+    // second invalidates and returns the exporter's regions, except slots and those that have lent
+    // a pointer. Their keys map the memory again at their next use.
     void add_user(const channel::Identity& exporter);
     std::vector<RegionPtr> remove_user(const channel::Identity& exporter);
 

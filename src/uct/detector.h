@@ -1,4 +1,5 @@
-// Looks at each new buffer before UCX does, and corrects two of its answers.
+// Looks at each new buffer before UCX does. It extends what UCX knows of a VMM chunk to the
+// buffer's other chunks, and it claims some pool memory.
 //
 // UCX classes all pool memory as managed. An exportable pool's is claimed as plain GPU memory,
 // which the built-in and the GPU-side API can then use too. Other pools stay managed, since the
