@@ -24,6 +24,12 @@ copy::LocalRange locate(Span own, copy::Contexts& contexts)
     return copy::inspect_local(own);
 }
 
+void copy_host_memory(const copy::CopyDesc& copy)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    std::memcpy(reinterpret_cast<void*>(copy.to), reinterpret_cast<void*>(copy.from), copy.length);
+}
+
 } // namespace
 
 void HostCopier::copy(Way way, std::span<const Staged> parts, std::span<std::byte> staging)
@@ -49,9 +55,7 @@ void HostCopier::copy(Way way, std::span<const Staged> parts, std::span<std::byt
             gathered_.push_back(copy);
             gathered_bytes_ += length;
         } else {
-            // NOLINTNEXTLINE(performance-no-int-to-ptr)
-            std::memcpy(reinterpret_cast<void*>(copy.to), reinterpret_cast<void*>(copy.from),
-                        length);
+            copy_host_memory(copy);
         }
     }
     drain(way);

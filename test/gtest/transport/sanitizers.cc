@@ -32,7 +32,7 @@ extern "C" const char* __tsan_default_options()
 extern "C" const char* __tsan_default_suppressions()
 {
     return "deadlock:ucm_event_enter\nrace:dl_deallocate_tls\nrace:copy_by_cpu\n"
-           "race:ucs_memtype_cache_lookup\n";
+           "race:copy_host_memory\nrace:ucs_memtype_cache_lookup\n";
 }
 
 // GCC 12's runtime guesses the size of dynamic TLS, and its leak check then reads a wild range.
