@@ -132,7 +132,6 @@ Activity activity_since(const Device& gpu, WallTime since)
     // A kernel that runs for this long of a sample's 200 ms shows as more than the idle share.
     constexpr auto least_overlap = 40ms;
     constexpr unsigned idle_percent = 5;
-    constexpr unsigned busy_percent = 90;
     constexpr auto longest_sample = 1100ms;
     constexpr const char* name = "nvmlDeviceGetProcessUtilization";
 
@@ -153,7 +152,7 @@ Activity activity_since(const Device& gpu, WallTime since)
         if (sample.sm_percent > idle_percent && (gpu.may_use_mps || may_be_own(sample.pid))) {
             IPCX_LOG(debug, "process %u has run kernels for %u%% of NVML's sample", sample.pid,
                      sample.sm_percent);
-            return sample.sm_percent < busy_percent ? Activity::partly_busy : Activity::busy;
+            return Activity::busy;
         }
         is_sampled = is_sampled || sample.microseconds >= microseconds(since + least_overlap);
     }

@@ -19,8 +19,8 @@ uint64_t free_memory(const Uuid& gpu);
 double link_bandwidth(const Uuid& gpu);
 
 // NVML charges the driver's own work, such as unmapping, to the process that last ran on the GPU.
-// So one that is partly busy may be idle, or may share the GPU with others while its kernel runs.
-enum class Activity : uint8_t { idle, not_yet_sampled, partly_busy, busy };
+// So a process that counts as busy may in fact be idle.
+enum class Activity : uint8_t { idle, not_yet_sampled, busy };
 
 // Whether this process's kernels have run. NVML samples a few times a second, so it misses a kernel
 // that has just begun. Under MPS or in a container, any process's kernels count as this one's.

@@ -155,6 +155,7 @@ ImportedPool::ImportedPool(const Shareable& shareable)
 ImportedPool::~ImportedPool()
 {
     const CaptureGuard capture;
+    const OwnCall own;
     const Lock lock(table().mutex);
     if (--table().pools.at(handle_).holders == 0) {
         destroy_owed(handle_);
@@ -174,6 +175,7 @@ ImportedPointer::ImportedPointer(const ImportedPool& pool, const Blob& export_da
     : context_(Context::current())
 {
     const CaptureGuard capture;
+    const OwnCall own;
     auto blank = blank_entry<decltype(Table::pointers)>();
     auto data = std::bit_cast<CUmemPoolPtrExportData>(export_data);
     Table& imports = table();
@@ -208,14 +210,26 @@ ImportedPointer::~ImportedPointer()
     }
     table().pointers.erase(pointer);
     try {
+        // CUDA wants an import freed before its owner frees the allocation, which an owner's
+        // program does not wait for. After that nothing promises that the driver still has the
+        // import.
+        if (allocation_at(address_).span.start != address_) {
+            IPCX_LOG(debug, "the driver has already dropped %s", pointer_resource);
+            return;
+        }
         free_pointer(context_, address_);
     } catch (...) {
         IPCX_LOG(warn, "%s; leaked %s", current_error().what(), pointer_resource);
     }
 }
 
+// One of ipcx's own calls arrives in these two if it read the driver table just before the patch.
+// Its thread holds the table's lock.
 CUresult import_for_program(CUdeviceptr* address, CUmemoryPool pool, CUmemPoolPtrExportData* data)
 {
+    if (OwnCall::is_active()) {
+        return driver.cuMemPoolImportPointer(address, pool, data);
+    }
     try {
         auto blank = blank_entry<decltype(Table::pointers)>();
         const Lock lock(table().mutex);
@@ -232,6 +246,9 @@ CUresult import_for_program(CUdeviceptr* address, CUmemoryPool pool, CUmemPoolPt
 
 CUresult destroy_for_program(CUmemoryPool pool)
 {
+    if (OwnCall::is_active()) {
+        return driver.cuMemPoolDestroy(pool);
+    }
     Lock lock(table().mutex);
     const auto known = table().pools.find(pool);
     if (known == table().pools.end()) {

@@ -128,6 +128,38 @@ TEST(Pools, ForgetAPointerOnceItsFreeIsQueued)
     });
 }
 
+// The owner's pool gives its memory back and gets other memory, while the importer still has a
+// pointer into the first. Whether the driver keeps that import is not promised.
+TEST(Pools, FreeAnImportThatTheyStillKnowAlsoAfterTheOwnersPoolHasShrunk)
+{
+    run_ranks(2, [](Rank& rank) {
+        const PrimaryContext context;
+        if (rank.index() == owner) {
+            const Pool pool;
+            rank.send_descriptor(importer, export_pool(pool.get()).get());
+            for (const bool sends_first : {false, true}) {
+                const PoolBuffer first(mib, pool.get());
+                const PoolBuffer second(mib, pool.get());
+                rank.send(importer, export_pointer((sends_first ? first : second).address()));
+                rank.barrier();
+            }
+            return;
+        }
+        CUmemoryPool pool = import_pool(rank.receive_descriptor(owner));
+        const CUdeviceptr stale = import_pointer(pool, rank.receive<CUmemPoolPtrExportData>(owner));
+        rank.barrier();
+        const CUdeviceptr fresh = import_pointer(pool, rank.receive<CUmemPoolPtrExportData>(owner));
+        const bool is_kept = is_known_pointer(stale);
+        std::cout << "the stale import is " << (is_kept ? "kept" : "dropped") << std::endl;
+        EXPECT_EQ(cuMemFreeAsync(stale, nullptr),
+                  is_kept ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
+        EXPECT_CU_OK(cuMemFreeAsync(fresh, nullptr));
+        EXPECT_CU_OK(cuStreamSynchronize(nullptr));
+        EXPECT_CU_OK(cuMemPoolDestroy(pool));
+        rank.barrier();
+    });
+}
+
 TEST(Pools, SharePointersWithoutCountingThem)
 {
     run_ranks(2, [](Rank& rank) {

@@ -103,6 +103,19 @@ TEST(PoolImport, WaitsForTheFreeOfTheSamePointer)
 }
 
 // Beside other tests on a GPU, each round takes about 60 ms.
+TEST(PoolImport, ThatTheDriverHasDroppedIsNotReportedAsALeak)
+{
+    with_owner([](const Owner& owner) {
+        Instance instance;
+        const PackedRkey key = owner.allocate({HandleType::pool});
+        const RkeyHandle rkey = instance.unpack(key);
+        ASSERT_TRUE(shows_owners_bytes(rkey, owner));
+        REQUIRE_CU_OK(cuMemFree(rkey->region().mapping_for(primary_of(0)).address));
+        owner.free(key);
+        EXPECT_TRUE(mapped_regions_become(0));
+    });
+}
+
 TEST(PoolImportAlone, IsFreedWhileAnotherThreadSynchronises)
 {
     with_owner([](const Owner& owner) {
