@@ -115,6 +115,8 @@ plugin_sources = \
     src/exporter/requests.h \
     src/exporter/subscribers.cc \
     src/exporter/subscribers.h \
+    src/exporter/vmm_ranges.cc \
+    src/exporter/vmm_ranges.h \
     src/importer/ack.h \
     src/importer/cache.cc \
     src/importer/cache.h \
@@ -126,6 +128,8 @@ plugin_sources = \
     src/importer/import_failures.h \
     src/importer/importer.cc \
     src/importer/importer.h \
+    src/importer/late_mapper.cc \
+    src/importer/late_mapper.h \
     src/importer/mapping/legacy.cc \
     src/importer/mapping/legacy.h \
     src/importer/mapping/mapping.h \
@@ -141,17 +145,16 @@ plugin_sources = \
     src/importer/region_table.h \
     src/importer/region_table_close.cc \
     src/importer/settings.h \
+    src/importer/successors.cc \
+    src/importer/successors.h \
     src/importer/unpacked_rkey.cc \
     src/importer/unpacked_rkey.h \
     src/interpose/driver_patches.cc \
     src/interpose/driver_patches.h \
     src/proxy/host_copier.cc \
     src/proxy/host_copier.h \
-    src/proxy/late_mapper.cc \
-    src/proxy/late_mapper.h \
     src/proxy/link.cc \
     src/proxy/link.h \
-    src/proxy/mailbox.cc \
     src/proxy/mailbox.h \
     src/proxy/plan.cc \
     src/proxy/plan.h \
@@ -168,10 +171,9 @@ plugin_sources = \
     src/proxy/slot_copier.h \
     src/proxy/slots.cc \
     src/proxy/slots.h \
-    src/proxy/threads.cc \
-    src/proxy/threads.h \
     src/rkey/fallback.cc \
     src/rkey/fallback.h \
+    src/rkey/generations.h \
     src/rkey/grant.cc \
     src/rkey/grant.h \
     src/rkey/packed_rkey.cc \
@@ -242,6 +244,10 @@ plugin_sources = \
     src/util/recent.h \
     src/util/recycled.h \
     src/util/ring.h \
+    src/util/service_thread.cc \
+    src/util/service_thread.h \
+    src/util/shared_memory.cc \
+    src/util/shared_memory.h \
     src/util/span.h \
     src/util/spin_lock.h \
     src/util/status.cc \

@@ -257,8 +257,8 @@ int Channel::attend_to_timers(std::span<std::byte> buffer)
     }
 
     const Time next =
-        std::min(resume_accepting_.value_or(Time::max()),
-                 unauthenticated_.empty() ? Time::max() : unauthenticated_.front().deadline);
+        std::min({handler_.before_sleep(now), resume_accepting_.value_or(Time::max()),
+                  unauthenticated_.empty() ? Time::max() : unauthenticated_.front().deadline});
     if (next == Time::max()) {
         return -1;
     }

@@ -16,6 +16,8 @@ class ChannelHandler {
 public:
     virtual void on_message(const std::shared_ptr<Connection>& connection, Message& message) = 0;
     virtual void on_end(const Connection& connection, Ending ending) = 0;
+    // Called whenever the thread is about to sleep. Returns the time by which to call it again.
+    virtual Time before_sleep(Time /*now*/) noexcept { return Time::max(); }
 
 protected:
     ChannelHandler() = default;

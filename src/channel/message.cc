@@ -13,7 +13,7 @@ static_assert(std::has_unique_object_representations_v<Header>, "padding would l
 size_t size_of(const Header& header)
 {
     return sizeof(Header) + header.chunk_count * sizeof(Chunk) +
-           header.fabric_count * sizeof(cuda::Blob);
+           header.fabric_count * sizeof(cuda::Blob) + header.key_size;
 }
 
 } // namespace
@@ -23,12 +23,14 @@ std::vector<std::byte> encode(const Message& message)
     Header header = message.header;
     header.chunk_count = static_cast<uint16_t>(message.chunks.size());
     header.fabric_count = static_cast<uint16_t>(message.fabric_handles.size());
+    header.key_size = static_cast<uint8_t>(message.key.size());
 
     std::vector<std::byte> bytes;
     bytes.reserve(size_of(header));
     append<Header>(bytes, {&header, 1});
     append<Chunk>(bytes, message.chunks);
     append<cuda::Blob>(bytes, message.fabric_handles);
+    append<std::byte>(bytes, message.key);
     return bytes;
 }
 
@@ -54,8 +56,10 @@ std::optional<Message> decode(std::span<const std::byte> bytes, Refusal& refusal
     }
     message.chunks.resize(header.chunk_count);
     message.fabric_handles.resize(header.fabric_count);
+    message.key.resize(header.key_size);
     take<Chunk>(bytes, message.chunks);
     take<cuda::Blob>(bytes, message.fabric_handles);
+    take<std::byte>(bytes, message.key);
     if (std::ranges::any_of(message.chunks, [](const Chunk& chunk) {
             return chunk.span.length == 0 || chunk.span.wraps();
         })) {

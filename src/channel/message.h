@@ -24,6 +24,11 @@ enum class Type : uint8_t {
     export_chunks, // A handle for each of these chunks.
     export_pool,   // A handle for the pool that the token lies in.
     unsubscribe,   // Takes back one `subscribe` of each chunk. It gets no reply.
+    // From the holder of a standing key to its owner. `value` is the key's user mapping, and the
+    // answer is `gone` once that has ended.
+    share_generations, // The descriptor of your generations.
+    describe_run, // A key for the first run of chunks in the one range that I list. The reply's
+                  // `value` is the address at which to go on, also if it has no key.
     // From a requester to the owner of memory that it cannot map. These show no token.
     greet,      // I hold a key of registration `value`. It gets a reply only if that one lives.
     open_proxy, // Serve the requests in this mailbox. It gets a reply only if that fails.
@@ -72,7 +77,7 @@ struct Header {
     uint8_t version = protocol_version; // Stays first in every version.
     Type type = Type::reply;
     Result result = Result::ok;
-    uint8_t unused = 0;
+    uint8_t key_size = 0;
     uint16_t chunk_count = 0;
     uint16_t fabric_count = 0;
     uint64_t sequence = 0; // Not zero if the sender waits for a reply, which repeats it.
@@ -82,8 +87,8 @@ struct Header {
     AccessToken token;
 };
 
-inline constexpr size_t max_message_size =
-    sizeof(Header) + max_chunks_in_message * sizeof(Chunk) + max_handles * sizeof(cuda::Blob);
+inline constexpr size_t max_message_size = sizeof(Header) + max_chunks_in_message * sizeof(Chunk) +
+                                           max_handles * sizeof(cuda::Blob) + UINT8_MAX;
 
 struct Message {
     explicit Message(Type type = Type::reply) { header.type = type; }
@@ -91,6 +96,7 @@ struct Message {
     Header header;
     std::vector<Chunk> chunks;
     std::vector<cuda::Blob> fabric_handles;
+    std::vector<std::byte> key; // A packed key.
     std::vector<Descriptor> descriptors;
 };
 

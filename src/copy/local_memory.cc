@@ -4,10 +4,6 @@
 #include "cuda/device.h"
 #include "util/status.h"
 
-#include <sys/uio.h>
-
-#include <cerrno>
-
 namespace ipcx::copy {
 namespace {
 
@@ -38,20 +34,6 @@ bool kernel_can_use(const Allocation& allocation, int device)
     return allocation.allocator == Allocator::legacy;
 }
 
-// Freed GPU memory looks like pageable memory to the driver, which would read it with the CPU. So
-// the kernel reads a byte at each end first. If it will not say, the buffer is believed.
-bool is_host_memory(Span span)
-{
-    std::array<char, 2> bytes{};
-    const iovec to{bytes.data(), bytes.size()};
-    // NOLINTBEGIN(performance-no-int-to-ptr)
-    const std::array from{iovec{reinterpret_cast<void*>(span.start), 1},
-                          iovec{reinterpret_cast<void*>(span.end() - 1), 1}};
-    // NOLINTEND(performance-no-int-to-ptr)
-    const ssize_t read = process_vm_readv(getpid(), &to, 1, from.data(), from.size(), 0);
-    return read == std::ssize(bytes) || (read < 0 && errno != EFAULT);
-}
-
 bool are_alike(const LocalRange& one, const LocalRange& other)
 {
     return one.reservation == other.reservation && one.context->id == other.context->id &&
@@ -64,7 +46,8 @@ bool are_alike(const LocalRange& one, const LocalRange& other)
 LocalRange inspect_local(Span span)
 {
     Allocation allocation = cuda::allocation_at(span.start);
-    if (span.wraps() || (allocation.allocator == Allocator::none && !is_host_memory(span))) {
+    if (span.wraps() ||
+        (allocation.allocator == Allocator::none && !cuda::is_readable_by_cpu(span))) {
         throw Error(Status::bad_range, "the local buffer (" IPCX_SPAN_FORMAT ") is not allocated",
                     IPCX_SPAN_ARGUMENTS(span));
     }

@@ -240,7 +240,8 @@ unsigned OpQueue::make_progress() noexcept
 // After each report, since the program may now free or remap that transfer's buffers.
 void OpQueue::forget_checks()
 {
-    run_.rkey_serial = 0;
+    run_.rkey_serial = substituted_serial_ = 0;
+    substitutes_.clear();
     local_ranges_.forget_allocations();
     if (outstanding_ == 0) {
         local_ranges_.forget_chunks();

@@ -30,6 +30,8 @@ struct QueueSettings {
 
     // For the ops that the memory's owner has to copy.
     Scheduler::ProxyFor proxy_for{};
+    // See Importer::key_for_transfer. Without it, every key is final.
+    std::function<importer::RkeyHandle(importer::UnpackedRkey&, Span remote)> key_for_transfer{};
 };
 
 // Owns a worker's ops, batches and streams. For the worker's thread, whichever that is at the time,
@@ -81,6 +83,7 @@ public:
 private:
     // What checking a part has found.
     struct Target {
+        importer::UnpackedRkey* rkey; // The posted key, or the one that serves in its place.
         WorkerContext* context;
         uint64_t remote_to_mapped; // To be added.
         uint64_t allocations;      // Equal for two transfers between the same two.
@@ -102,7 +105,8 @@ private:
 
     // op_queue_post.cc
     Target check(const Iov& part);
-    Target start_run(const Iov& part);
+    importer::UnpackedRkey& substitute_for(importer::UnpackedRkey& posted, Span remote);
+    Target start_run(const Iov& part, importer::UnpackedRkey& rkey);
     WorkerContext& context_for(const cuda::Context& context);
     void push(Endpoint& endpoint, Direction direction, const Iov& part, const Target& target,
               void* completion) noexcept IPCX_REQUIRES(lock_);
@@ -139,6 +143,10 @@ private:
     LocalRanges local_ranges_;
     Run run_;
     std::vector<Target> targets_;
+    // The keys that have served in the place of posted ones since the last report. The last serves
+    // for the key with that serial.
+    std::vector<importer::RkeyHandle> substitutes_;
+    uint64_t substituted_serial_ = 0;
     // A thread that spins on progress reads only these, so they share a cache line.
     alignas(64) uint64_t outstanding_ = 0; // Ops and flushes whose report is not delivered.
     uint64_t posts_ = 0;

@@ -21,29 +21,50 @@ constexpr uint64_t enough_bytes_when_idle = uint64_t{1} << 20;
 
 } // namespace
 
+// The rest of a run stays with the proxy even if a mapping arrives meanwhile, since each change of
+// path begins a new batch.
+inline importer::UnpackedRkey& OpQueue::substitute_for(importer::UnpackedRkey& posted, Span remote)
+{
+    const auto serves = [&](const importer::UnpackedRkey& rkey) {
+        return rkey.check(remote) == Status::ok && rkey.is_up_to_date();
+    };
+    if (posted.serial() == substituted_serial_ && serves(*substitutes_.back())) {
+        return *substitutes_.back();
+    }
+    importer::UnpackedRkey* rkey = &posted;
+    if (settings_.key_for_transfer) {
+        rkey = substitutes_.emplace_back(settings_.key_for_transfer(posted, remote)).get();
+        substituted_serial_ = posted.serial();
+    }
+    if (const Status status = rkey->check(remote); status != Status::ok) {
+        throw rkey->explain(status, remote);
+    }
+    return *rkey;
+}
+
 inline OpQueue::Target OpQueue::check(const Iov& part)
 {
     const Span remote{part.remote, part.local.length};
-    if (const Status status = part.rkey->check(remote); status != Status::ok) {
-        throw part.rkey->explain(status, remote);
-    }
-    const bool continues_run = part.rkey->serial() == run_.rkey_serial &&
-                               remote.length < least_bulk && run_.local.contains(part.local) &&
+    const bool serves = !part.rkey->may_be_mapped_later() &&
+                        part.rkey->check(remote) == Status::ok && part.rkey->is_up_to_date();
+    importer::UnpackedRkey& rkey = serves ? *part.rkey : substitute_for(*part.rkey, remote);
+    const bool continues_run = rkey.serial() == run_.rkey_serial && remote.length < least_bulk &&
+                               run_.local.contains(part.local) &&
                                run_.frees == free_count.load(std::memory_order_relaxed);
-    return continues_run ? run_.target : start_run(part);
+    return continues_run ? run_.target : start_run(part, rkey);
 }
 
 inline void OpQueue::push(Endpoint& endpoint, Direction direction, const Iov& part,
                           const Target& target, void* completion) noexcept
 {
     // Addresses do not show what else touches these bytes.
-    const bool stands_alone = target.is_alias || part.rkey->may_be_alias();
+    const bool stands_alone = target.is_alias || target.rkey->may_be_alias();
     for (uint64_t done = 0; done < part.local.length; done += longest_op) {
         if (list_.waiting() == 0) {
             burst_.begin_waiting(Clock::now());
         }
         burst_.add();
-        Op& op = list_.push(*part.rkey, target.allocations);
+        Op& op = list_.push(*target.rkey, target.allocations);
         op.local = part.local.start + done;
         op.remote = part.remote + done;
         op.mapped = part.remote + done + target.remote_to_mapped;
@@ -130,14 +151,14 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
     return ops;
 }
 
-OpQueue::Target OpQueue::start_run(const Iov& part)
+OpQueue::Target OpQueue::start_run(const Iov& part, importer::UnpackedRkey& rkey)
 {
     const uint32_t frees = free_count.load(std::memory_order_relaxed);
-    const importer::UnpackedRkey& rkey = *part.rkey;
     const LocalRange local = local_ranges_.find(part.local);
     const Sides sides = sides_of(local, rkey, {part.remote, part.local.length}, local_ranges_);
     Target target{
-        nullptr, sides.remote_to_mapped, sides.allocations, {Path::proxy, 0}, sides.is_alias};
+        &rkey,         nullptr, sides.remote_to_mapped, sides.allocations, {Path::proxy, 0},
+        sides.is_alias};
     if (sides.context) {
         target.context = &context_for(*sides.context);
         target.route = choose_route(sides.one, sides.other, part.local.length,

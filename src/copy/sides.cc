@@ -51,7 +51,7 @@ Sides sides_of(const LocalRange& local, const importer::UnpackedRkey& rkey, Span
     if (!rkey.is_own()) {
         return with_mapped(local, rkey);
     }
-    const Span granted = require_granted(rkey.packed().token, remote);
+    const Span granted = require_granted(rkey.own_allowance(), remote);
     return with_own(local, ranges.find(remote), granted);
 }
 

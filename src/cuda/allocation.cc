@@ -3,6 +3,10 @@
 #include "cuda/driver.h"
 #include "cuda/shareable.h"
 
+#include <sys/uio.h>
+
+#include <cerrno>
+
 namespace ipcx::cuda {
 
 Allocation allocation_at(uint64_t address)
@@ -67,6 +71,18 @@ uint64_t buffer_id_at(uint64_t address) noexcept
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
     void* value = &id;
     return IPCX_CU(cuPointerGetAttributes, 1, &attribute, &value, address) ? id : 0;
+}
+
+bool is_readable_by_cpu(Span span)
+{
+    std::array<char, 2> bytes{};
+    const iovec to{bytes.data(), bytes.size()};
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    const std::array from{iovec{reinterpret_cast<void*>(span.start), 1},
+                          iovec{reinterpret_cast<void*>(span.end() - 1), 1}};
+    // NOLINTEND(performance-no-int-to-ptr)
+    const ssize_t read = process_vm_readv(getpid(), &to, 1, from.data(), from.size(), 0);
+    return read == std::ssize(bytes) || (read < 0 && errno != EFAULT);
 }
 
 bool is_graph_memory(const Allocation& allocation)

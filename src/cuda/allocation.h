@@ -28,6 +28,10 @@ Allocation allocation_at(uint64_t address);
 // Only the `id` of the allocation at the address, or zero if there is none, in half the time.
 uint64_t buffer_id_at(uint64_t address) noexcept;
 
+// Whether the CPU can read the first and the last byte. The driver cannot tell pageable memory from
+// freed GPU memory, or from a reservation without chunks. If Linux will not say, this gives true.
+bool is_readable_by_cpu(Span span);
+
 // Whether a graph's allocation node has made it. Such memory looks like a VMM chunk.
 bool is_graph_memory(const Allocation& allocation);
 

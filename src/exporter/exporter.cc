@@ -13,16 +13,11 @@ using namespace std::chrono_literals;
 
 constexpr Duration longest_free = 500ms;
 
-class Raised {
-public:
-    explicit Raised(std::atomic<bool>& flag) : flag_(flag) { flag_ = true; }
-    Raised(const Raised&) = delete;
-    Raised& operator=(const Raised&) = delete;
-    ~Raised() { flag_ = false; }
-
-private:
-    std::atomic<bool>& flag_;
-};
+// A look asks the driver about each exported allocation, which takes 40 ns. It is made in parts, so
+// that it takes at most a hundredth of a core, and holds no request up for long.
+constexpr Duration pause_between_looks = 250ms;
+constexpr Duration pause_between_parts = 25ms;
+constexpr size_t allocations_in_part = 4096;
 
 } // namespace
 
@@ -38,11 +33,40 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
         std::memset(packed, no_key, short_key_size);
         return;
     }
-    if (memh.repeat_key(buffer, packed)) {
+    const std::optional<uint64_t> vmm_range = vmm_range_of(buffer);
+    if (!vmm_range && memh.repeat_key(buffer, packed)) {
         channel_.listen();
         return;
     }
-    PackedRkey key = memh.make_key(buffer);
+    const PackedRkey key = make_key(memh, buffer, vmm_range);
+    if (key.has_token()) {
+        channel_.listen();
+    }
+    if (memh.has_short_keys()) {
+        write_short_key(key, packed);
+    } else {
+        write_key(key, packed);
+        memh.remember(key);
+    }
+}
+
+// The id of the user mapping, if the buffer is just a VMM range that the program has registered.
+std::optional<uint64_t> Exporter::vmm_range_of(Span buffer) noexcept
+{
+    try {
+        const auto id =
+            vmm_ranges_.has_any() ? registrations_.user_mapping_of(buffer) : std::nullopt;
+        // A program may have put other memory there without deregistering the range.
+        return id && !vmm_ranges_.find(*id).expired() && is_vmm_range(buffer) ? id : std::nullopt;
+    } catch (...) {
+        return std::nullopt;
+    }
+}
+
+PackedRkey Exporter::make_key(Memh& memh, Span buffer, std::optional<uint64_t> vmm_range) noexcept
+{
+    PackedRkey key =
+        vmm_range ? vmm_ranges_.make_key(memh, buffer, *vmm_range) : memh.make_key(buffer);
     try {
         if (key.handle_type == HandleType::legacy || key.handle_type == HandleType::pool) {
             subscribers_->record({key.token.span, key.token.newest}, key.handle_type, key.gpu);
@@ -59,15 +83,7 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
         key.handle = {};
         key.token = {};
     }
-    if (key.has_token()) {
-        channel_.listen();
-    }
-    if (memh.has_short_keys()) {
-        write_short_key(key, packed);
-    } else {
-        write_key(key, packed);
-        memh.remember(key);
-    }
+    return key;
 }
 
 void Exporter::invalidate(const Memh& memh) noexcept
@@ -86,7 +102,31 @@ void Exporter::after_free(const cuda::Allocation& allocation) noexcept
 
 void Exporter::after_unmap(Span span) noexcept
 {
+    vmm_ranges_.after_unmap(span);
     or_memory_stays([&] { subscribers_->announce_unmap(span); });
+}
+
+Time Exporter::look_for_frees(Time now) noexcept
+{
+    const Counted call(channel_calls_);
+    if (exiting_ || !subscribers_->may_have_any()) {
+        return Time::max();
+    }
+    if (now < next_look_) {
+        return next_look_;
+    }
+    or_memory_stays([&] {
+        const std::vector<Chunk> part = subscribers_->list(next_address_, allocations_in_part);
+        next_address_ = part.size() == allocations_in_part ? part.back().span.end() : 0;
+        for (const Chunk& chunk : part) {
+            // A hook's free is left to the hook, which knows when it takes effect.
+            if (cuda::buffer_id_at(chunk.span.start) != chunk.buffer_id && reported_frees_ == 0) {
+                subscribers_->announce_unreported_free(chunk);
+            }
+        }
+    });
+    next_look_ = now + (next_address_ != 0 ? pause_between_parts : pause_between_looks);
+    return next_look_;
 }
 
 void Exporter::before_free_on(CUstream stream, const cuda::Allocation& allocation) noexcept
@@ -123,9 +163,9 @@ void Exporter::on_request(const std::shared_ptr<channel::Connection>& importer,
         }
         return;
     }
-    const Raised serving(serving_);
+    const Counted call(channel_calls_);
     if (!exiting_) {
-        serve_request(credentials_, *subscribers_, importer, request);
+        serve_request(credentials_, *subscribers_, vmm_ranges_, importer, request);
         return;
     }
     channel::Message reply;
@@ -137,7 +177,7 @@ void Exporter::prepare_exit() noexcept
 {
     exiting_ = true;
     for (const Time deadline = Clock::now() + channel_.timeout();
-         serving_ && Clock::now() < deadline;) {
+         channel_calls_ != 0 && Clock::now() < deadline;) {
         std::this_thread::sleep_for(100us);
     }
 }

@@ -20,6 +20,18 @@ void or_memory_stays(Step step) noexcept
     }
 }
 
+// Counts as one for as long as it lives.
+class Counted {
+public:
+    explicit Counted(std::atomic<unsigned>& count) : count_(count) { ++count_; }
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    ~Counted() { --count_; }
+
+private:
+    std::atomic<unsigned>& count_;
+};
+
 // Owns the secret behind its keys' MACs, and the record of who maps what. For any thread.
 class Exporter {
 public:
@@ -39,6 +51,14 @@ public:
     void after_unmap(Span span) noexcept;
     void before_free_on(CUstream stream, const cuda::Allocation& allocation) noexcept;
 
+    // Marks a call of the program's that frees or unmaps memory, up to the report that follows it.
+    [[nodiscard]] Counted reporting_free() { return Counted(reported_frees_); }
+
+    // On the channel's thread. Finds the frees that no hook has reported, a few times a second
+    // while peers are connected. Returns when to call it again.
+    Time look_for_frees(Time now) noexcept;
+
+    VmmRanges& vmm_ranges() { return vmm_ranges_; }
     Subscribers& subscribers() { return *subscribers_; }
     Registrations& registrations() { return registrations_; }
 
@@ -50,12 +70,21 @@ public:
     void prepare_exit() noexcept;
 
 private:
+    PackedRkey make_key(Memh& memh, Span buffer, std::optional<uint64_t> vmm_range) noexcept;
+    std::optional<uint64_t> vmm_range_of(Span buffer) noexcept;
+
     channel::Channel& channel_;
     const Credentials credentials_;
-    Registrations registrations_;
+    VmmRanges vmm_ranges_{credentials_};
+    Registrations registrations_{vmm_ranges_};
     const std::shared_ptr<Subscribers> subscribers_; // A free in a stream may outlast this object.
     std::atomic<bool> exiting_{false};
-    std::atomic<bool> serving_{false};
+    std::atomic<unsigned> channel_calls_{0};  // Those that may be in the driver.
+    std::atomic<unsigned> reported_frees_{0}; // Those that are under way.
+
+    // The channel's thread's own.
+    Time next_look_;
+    uint64_t next_address_ = 0;
 };
 
 } // namespace ipcx::exporter

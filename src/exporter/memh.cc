@@ -39,7 +39,7 @@ void add_chunk(PackedRkey& key, const Allocation& allocation)
     if (key.chunk_count++ == 0) {
         key.token.span.start = allocation.span.start;
         key.gpu = uuid_of(allocation);
-        set_reservation(key, allocation.reservation);
+        key.set_vmm({allocation.reservation});
     } else if (key.gpu != uuid_of(allocation)) {
         key.gpu = {};
     }
@@ -128,7 +128,8 @@ PackedRkey Memh::describe(Span buffer)
 
 void Memh::remember(const PackedRkey& key) noexcept
 {
-    if (key.handle_type != HandleType::unshareable && key.chunk_count == 1) {
+    if (key.handle_type != HandleType::unshareable && key.chunk_count == 1 &&
+        key.is_standing == 0) {
         const Lock lock(lock_);
         remembered_ = key;
     }

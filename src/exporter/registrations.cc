@@ -21,21 +21,28 @@ std::optional<Span> Registrations::remove(uint64_t id) noexcept
 
 std::optional<Span> Registrations::remove_user_mapping(Span span) noexcept
 {
-    Lock lock(mutex_);
+    const Lock lock(mutex_);
     const auto entry = user_mappings_.find({span.start, span.length});
     if (entry == user_mappings_.end() || --entry->second.count != 0) {
         return std::nullopt;
     }
     const uint64_t id = entry->second.id;
     user_mappings_.erase(entry);
-    lock.unlock();
-    return remove(id);
+    const bool was_vmm = vmm_ranges_.remove(id);
+    const bool had_keys = allowed_.erase(id) != 0;
+    return was_vmm || had_keys ? std::optional(span) : std::nullopt;
 }
 
 void Registrations::add_user_mapping(Span span, uint64_t id)
 {
+    const bool is_vmm = is_vmm_range(span);
     const Lock lock(mutex_);
-    ++user_mappings_.try_emplace({span.start, span.length}, UserMapping{id}).first->second.count;
+    UserMapping& mapping =
+        user_mappings_.try_emplace({span.start, span.length}, UserMapping{id}).first->second;
+    if (is_vmm) {
+        vmm_ranges_.add(mapping.id, span);
+    }
+    ++mapping.count;
 }
 
 std::optional<uint64_t> Registrations::user_mapping_of(Span span)
@@ -51,14 +58,20 @@ bool Registrations::has(uint64_t id)
     return allowed_.contains(id);
 }
 
-channel::AccessToken Registrations::token_for(const Grant& grant)
+Allowance Registrations::allowance_for(const Grant& grant)
 {
     const Lock lock(mutex_);
     const auto entry = allowed_.find(grant.registration);
     if (entry == allowed_.end()) {
         throw Error(Status::freed, "the key's registration has ended");
     }
-    return {.span = entry->second.span, .newest = std::min(entry->second.newest, grant.newest)};
+    const channel::AccessToken& allowed = entry->second;
+    const uint64_t newest = std::min(allowed.newest, grant.newest);
+    if (const auto range =
+            grant.user_mapping != 0 ? vmm_ranges_.find(grant.user_mapping).lock() : nullptr) {
+        return {.span = *range, .newest = newest, .has_newer_chunks = true};
+    }
+    return {.span = allowed.span, .is_for_host_memory = allowed.newest == 0, .newest = newest};
 }
 
 } // namespace ipcx::exporter

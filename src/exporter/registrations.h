@@ -7,6 +7,7 @@
 // mapping.
 #pragma once
 
+#include "exporter/vmm_ranges.h"
 #include "rkey/grant.h"
 #include "util/mutex.h"
 
@@ -18,6 +19,8 @@ namespace ipcx::exporter {
 // For any thread. The members that add throw std::bad_alloc.
 class Registrations {
 public:
+    explicit Registrations(VmmRanges& vmm_ranges) : vmm_ranges_(vmm_ranges) {}
+
     // Lets the keys of this registration reach the token's memory too.
     void allow(uint64_t id, const channel::AccessToken& token);
 
@@ -32,7 +35,7 @@ public:
     [[nodiscard]] bool has(uint64_t id);
 
     // What the grant allows. Throws Status::freed if its registration has ended.
-    [[nodiscard]] channel::AccessToken token_for(const Grant& grant);
+    [[nodiscard]] Allowance allowance_for(const Grant& grant);
 
 private:
     struct UserMapping {
@@ -40,6 +43,7 @@ private:
         size_t count = 0;
     };
 
+    VmmRanges& vmm_ranges_; // Has the user mappings of VMM ranges too.
     Mutex mutex_{LockRank::registrations};
     std::unordered_map<uint64_t, channel::AccessToken> allowed_ IPCX_GUARDED_BY(mutex_); // By id.
     // By start and length.

@@ -5,8 +5,6 @@
 #include "cuda/vmm.h"
 #include "util/log.h"
 
-#include <fcntl.h>
-
 namespace ipcx::exporter {
 namespace {
 
@@ -129,7 +127,7 @@ Message export_pool(Subscribers& subscribers, const AccessToken& token)
     const Chunk chunk{token.span, token.newest};
     if (const Subscribers::PoolHandle kept = subscribers.kept_pool_of(chunk)) {
         reply.chunks.push_back(chunk);
-        if (!reply.descriptors.emplace_back(fcntl(kept->descriptor.get(), F_DUPFD_CLOEXEC, 0))) {
+        if (!reply.descriptors.emplace_back(kept->descriptor.duplicate())) {
             throw system_error(Status::no_memory, "fcntl");
         }
         return reply;
@@ -170,22 +168,26 @@ Message perform(Subscribers& subscribers, const Subscribers::Importer& importer,
 
 } // namespace
 
-void serve_request(const Credentials& credentials, Subscribers& subscribers,
+void serve_request(const Credentials& credentials, Subscribers& subscribers, VmmRanges& vmm_ranges,
                    const Subscribers::Importer& importer, const Message& request)
 {
     const channel::Header& header = request.header;
-    if (header.token.mac != mac_for(header.token, credentials.secret)) {
+    const bool is_about_range =
+        header.type == Type::share_generations || header.type == Type::describe_run;
+    if (!is_about_range && header.token.mac != mac_for(header.token, credentials.secret)) {
         importer->refuse(channel::Refusal::wrong_mac);
         return;
     }
-    if (importer->authenticate(header.sender)) {
+    const bool has_shown_key = !is_about_range || !vmm_ranges.find(header.value).expired();
+    if (has_shown_key && importer->authenticate(header.sender)) {
         subscribers.add_importer(importer);
     }
 
     const cuda::CaptureGuard capture;
     Message reply;
     try {
-        reply = perform(subscribers, importer, request);
+        reply =
+            is_about_range ? vmm_ranges.serve(request) : perform(subscribers, importer, request);
     } catch (const Error& error) {
         const bool freed = error.status() == Status::freed;
         IPCX_LOG_AT(freed ? log::Level::debug : log::Level::diag,

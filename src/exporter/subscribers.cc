@@ -18,6 +18,11 @@ Message invalidation_notice(uint64_t memh)
     return notice;
 }
 
+bool is_gone(const Chunk& chunk)
+{
+    return cuda::allocation_at(chunk.span.start).id != chunk.buffer_id;
+}
+
 } // namespace
 
 // A step that fails may have lost notices. Without its connection, an importer knows that it hears
@@ -50,7 +55,7 @@ void Subscribers::announce(Span span, bool may_wait, Predicate is_freed)
         const Lock lock(mutex_);
         for (auto entry = first_overlapping(span);
              entry != allocated_.end() && entry->first < span.end();) {
-            if (!is_freed(entry->second.chunk)) {
+            if (!is_freed(entry->second)) {
                 ++entry;
                 continue;
             }
@@ -126,7 +131,7 @@ void Subscribers::record(const Chunk& chunk, HandleType handle_type, const cuda:
         return;
     }
     announce(chunk.span, false,
-             [&](const Chunk& other) { return other.buffer_id < chunk.buffer_id; });
+             [&](const Subscribed& other) { return other.chunk.buffer_id < chunk.buffer_id; });
     has_any_ = true;
     const Lock lock(mutex_);
     if (first_overlapping(chunk.span) == allocated_.end()) {
@@ -200,14 +205,36 @@ Subscribers::PoolHandle Subscribers::kept_pool_of(const Chunk& chunk)
 void Subscribers::announce_free(const Chunk& chunk, bool may_wait)
 {
     announce(chunk.span, may_wait,
-             [&](const Chunk& other) { return other.buffer_id <= chunk.buffer_id; });
+             [&](const Subscribed& other) { return other.chunk.buffer_id <= chunk.buffer_id; });
 }
 
 void Subscribers::announce_unmap(Span span)
 {
     // Another thread may have mapped a new chunk there since.
-    announce(span, true, [](const Chunk& chunk) {
-        return cuda::allocation_at(chunk.span.start).id != chunk.buffer_id;
+    announce(span, true, [](const Subscribed& each) { return is_gone(each.chunk); });
+}
+
+bool Subscribers::may_have_any()
+{
+    const Lock lock(mutex_);
+    return !importers_.empty() && !allocated_.empty();
+}
+
+std::vector<Chunk> Subscribers::list(uint64_t from_address, size_t limit)
+{
+    std::vector<Chunk> chunks;
+    const Lock lock(mutex_);
+    for (auto entry = allocated_.lower_bound(from_address);
+         entry != allocated_.end() && chunks.size() < limit; ++entry) {
+        chunks.push_back(entry->second.chunk);
+    }
+    return chunks;
+}
+
+void Subscribers::announce_unreported_free(const Chunk& chunk)
+{
+    announce(chunk.span, false, [&](const Subscribed& each) {
+        return each.chunk == chunk && !each.is_kept && is_gone(chunk);
     });
 }
 

@@ -43,6 +43,13 @@ public:
     void announce_free(const Chunk& chunk, bool may_wait);
     void announce_unmap(Span span);
 
+    // False while no importer is connected, or nothing is recorded.
+    [[nodiscard]] bool may_have_any();
+    // At most so many of the recorded chunks, in the order of their addresses.
+    std::vector<Chunk> list(uint64_t from_address, size_t limit);
+    // Announces the chunk's free if the driver confirms it, and no stream is going to.
+    void announce_unreported_free(const Chunk& chunk);
+
     // Makes the keys of one memh fail from now on.
     void announce_invalidation(uint64_t memh);
 

@@ -64,7 +64,7 @@ void Cache::bind(Binding& binding, const PackedRkey& key, const cuda::Context& c
         count(Counter::cache_misses);
         failures_.check(key, context.device);
         require_peer_access(context.device, key.gpu);
-        ExporterClient exporter(channel, key, is_importing_stopped_);
+        ExporterClient exporter = client_for(channel, key);
         import(binding, key, context, exporter, pending);
         if (exporter.is_out_of_reach()) {
             fallbacks.report_unreachable_owner();
@@ -140,8 +140,31 @@ void Cache::on_notice(const std::shared_ptr<channel::Connection>& exporter,
     }
 }
 
+std::shared_ptr<const Generations> Cache::generations_of(const channel::Identity& exporter) noexcept
+{
+    const Lock lock(generations_lock_);
+    const auto known = generations_.find(exporter);
+    return known != generations_.end() ? known->second : nullptr;
+}
+
+std::shared_ptr<const Generations> Cache::fetch_generations(channel::Channel& channel,
+                                                            const PackedRkey& key)
+{
+    if (auto known = generations_of(key.exporter)) {
+        return known;
+    }
+    const auto fetched =
+        std::make_shared<Generations>(client_for(channel, key).share_generations());
+    const Lock lock(generations_lock_);
+    return generations_.try_emplace(key.exporter, fetched).first->second;
+}
+
 void Cache::on_exporter_ended(const channel::Identity& exporter) noexcept
 {
+    {
+        const Lock lock(generations_lock_);
+        generations_.erase(exporter);
+    }
     failures_.forget(exporter);
     deferred_close_.forget(exporter);
     table_.invalidate_exporter(exporter);

@@ -47,6 +47,18 @@ public:
 
     [[nodiscard]] bool has(const PackedRkey& key) { return table_.has(key); }
 
+    // The generations of an exporter's ranges, or null if they have not been fetched.
+    std::shared_ptr<const Generations> generations_of(const channel::Identity& exporter) noexcept;
+    // The same for the owner of a standing key, who is asked if need be. Throws if that fails.
+    std::shared_ptr<const Generations> fetch_generations(channel::Channel& channel,
+                                                         const PackedRkey& key);
+
+    // For the requests of one import.
+    ExporterClient client_for(channel::Channel& channel, const PackedRkey& key) const
+    {
+        return {channel, key, is_importing_stopped_};
+    }
+
     [[nodiscard]] bool maps_legacy_memory_of(const channel::Identity& exporter)
     {
         return table_.has_legacy_region_of(exporter);
@@ -79,6 +91,9 @@ private:
     const bool has_own_limits_;
     const bool keeps_unused_;
     std::atomic<bool> is_importing_stopped_{false};
+    SpinLock generations_lock_{LockRank::peer_generations};
+    std::map<channel::Identity, std::shared_ptr<const Generations>>
+        generations_ IPCX_GUARDED_BY(generations_lock_);
     ImportFailures failures_;
     Pools pools_;
     Reservations reservations_;

@@ -100,6 +100,15 @@ void Subscription::cancel() noexcept
     }
 }
 
+void greet(channel::Connection& exporter, uint64_t registration)
+{
+    if (!exporter.was_heard_from()) {
+        Message greeting(Type::greet);
+        greeting.header.value = registration;
+        exporter.request(std::move(greeting));
+    }
+}
+
 ExporterClient::ExporterClient(channel::Channel& channel, const PackedRkey& key,
                                const std::atomic<bool>& is_stopped)
     : key_(key), is_stopped_(is_stopped), timeout_(channel.timeout())
@@ -151,6 +160,44 @@ std::vector<cuda::Shareable> ExporterClient::export_chunks(std::span<const Chunk
 cuda::Shareable ExporterClient::export_pool()
 {
     return std::move(request_handles(Type::export_pool, chunks()).front());
+}
+
+Descriptor ExporterClient::share_generations()
+{
+    Message request(Type::share_generations);
+    request.header.value = key_.user_mapping();
+    Message reply = call(std::move(request));
+    return reply.descriptors.empty() ? Descriptor() : std::move(reply.descriptors.front());
+}
+
+std::vector<PackedRkey> ExporterClient::describe_runs()
+{
+    std::vector<PackedRkey> runs;
+    for (Span rest = key_.bounds; rest.length != 0;) {
+        Message request(Type::describe_run);
+        request.header.value = key_.user_mapping();
+        request.chunks.push_back({rest});
+        const Message reply = call(std::move(request));
+        const uint64_t next = reply.header.value;
+        if (next <= rest.start || next > rest.end()) {
+            throw garbled_error();
+        }
+        if (!reply.key.empty()) {
+            FallbackReason why_not{};
+            const std::optional<PackedRkey> run = reply.key.size() == packed_key_size
+                                                      ? read_key(reply.key.data(), why_not)
+                                                      : std::nullopt;
+            if (!run || run->exporter != key_.exporter ||
+                run->user_mapping() != key_.user_mapping() ||
+                !Span{rest.start, next - rest.start}.contains(run->bounds)) {
+                throw garbled_error();
+            }
+            // Invalidating the key's registration invalidates its runs.
+            runs.emplace_back(*run).memh_id = key_.memh_id;
+        }
+        rest = {next, rest.end() - next};
+    }
+    return runs;
 }
 
 Message ExporterClient::call(Message request)

@@ -33,6 +33,10 @@ private:
     std::vector<channel::Reply> replies_;
 };
 
+// An exporter keeps a connection, and its death is known, only once it has been shown a key. This
+// shows the id of a key's registration, and does not wait for the reply.
+void greet(channel::Connection& exporter, uint64_t registration);
+
 // Lives for one import, on its thread. Each request waits at most the channel's time limit, and
 // throws if it fails.
 class ExporterClient {
@@ -56,6 +60,11 @@ public:
     // Handles for the first one or more of `chunks`.
     std::vector<cuda::Shareable> export_chunks(std::span<const Chunk> chunks);
     cuda::Shareable export_pool();
+
+    // These two are for a standing key. The second gives a key for each run of chunks that now lies
+    // in its range, in the order of addresses.
+    Descriptor share_generations();
+    std::vector<PackedRkey> describe_runs();
 
 private:
     channel::Message call(channel::Message request);

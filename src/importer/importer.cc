@@ -6,9 +6,6 @@
 namespace ipcx::importer {
 namespace {
 
-// Mapping a chunk takes up to 2 ms, and a key's first transfer need not wait for more.
-constexpr uint32_t most_chunks_mapped_at_once = 64;
-
 thread_local bool is_last_key_out_of_reach = false;
 
 bool is_gpu_unseen(const PackedRkey& key)
@@ -38,10 +35,25 @@ bool was_last_key_out_of_reach()
 }
 
 Importer::Importer(const Settings& settings, channel::Channel& channel,
-                   const channel::FailedPeers& failed_peers, Fallbacks& fallbacks)
+                   const channel::FailedPeers& failed_peers, Fallbacks& fallbacks,
+                   std::function<OwnMemory(const PackedRkey&)> find_own)
     : channel_(channel), failed_peers_(failed_peers), fallbacks_(fallbacks),
-      cache_(std::make_shared<Cache>(settings, channel.self(), channel.timeout()))
+      find_own_(std::move(find_own)),
+      cache_(std::make_shared<Cache>(settings, channel.self(), channel.timeout())),
+      late_mapper_([this](UnpackedRkey& rkey) { map_in_background(rkey); })
 {
+}
+
+Importer::~Importer()
+{
+    stop(Time::max());
+    cache_->shut_down();
+}
+
+void Importer::stop(Time deadline) noexcept
+{
+    cache_->stop_importing();
+    late_mapper_.stop(deadline);
 }
 
 RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
@@ -81,11 +93,7 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
 RkeyHandle Importer::map(const PackedRkey& key, int local_device, ImportTime time)
 {
     if (key.exporter == channel_.self()) {
-        PackedRkey own = key;
-        if (own.token.newest == unknown_newest) {
-            own.token.newest = own_token_for({key.memh_id, unknown_newest}).newest;
-        }
-        return RkeyHandle(new UnpackedRkey(cache_, own, HandleType::own, local_device));
+        return map_own(key, local_device);
     }
     if (key.handle_type == HandleType::unshareable) {
         throw Error(Status::driver_error, "the memory cannot be exported");
@@ -93,9 +101,34 @@ RkeyHandle Importer::map(const PackedRkey& key, int local_device, ImportTime tim
     RkeyHandle rkey(new UnpackedRkey(cache_, key, key.handle_type, local_device));
     if (failed_peers_.contains(key.exporter)) {
         rkey->fail_with(Status::peer_gone);
-    } else {
-        rkey->bind(channel_, fallbacks_, time);
+        return rkey;
     }
+    try {
+        if (key.is_standing != 0) {
+            rkey->watch(cache_->fetch_generations(channel_, key));
+        }
+    } catch (const Error& error) {
+        // After ucp_mem_unmap, or with a fabric handle and no channel, it is a key like any other.
+        const Status status = error.status();
+        if (status != Status::freed && status != Status::no_channel &&
+            status != Status::peer_gone) {
+            throw;
+        }
+    }
+    rkey->bind(channel_, fallbacks_, time);
+    return rkey;
+}
+
+RkeyHandle Importer::map_own(const PackedRkey& key, int local_device)
+{
+    if (key.token.newest != unknown_newest && key.is_standing == 0) {
+        return RkeyHandle(new UnpackedRkey(cache_, key, HandleType::own, local_device));
+    }
+    const OwnMemory memory = find_own_(key);
+    PackedRkey whole = key;
+    whole.token.newest = memory.newest;
+    RkeyHandle rkey(new UnpackedRkey(cache_, whole, HandleType::own, local_device));
+    rkey->own_range_ = memory.range;
     return rkey;
 }
 
@@ -106,30 +139,92 @@ RkeyHandle Importer::leave_for_later(const PackedRkey& key, int local_device)
     return rkey;
 }
 
-UnpackedRkey& Importer::map_late(UnpackedRkey& rkey)
+RkeyHandle Importer::key_for_transfer(UnpackedRkey& rkey, Span remote)
 {
-    const auto lacks_mapping = [&] {
-        return rkey.best().may_be_mapped_later() || rkey.best().is_mapped_at_next_use();
-    };
-    if (lacks_mapping()) {
-        const Lock lock(late_mutex_);
-        if (lacks_mapping()) {
-            RkeyHandle mapped = map(rkey.key_, rkey.local_device_);
-            // It takes one chunk to go for that, and the proxy still serves the others.
-            if (mapped->binding_.status == Status::freed) {
-                throw mapped->explain(Status::freed, mapped->bounds());
-            }
-            rkey.best().set_successor(mapped.release());
-        }
+    RkeyHandle best = rkey.best_for(remote);
+    if (best->is_mapped_at_next_use() && !is_left_to_owner(rkey.key_)) {
+        std::vector<RkeyHandle> successors(1);
+        best = map_or_ask_owner(rkey.key_, rkey.local_device_, Occasion::transfer);
+        successors.front() = best->share();
+        rkey.successors().replace(std::move(successors));
     }
-    return rkey.best();
+    if (best->is_final_for(remote)) {
+        return best;
+    }
+    late_mapper_.note_use(rkey);
+    return best->needs_proxy() ? std::move(best) : by_proxy(rkey.key_, cuda::no_device, true);
 }
 
-UnpackedRkey& Importer::map_for_use(UnpackedRkey& rkey)
+void Importer::map_late(UnpackedRkey& rkey)
 {
-    rkey.set_successor(
-        map_or_ask_owner(rkey.key_, rkey.local_device_, Occasion::transfer).release());
-    return rkey.best();
+    const Lock lock(late_mutex_);
+    if (rkey.best_for(rkey.bounds())->is_final_for(rkey.bounds())) {
+        return;
+    }
+    try {
+        if (rkey.key_.is_standing != 0) {
+            map_runs(rkey);
+            return;
+        }
+    } catch (const Error& error) {
+        // See `map` for the standing keys that serve as ordinary ones.
+        if (error.status() != Status::freed && error.status() != Status::no_channel) {
+            throw;
+        }
+    }
+    std::vector<RkeyHandle> successors(1);
+    const RkeyHandle& mapped = successors.front() = map(rkey.key_, rkey.local_device_);
+    // It takes one chunk to go for that, and the proxy still serves the others.
+    if (mapped->binding_.status == Status::freed) {
+        throw mapped->explain(Status::freed, mapped->bounds());
+    }
+    rkey.successors().replace(std::move(successors));
+}
+
+void Importer::map_runs(UnpackedRkey& rkey)
+{
+    const std::vector<PackedRkey> runs = cache_->client_for(channel_, rkey.key_).describe_runs();
+    std::vector<RkeyHandle> successors;
+    for (const PackedRkey& run : runs) {
+        if (run.handle_type == HandleType::vmm) {
+            successors.push_back(map(run, rkey.local_device_));
+        }
+    }
+    const bool has_all = successors.size() == runs.size();
+    rkey.successors().replace(std::move(successors));
+    if (!has_all) {
+        throw Error(Status::driver_error, "some of its chunks cannot be exported");
+    }
+}
+
+void Importer::map_in_background(UnpackedRkey& rkey)
+{
+    try {
+        map_late(rkey);
+    } catch (const Error& error) {
+        const Status status = error.status();
+        if (rkey.key_.is_for_chunks() && status != Status::freed && status != Status::peer_gone &&
+            status != Status::canceled) {
+            fallbacks_.report(fallback_reason_of(status, is_gpu_unseen(rkey.key_)),
+                              rkey.bounds().length, error.what(), Fallbacks::Way::proxy);
+        }
+        throw;
+    }
+}
+
+// Whether the key is for VMM chunks that would have to be imported first. The built-in maps a
+// fabric handle without its owner's help, so a program may rely on that.
+bool Importer::is_left_to_owner(const PackedRkey& key)
+{
+    if (!key.is_for_chunks() || key.exporter == channel_.self()) {
+        return false;
+    }
+    if (key.handle_type != HandleType::vmm) {
+        return true;
+    }
+    const bool is_mapped =
+        cache_->has(key) && (key.is_standing == 0 || cache_->generations_of(key.exporter));
+    return !is_mapped && key.has_fabric_handle == 0;
 }
 
 RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device, Occasion occasion)
@@ -140,14 +235,12 @@ RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device, O
         fallbacks_.report(reason, key.bounds.length, detail, Fallbacks::Way::proxy);
         return rkey;
     };
-    if (key.exporter != channel_.self()) {
-        if (key.handle_type == HandleType::unshareable) {
-            is_last_key_out_of_reach = is_unpacking && is_gpu_unseen(key);
-            return unmapped(key.reason, detail_in(key), false);
-        }
-        if (key.chunk_count > most_chunks_mapped_at_once && !cache_->has(key)) {
-            return by_proxy(key, local_device, true);
-        }
+    if (is_left_to_owner(key)) {
+        return by_proxy(key, local_device, true);
+    }
+    if (key.exporter != channel_.self() && key.handle_type == HandleType::unshareable) {
+        is_last_key_out_of_reach = is_unpacking && is_gpu_unseen(key);
+        return unmapped(key.reason, detail_in(key), false);
     }
     try {
         return map(key, local_device,
@@ -179,12 +272,7 @@ RkeyHandle Importer::by_proxy(const PackedRkey& key, int local_device, bool may_
     if (local_device != cuda::no_device) {
         require_peer_access(local_device, key.gpu);
     }
-    // An exporter keeps a connection, and its death is known, only once it has been shown a key.
-    if (const auto connection = channel_.connect(key.exporter); !connection->was_heard_from()) {
-        channel::Message greeting(channel::Type::greet);
-        greeting.header.value = key.memh_id;
-        connection->request(std::move(greeting));
-    }
+    greet(*channel_.connect(key.exporter), key.memh_id);
     return rkey;
 }
 

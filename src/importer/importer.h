@@ -3,7 +3,7 @@
 
 #include "channel/failed_peers.h"
 #include "importer/cache.h"
-#include "importer/unpacked_rkey.h"
+#include "importer/late_mapper.h"
 
 namespace ipcx::importer {
 
@@ -11,15 +11,23 @@ namespace ipcx::importer {
 // memory either.
 bool was_last_key_out_of_reach();
 
+// What a key of this process's own does not hold, and the exporter knows.
+struct OwnMemory {
+    uint64_t newest = 0;             // The id that a short key for GPU memory leaves out.
+    std::weak_ptr<const Span> range; // For a standing key. It expires with ucp_mem_unmap.
+};
+
 // Closes every mapping when it is destroyed, which must be after the channel has stopped. For any
 // thread.
 class Importer {
 public:
+    // `find_own` throws if the key is no longer good.
     Importer(const Settings& settings, channel::Channel& channel,
-             const channel::FailedPeers& failed_peers, Fallbacks& fallbacks);
+             const channel::FailedPeers& failed_peers, Fallbacks& fallbacks,
+             std::function<OwnMemory(const PackedRkey&)> find_own);
     Importer(const Importer&) = delete;
     Importer& operator=(const Importer&) = delete;
-    ~Importer() { cache_->shut_down(); }
+    ~Importer();
 
     // Null if UCX has to stage the data. `local_device` is where the local buffer is, if known.
     RkeyHandle unpack(const void* packed, int local_device) noexcept;
@@ -27,19 +35,19 @@ public:
     // The same, but throws unless this process can reach the memory itself.
     RkeyHandle map(const PackedRkey& key, int local_device, ImportTime time = ImportTime::now);
 
-    // A key that is of no use until `map_late` has mapped it.
+    // A key that has no mapping, and gets one when it is used again or lends a pointer.
     RkeyHandle leave_for_later(const PackedRkey& key, int local_device = cuda::no_device);
 
-    // Maps a key's memory now if that was left for later, or throws. Returns the key's best.
-    UnpackedRkey& map_late(UnpackedRkey& rkey);
+    // The key through which a transfer goes, where `rkey` itself may not be final for it: a
+    // successor, or a key whose owner copies. It is too late for UCX to stage the data, so this
+    // throws only if the owner cannot be asked either.
+    RkeyHandle key_for_transfer(UnpackedRkey& rkey, Span remote);
 
-    // For a key that is mapped at its next use. It is too late for UCX to stage the data, so if the
-    // mapping fails, the owner copies. Returns the key's best, or throws.
-    UnpackedRkey& map_for_use(UnpackedRkey& rkey);
+    // Gives the key successors for the memory that it reaches now, or throws.
+    void map_late(UnpackedRkey& rkey);
 
-    // A short key does not hold its memory's newest id. For a key of this process's own, this gives
-    // the token in full, or throws. It is set before the first key is unpacked.
-    std::function<channel::AccessToken(const Grant&)> own_token_for;
+    // Ends the mapping in the background, and waits until the deadline for that.
+    void stop(Time deadline) noexcept;
 
     Cache& cache() { return *cache_; }
 
@@ -48,14 +56,20 @@ private:
     enum class Occasion : uint8_t { unpacking, transfer };
 
     RkeyHandle map_or_ask_owner(const PackedRkey& key, int local_device, Occasion occasion);
+    RkeyHandle map_own(const PackedRkey& key, int local_device);
+    [[nodiscard]] bool is_left_to_owner(const PackedRkey& key);
+    void map_runs(UnpackedRkey& rkey);
+    void map_in_background(UnpackedRkey& rkey);
     RkeyHandle by_proxy(const PackedRkey& key, int local_device, bool may_be_mapped_later);
 
     channel::Channel& channel_;
     const channel::FailedPeers& failed_peers_;
     Fallbacks& fallbacks_;
+    const std::function<OwnMemory(const PackedRkey&)> find_own_;
     const std::shared_ptr<Cache> cache_;
-    Mutex late_mutex_{
-        LockRank::late_import}; // Held across an import, which has no time limit as a whole.
+    // Held across an import, which has no time limit as a whole.
+    Mutex late_mutex_{LockRank::late_import};
+    LateMapper late_mapper_;
 };
 
 } // namespace ipcx::importer

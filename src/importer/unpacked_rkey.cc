@@ -50,16 +50,20 @@ UnpackedRkey::UnpackedRkey(std::shared_ptr<Cache> cache, const PackedRkey& key,
     }
 }
 
-UnpackedRkey::~UnpackedRkey()
+void UnpackedRkey::watch(std::shared_ptr<const Generations> generations) noexcept
 {
-    const RkeyHandle successor(successor_);
+    generations_ = std::move(generations);
+    generation_ = &(*generations_)->of(key_.user_mapping());
+    packed_generation_ = key_.vmm().generation;
 }
 
-void UnpackedRkey::set_successor(UnpackedRkey* successor) noexcept
+bool UnpackedRkey::is_final_for(Span remote) const
 {
-    if (UnpackedRkey* none = nullptr; !successor_.compare_exchange_strong(none, successor)) {
-        successor->release();
+    const Status status = check(remote);
+    if (status == Status::ok) {
+        return !may_be_mapped_later_ && is_up_to_date();
     }
+    return status != Status::unmapped && (status != Status::freed || generation_ == nullptr);
 }
 
 void UnpackedRkey::bind(channel::Channel& channel, Fallbacks& fallbacks, ImportTime time)
@@ -98,7 +102,7 @@ Error UnpackedRkey::explain(Status status, Span remote) const
 uint64_t UnpackedRkey::lend_pointer(Span remote, const cuda::Context& context)
 {
     Status status = check(remote);
-    if (needs_proxy()) {
+    if (status == Status::ok && needs_proxy()) {
         throw Error(Status::no_peer_access, "its memory cannot be mapped");
     }
     if (status == Status::ok && is_own()) {

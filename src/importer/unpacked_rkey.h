@@ -3,6 +3,8 @@
 #pragma once
 
 #include "importer/region_table.h"
+#include "importer/successors.h"
+#include "rkey/generations.h"
 #include "rkey/grant.h"
 #include "util/recycled.h"
 
@@ -39,37 +41,53 @@ public:
 
     void retain() { references_.fetch_add(1, std::memory_order_relaxed); }
     void release() noexcept;
-    [[nodiscard]] bool is_shared() const { return references_ > 1; }
+    RkeyHandle share()
+    {
+        retain();
+        return RkeyHandle(this);
+    }
 
     // Never reused in this process, unlike the key's address.
     [[nodiscard]] uint64_t serial() const { return serial_; }
 
-    // A key that has no mapping may get a successor that has one, and transfers then use that.
-    UnpackedRkey& best()
+    Successors& successors() { return successors_; }
+    // The successor that has `remote`, or else this key.
+    RkeyHandle best_for(Span remote)
     {
-        UnpackedRkey* best = this;
-        while (UnpackedRkey* const next = best->successor_.load(std::memory_order_acquire)) {
-            best = next;
-        }
-        return *best;
+        RkeyHandle successor = successors_.find(remote);
+        return successor ? std::move(successor) : share();
     }
+
     // True for a key whose owner copies for it only until a thread has mapped the memory.
     [[nodiscard]] bool may_be_mapped_later() const { return may_be_mapped_later_; }
     // True for a message's key that has not been used, and for a key that has outlived the last
     // endpoint to its owner. Such a key needs a successor before it serves a transfer.
     [[nodiscard]] bool is_mapped_at_next_use() const { return binding_.status == Status::unmapped; }
 
+    // False once the owner has unmapped any chunk in the range of this standing key.
+    [[nodiscard]] bool is_up_to_date() const
+    {
+        return generation_ == nullptr || generation_->load() == packed_generation_;
+    }
+    // Whether a transfer has to succeed or fail with this key, since no successor could do better.
+    [[nodiscard]] bool is_final_for(Span remote) const;
+
     [[nodiscard]] const PackedRkey& packed() const { return key_; }
     [[nodiscard]] HandleType handle_type() const { return handle_type_; }
     // Nothing keeps such memory mapped, so each transfer checks it as it does its local buffer.
     [[nodiscard]] bool is_own() const { return handle_type_ == HandleType::own; }
-    [[nodiscard]] bool is_own_host_memory() const
-    {
-        return is_own() && grant().is_for_host_memory();
-    }
+    [[nodiscard]] bool is_own_host_memory() const { return is_own() && key_.token.newest == 0; }
     [[nodiscard]] bool needs_proxy() const { return handle_type_ == HandleType::unshareable; }
     [[nodiscard]] const channel::Identity& exporter() const { return key_.exporter; }
-    [[nodiscard]] Grant grant() const { return {key_.memh_id, key_.token.newest}; }
+    [[nodiscard]] Grant grant() const
+    {
+        return {key_.memh_id, key_.token.newest, key_.user_mapping()};
+    }
+    // For a key of this process's own.
+    [[nodiscard]] Allowance own_allowance() const
+    {
+        return {key_.token.span, key_.token.newest == 0, key_.token.newest, !own_range_.expired()};
+    }
     [[nodiscard]] Span bounds() const { return key_.bounds; }
     [[nodiscard]] int owning_device() const { return owning_device_; }
     [[nodiscard]] unsigned gpu_number() const { return gpu_number_; }
@@ -118,17 +136,17 @@ public:
 private:
     friend class Importer;
 
-    ~UnpackedRkey();
+    ~UnpackedRkey() = default;
 
-    // Takes over the reference, unless another thread has set a successor first.
-    void set_successor(UnpackedRkey* successor) noexcept;
+    void watch(std::shared_ptr<const Generations> generations) noexcept;
 
     std::atomic<uint32_t> references_{1};
     std::atomic<bool> has_lent_pointer_{false};
     std::atomic<uint8_t> uses_{0};
     const HandleType handle_type_;
     bool may_be_mapped_later_ = false;
-    std::atomic<UnpackedRkey*> successor_{nullptr}; // Holds a reference.
+    const std::atomic<uint64_t>* generation_ = nullptr; // Of a standing key that is mapped.
+    uint64_t packed_generation_ = 0;
     const uint64_t serial_;
     const uint64_t address_space_;
     Binding binding_;
@@ -138,11 +156,9 @@ private:
     const int owning_device_;
     const unsigned gpu_number_;
     const std::shared_ptr<Cache> cache_;
+    std::shared_ptr<const Generations> generations_; // Has `generation_`.
+    std::weak_ptr<const Span> own_range_;            // Of a standing key of this process's own.
+    Successors successors_;
 };
-
-struct ReleaseRkey {
-    void operator()(UnpackedRkey* rkey) const { rkey->release(); }
-};
-using RkeyHandle = std::unique_ptr<UnpackedRkey, ReleaseRkey>;
 
 } // namespace ipcx::importer

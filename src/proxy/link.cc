@@ -1,5 +1,7 @@
 #include "proxy/link.h"
 
+#include "importer/exporter_client.h"
+
 namespace ipcx::proxy {
 namespace {
 
@@ -25,11 +27,7 @@ std::shared_ptr<channel::Connection> connect_to_owner(channel::Channel& channel,
 
 channel::Reply pass_mailbox(channel::Connection& owner, uint64_t registration, Descriptor mailbox)
 {
-    // The connection may be newer than the keys.
-    channel::Message greeting(channel::Type::greet);
-    greeting.header.value = registration;
-    owner.request(std::move(greeting));
-
+    importer::greet(owner, registration); // The connection may be newer than the keys.
     channel::Message request(channel::Type::open_proxy);
     request.descriptors.push_back(std::move(mailbox));
     return owner.request(std::move(request));

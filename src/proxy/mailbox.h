@@ -7,10 +7,9 @@
 
 #include "rkey/grant.h"
 #include "rkey/packed_rkey.h"
-#include "util/descriptor.h"
+#include "util/shared_memory.h"
 
 #include <atomic>
-#include <memory>
 
 namespace ipcx::proxy {
 
@@ -62,24 +61,6 @@ struct MailboxLayout {
     alignas(4096) std::array<std::byte, host_staging_size> staging;
 };
 
-// Owns a mapping of a mailbox. Only the pages that are used take memory.
-class Mailbox {
-public:
-    // The memory of a new mailbox, which is all zero. Throws Status::no_memory.
-    static Descriptor create();
-
-    // Throws Status::no_memory unless the descriptor is a mailbox's and can be mapped.
-    explicit Mailbox(const Descriptor& memory);
-
-    MailboxLayout& operator*() const { return *layout_; }
-    MailboxLayout* operator->() const { return layout_.get(); }
-
-private:
-    struct Unmap {
-        void operator()(MailboxLayout* layout) const;
-    };
-
-    std::unique_ptr<MailboxLayout, Unmap> layout_;
-};
+using Mailbox = SharedMemory<MailboxLayout>;
 
 } // namespace ipcx::proxy

@@ -1,7 +1,5 @@
 #include "proxy/proxies.h"
 
-#include <sys/prctl.h>
-
 namespace ipcx::proxy {
 namespace {
 
@@ -12,11 +10,14 @@ using namespace std::chrono_literals;
 constexpr Duration look_interval = 10us;
 constexpr Duration longest_look = 200us;
 
+// After this long without use, a slot is freed.
+constexpr Duration longest_idle = 250ms;
+
 } // namespace
 
 Proxies::Proxies(const Process& process)
-    : process_(process), slots_(process_, [this] { wake_thread(); }), servers_(process_),
-      late_mapper_(process.importer, threads_)
+    : process_(process), slots_(process_, [this] { thread_.wake(); }), servers_(process_),
+      thread_("ipcx-proxy", LockRank::proxy_thread, [this] { return step(); })
 {
 }
 
@@ -62,70 +63,41 @@ void Proxies::on_end(const channel::Connection& connection) noexcept
 
 void Proxies::stop(Time deadline) noexcept
 {
-    process_.importer.cache().stop_importing();
-    {
-        const Lock lock(mutex_);
-        is_stopped_ = true;
-        changed_.notify_all();
-    }
-    threads_.stop(deadline);
+    thread_.stop(deadline);
     slots_.free_idle(Duration::zero());
-}
-
-void Proxies::wake_thread()
-{
-    const Lock lock(mutex_);
-    threads_.require_running();
-    if (!has_thread_) {
-        threads_.start("ipcx-proxy", [this] { run(); });
-        has_thread_ = true;
-    }
-    is_woken_ = true;
-    changed_.notify_all();
 }
 
 // On the channel's thread, which does the work itself if it cannot have another thread.
 void Proxies::serve_somehow() noexcept
 {
     try {
-        wake_thread();
+        thread_.wake();
     } catch (...) {
-        if (!threads_.are_stopped()) {
+        if (!thread_.is_stopped()) {
             servers_.rearm_bells();
             servers_.advance(Server::Effort::host_only);
         }
     }
 }
 
-void Proxies::run() noexcept
+Time Proxies::step() noexcept
 {
-    prctl(PR_SET_TIMERSLACK, 1000UL); // By default, each sleep is 50 µs longer.
-    Time last_work;
-    Time next_sweep;
-    for (;;) {
-        if (servers_.advance(Server::Effort::all) != 0) {
-            last_work = Clock::now();
-        }
-        const Time now = Clock::now();
-        if (now >= next_sweep && slots_.has_any()) {
-            free_idle_slots();
-            next_sweep = now + longest_idle / 4;
-        }
-        Time next = now + look_interval;
-        if (now - last_work >= longest_look && !servers_.has_work()) {
-            servers_.rearm_bells();
-            if (!servers_.has_work()) {
-                next = slots_.has_any() ? next_sweep : Time::max();
-            }
-        }
-        Lock lock(mutex_);
-        changed_.wait_until(lock, next,
-                            [&]() IPCX_REQUIRES(mutex_) { return is_woken_ || is_stopped_; });
-        is_woken_ = false;
-        if (is_stopped_) {
-            return;
+    const cuda::CaptureGuard capture;
+    if (servers_.advance(Server::Effort::all) != 0) {
+        last_work_ = Clock::now();
+    }
+    const Time now = Clock::now();
+    if (now >= next_sweep_ && slots_.has_any()) {
+        free_idle_slots();
+        next_sweep_ = now + longest_idle / 4;
+    }
+    if (now - last_work_ >= longest_look && !servers_.has_work()) {
+        servers_.rearm_bells();
+        if (!servers_.has_work()) {
+            return slots_.has_any() ? next_sweep_ : Time::max();
         }
     }
+    return now + look_interval;
 }
 
 void Proxies::free_idle_slots() noexcept

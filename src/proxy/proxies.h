@@ -6,16 +6,15 @@
 // ipcx-proxy, is for a program that computes or sleeps, and a requester wakes it only then.
 #pragma once
 
-#include "proxy/late_mapper.h"
 #include "proxy/requester.h"
 #include "proxy/servers.h"
-#include "proxy/threads.h"
+#include "util/service_thread.h"
 
 #include <map>
 
 namespace ipcx::proxy {
 
-// Owns the requesters, the servers, the slots and the threads, and has none of them until it is
+// Owns the requesters, the servers, the slots and the thread, and has none of them until it is
 // needed. For any thread; only `requester_for` throws.
 class Proxies {
 public:
@@ -28,36 +27,32 @@ public:
     void on_end(const channel::Connection& connection) noexcept;
 
     Servers& servers() { return servers_; }
-    LateMapper& late_mapper() { return late_mapper_; }
 
     // The driver has refused the program memory. Returns whether this has freed any.
     bool make_room() noexcept { return slots_.free_idle(Duration::zero()); }
 
-    // Ends the threads. The program's own calls still carry transfers, through the host.
+    // Ends the thread. The program's own calls still carry transfers, through the host.
     void stop(Time deadline) noexcept;
 
 private:
     using Requesters = std::map<channel::Identity, std::shared_ptr<Requester>>;
 
-    // Throws if there is no thread to be had.
-    void wake_thread();
     void serve_somehow() noexcept;
-    void run() noexcept;
+    Time step() noexcept;
     void free_idle_slots() noexcept;
 
     const Process process_;
     Slots slots_;
     Servers servers_;
-    LateMapper late_mapper_;
 
     Mutex mutex_{LockRank::proxies};
-    ConditionVariable changed_;
     Requesters requesters_ IPCX_GUARDED_BY(mutex_);
-    bool has_thread_ IPCX_GUARDED_BY(mutex_) = false;
-    bool is_woken_ IPCX_GUARDED_BY(mutex_) = false;
-    bool is_stopped_ IPCX_GUARDED_BY(mutex_) = false;
 
-    Threads threads_; // Last, because they use the rest.
+    // The thread's own.
+    Time last_work_;
+    Time next_sweep_;
+
+    ServiceThread thread_; // Last, because it uses the rest.
 };
 
 } // namespace ipcx::proxy

@@ -152,16 +152,16 @@ void Server::keep_granted(uint64_t staging_size)
     granted_.clear();
     try {
         const Grant* last = nullptr;
-        channel::AccessToken token;
+        Allowance allowance;
         Span checked;
         for (const RequestedCopy& copy : copies_) {
             if (last == nullptr || *last != copy.grant) {
-                token = process_.exporter.registrations().token_for(copy.grant);
+                allowance = process_.exporter.registrations().allowance_for(copy.grant);
                 checked = {};
                 last = &copy.grant;
             }
-            if (!token.span.contains(copy.span()) || !checked.contains(copy.span())) {
-                checked = require_granted(token, copy.span());
+            if (!allowance.span.contains(copy.span()) || !checked.contains(copy.span())) {
+                checked = require_granted(allowance, copy.span());
             }
             if (uint64_t{copy.offset} + copy.length > staging_size) {
                 throw Error(Status::bad_range, "a copy lies outside the staging memory");

@@ -59,6 +59,7 @@ bool Slots::free_idle(Duration least) noexcept
     const bool has_freed = !old.empty();
     while (!old.empty()) {
         const Span span = old.front().span_;
+        const auto reporting = process_.exporter.reporting_free();
         old.pop_front();
         process_.exporter.after_unmap(span); // The memory is back once the owners have unmapped it.
         bytes_ -= span.length;

@@ -19,7 +19,9 @@ struct Explanation {
 };
 
 constexpr std::array explanations{
-    Explanation{Counter::fallbacks, "", ""}, // Host memory, which is never reported.
+    // The first two are never reported.
+    Explanation{Counter::fallbacks, "", ""},
+    Explanation{Counter::fallbacks, "", ""},
     Explanation{Counter::fallbacks_managed, "it is managed memory, which CUDA cannot share",
                 "Use cudaMalloc for buffers that are sent", false},
     Explanation{Counter::fallbacks_pool_not_exportable,
@@ -92,7 +94,7 @@ FallbackReason fallback_reason_of(Status failed_import, bool is_gpu_unseen)
 
 void Fallbacks::report(FallbackReason reason, uint64_t bytes, const char* detail, Way way) noexcept
 {
-    if (reason == FallbackReason::host_memory) {
+    if (reason <= FallbackReason::chunks_not_listed) {
         return;
     }
     const auto index = static_cast<size_t>(reason);

@@ -11,6 +11,7 @@ namespace ipcx {
 // Keys carry the values up to `no_resources`.
 enum class FallbackReason : uint8_t {
     host_memory,
+    chunks_not_listed, // A standing key, whose importer asks the owner for the chunks later.
     managed,
     pool_not_exportable,
     vmm_not_exportable,

@@ -5,9 +5,9 @@
 
 namespace ipcx {
 
-Span require_granted(const channel::AccessToken& token, Span span)
+Span require_granted(const Allowance& allowance, Span span)
 {
-    if (!token.span.contains(span)) {
+    if (!allowance.span.contains(span)) {
         throw Error(Status::bad_range, "the range lies outside the key");
     }
     Span granted{span.start, 0};
@@ -15,11 +15,15 @@ Span require_granted(const channel::AccessToken& token, Span span)
         const cuda::Allocation there = cuda::allocation_at(granted.end());
         const bool is_host = there.allocator == cuda::Allocator::none ||
                              there.allocator == cuda::Allocator::pinned_host;
-        if (token.newest == 0 ? !is_host : is_host || there.id > token.newest) {
-            throw Error(Status::freed, "the key's owner has freed the memory");
+        const bool is_allowed_gpu_memory =
+            !is_host && (there.id <= allowance.newest ||
+                         (allowance.has_newer_chunks && there.allocator == cuda::Allocator::vmm));
+        if (allowance.is_for_host_memory ? !is_host : !is_allowed_gpu_memory) {
+            throw Error(Status::freed,
+                        "the key's owner has freed the memory, or has no chunk there");
         }
         if (is_host) {
-            return token.span;
+            return allowance.span;
         }
         granted.start = std::min(granted.start, there.span.start);
         granted.length = there.span.end() - granted.start;

@@ -28,13 +28,14 @@ uint32_t checksum_of(const void* key)
     return static_cast<uint32_t>(sum ^ sum >> 32);
 }
 
-// 56 bits hold every address of a process, and 46 bits a length of 64 TiB.
+// 56 bits hold every address of a process, and 45 bits a length of 32 TiB.
 struct [[gnu::packed]] ShortKey {
     uint64_t version : 8;
     uint64_t start : 56;
     std::array<uint8_t, sizeof(channel::Identity)> exporter;
     uint64_t memh_id;
-    uint64_t length : 46;
+    uint64_t length : 45;
+    uint64_t is_standing : 1;
     uint64_t is_host_memory : 1;
     uint64_t is_alias : 1;
 };
@@ -45,7 +46,9 @@ static_assert(sizeof(ShortKey) == short_key_size && std::endian::native == std::
 PackedRkey long_form_of(const ShortKey& brief)
 {
     const Span span{brief.start, brief.length};
-    return {.reason = FallbackReason::host_memory,
+    return {.reason = brief.is_standing != 0 ? FallbackReason::chunks_not_listed
+                                             : FallbackReason::host_memory,
+            .is_standing = brief.is_standing != 0,
             .is_alias = brief.is_alias != 0,
             .exporter = std::bit_cast<channel::Identity>(brief.exporter),
             .token = {.span = span, .newest = brief.is_host_memory != 0 ? 0 : unknown_newest},
@@ -60,7 +63,8 @@ bool is_consistent(const PackedRkey& key)
                (!key.has_token() || (key.token.span == key.bounds && !key.bounds.wraps()));
     }
     const Span whole = key.token.span;
-    return key.handle_type < HandleType::own && key.chunk_count >= 1 &&
+    return key.handle_type < HandleType::own &&
+           (key.is_standing == 0 || key.handle_type == HandleType::vmm) && key.chunk_count >= 1 &&
            key.chunk_count <= (key.handle_type == HandleType::vmm ? max_chunks : 1) &&
            whole.length != 0 && !whole.wraps() && whole.contains(key.bounds);
 }
@@ -84,7 +88,7 @@ void write_key(const PackedRkey& key, void* buffer)
 void write_short_key(const PackedRkey& key, void* buffer)
 {
     constexpr uint64_t starts = uint64_t{1} << 56;
-    constexpr uint64_t lengths = uint64_t{1} << 46;
+    constexpr uint64_t lengths = uint64_t{1} << 45;
     const Span span =
         key.token.span.start < starts && key.token.span.length < lengths ? key.token.span : Span{};
     const ShortKey brief{.version = short_key_version,
@@ -92,6 +96,7 @@ void write_short_key(const PackedRkey& key, void* buffer)
                          .exporter = std::bit_cast<decltype(ShortKey::exporter)>(key.exporter),
                          .memh_id = key.memh_id,
                          .length = span.length % lengths,
+                         .is_standing = key.is_standing != 0,
                          .is_host_memory = key.token.newest == 0,
                          .is_alias = key.is_alias != 0};
     std::memcpy(buffer, &brief, sizeof(brief));

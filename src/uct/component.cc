@@ -71,14 +71,12 @@ ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
             ? nullptr
             : runtime->sharing.importer.unpack(packed, has_hint ? device_of(params->sys_device)
                                                                 : cuda::no_device);
-    note_own_key(packed,
-                 rkey && !rkey->is_own() && (!rkey->needs_proxy() || rkey->may_be_mapped_later()));
+    note_own_key(packed, rkey && !rkey->is_own() &&
+                             rkey->packed().handle_type != HandleType::unshareable &&
+                             (!rkey->needs_proxy() || rkey->may_be_mapped_later()));
     if (!rkey) {
         // UCP then stages the data. After any other error its sender would wait for ever.
         return UCS_ERR_UNREACHABLE;
-    }
-    if (rkey->may_be_mapped_later()) {
-        runtime->proxies.late_mapper().add(*rkey);
     }
     *handle = nullptr;
     *key = reinterpret_cast<uct_rkey_t>(rkey.release());

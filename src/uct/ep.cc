@@ -5,16 +5,14 @@ namespace {
 
 constexpr size_t max_strided_elements = size_t{1} << 20;
 
-inline copy::Iov part_of(Runtime& runtime, const void* buffer, size_t length, uint64_t remote,
-                         uct_rkey_t key)
+inline copy::Iov part_of(const void* buffer, size_t length, uint64_t remote, uct_rkey_t key)
 {
     if (length != 0 && (key == 0 || key == UCT_INVALID_RKEY)) {
         throw Error(Status::bad_range, "the key has not been unpacked");
     }
-    auto* const rkey = reinterpret_cast<importer::UnpackedRkey*>(key);
     return {{reinterpret_cast<uintptr_t>(buffer), length},
             remote,
-            length != 0 ? &runtime.key_for_transfer(*rkey) : rkey};
+            reinterpret_cast<importer::UnpackedRkey*>(key)};
 }
 
 } // namespace
@@ -38,8 +36,7 @@ ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> 
 {
     try {
         if (iov.size() == 1 && iov[0].count == 1) {
-            const copy::Iov part =
-                part_of(owner_.runtime(), iov[0].buffer, iov[0].length, remote, key);
+            const copy::Iov part = part_of(iov[0].buffer, iov[0].length, remote, key);
             return post(direction, {&part, 1}, completion);
         }
         std::vector<copy::Iov>& parts = owner_.scratch_parts();
@@ -51,8 +48,7 @@ ucs_status_t Ep::transfer(copy::Direction direction, std::span<const uct_iov_t> 
             }
             const size_t stride = element.stride != 0 ? element.stride : element.length;
             for (size_t i = 0; i < element.count; ++i) {
-                parts.push_back(part_of(owner_.runtime(),
-                                        static_cast<const std::byte*>(element.buffer) + i * stride,
+                parts.push_back(part_of(static_cast<const std::byte*>(element.buffer) + i * stride,
                                         element.length, remote, key));
                 remote += element.length;
             }
@@ -72,7 +68,7 @@ ucs_status_t Ep::transfer_scattered(copy::Direction direction, void* const* buff
         std::vector<copy::Iov>& parts = owner_.scratch_parts();
         parts.resize(count);
         for (size_t i = 0; i < count; ++i) {
-            parts[i] = part_of(owner_.runtime(), buffers[i], lengths[i], remotes[i], keys[i]);
+            parts[i] = part_of(buffers[i], lengths[i], remotes[i], keys[i]);
         }
         return post(direction, parts, completion);
     } catch (...) {

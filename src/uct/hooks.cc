@@ -17,6 +17,7 @@ namespace {
 constexpr int priority = 1000; // As UCX's own caches.
 
 std::atomic<MemoryHooks*> active{nullptr};
+bool sees_every_unmap = false; // Set when ipcx steps in.
 
 // UCM calls the driver or the runtime through a pointer named ucm_orig_NAME. This makes it call
 // `Wrapper` instead, with the old pointer in front of the arguments.
@@ -53,14 +54,18 @@ MemoryHooks::MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::Progr
                                            this) == UCS_OK)
 {
     if (!installed_) {
-        IPCX_LOG(diag, "UCX's memory hooks are off: peers keep freed memory until its address is "
-                       "reused, and a context made after the worker gets only driver copies");
+        IPCX_LOG(diag,
+                 "UCX's memory hooks are off: peers hear of frees late, registered VMM ranges "
+                 "go by proxy, and a context made after the worker gets only driver copies");
         return;
     }
     active = this;
     try {
         static std::once_flag once;
         std::call_once(once, step_in);
+        if (sees_every_unmap) {
+            sharing.exporter.vmm_ranges().expect_every_unmap();
+        }
     } catch (...) {
         IPCX_LOG(warn, "peers may keep memory that is freed: %s", current_error().what());
     }
@@ -117,6 +122,7 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
         return call();
     }
     const cuda::OwnCall own; // A call of the runtime's passes here again as the driver's.
+    const auto reporting = self->sharing_.exporter.reporting_free();
     const int result = self->around(freed.span, [&] {
         if (stream) {
             self->sharing_.exporter.before_free_on(*stream, freed);
@@ -159,6 +165,7 @@ int MemoryHooks::unmap(Span span, Call call) noexcept
     if (self == nullptr || cuda::OwnCall::is_active()) {
         return call();
     }
+    const auto reporting = self->sharing_.exporter.reporting_free();
     const int result = self->around(span, call);
     if (result == 0) {
         self->sharing_.exporter.after_unmap(span);
@@ -216,7 +223,8 @@ void MemoryHooks::step_in()
     if (may_patch) {
         interpose::allow_driver_patches(divert, {Runtime::advance_transfers, Runtime::make_room});
         // Only with the driver patched are the calls of every library seen.
-        copy::free_count += dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr ? 1 : 0;
+        sees_every_unmap = dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr;
+        copy::free_count += sees_every_unmap ? 1 : 0;
     }
 }
 

@@ -46,7 +46,7 @@ ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
     attributes->rkey_packed_size = is_for_host ? short_key_size : packed_key_size;
     if (Md::of(md).kind.first_device == Device::mappings) {
         attributes->flags = UCT_MD_FLAG_REG;
-        attributes->reg_mem_types = host_memory | managed_memory;
+        attributes->reg_mem_types = host_memory | managed_memory | gpu_memory;
         attributes->cache_mem_types = attributes->access_mem_types = 0;
         attributes->rkey_packed_size = 0;
     }

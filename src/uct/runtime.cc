@@ -54,6 +54,7 @@ Runtime::Runtime(copy::Contexts& kept, const Settings& settings)
 
 Runtime::~Runtime()
 {
+    sharing.importer.stop(Time::max());
     proxies.stop(Time::max());
     sharing.channel.stop(); // Its thread calls the proxies.
 }
@@ -83,15 +84,6 @@ bool Runtime::make_room(int device, uint64_t length)
     const Lock lock(process_mutex);
     Runtime* const runtime = running;
     return runtime != nullptr && runtime->sharing.make_room(device, length);
-}
-
-importer::UnpackedRkey& Runtime::map_for_use(importer::UnpackedRkey& rkey)
-{
-    importer::UnpackedRkey& best = sharing.importer.map_for_use(rkey);
-    if (best.may_be_mapped_later()) {
-        proxies.late_mapper().add(best);
-    }
-    return best;
 }
 
 void Runtime::invalidate(const exporter::Memh& memh) noexcept
@@ -141,11 +133,16 @@ Runtime* Runtime::current()
 
 uint64_t Runtime::lend_pointer(importer::UnpackedRkey& rkey, Span remote)
 {
-    Runtime* const runtime = current();
-    importer::UnpackedRkey& best =
-        runtime != nullptr ? runtime->sharing.importer.map_late(rkey) : rkey.best();
-    return best.lend_pointer(remote,
-                             importer::context_for_import(cuda::no_device, rkey.owning_device()));
+    importer::RkeyHandle best = rkey.best_for(remote);
+    if (Runtime* const runtime = current(); runtime != nullptr && !best->is_final_for(remote)) {
+        runtime->sharing.importer.map_late(rkey);
+        best = rkey.best_for(remote);
+    }
+    if (best.get() != &rkey) {
+        rkey.successors().keep_for_good(*best);
+    }
+    return best->lend_pointer(remote,
+                              importer::context_for_import(cuda::no_device, rkey.owning_device()));
 }
 
 void Runtime::install_process_handlers()
@@ -198,6 +195,7 @@ void Runtime::at_exit(int status, void* /*unused*/)
         const Lock lock(process_mutex, std::adopt_lock);
         if (Runtime* const runtime = running) {
             MemoryHooks::ignore();
+            runtime->sharing.importer.stop(Clock::now() + runtime->timeout);
             runtime->proxies.stop(Clock::now() + runtime->timeout);
             runtime->progress_thread.prepare_exit();
             runtime->sharing.prepare_exit(status == 0);

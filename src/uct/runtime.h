@@ -33,13 +33,6 @@ public:
     // Sharing::make_room, for a caller that nothing else keeps UCX from closing under.
     static bool make_room(int device, uint64_t length);
 
-    // The key through which a transfer goes now. Maps the memory if that was left to its first use.
-    importer::UnpackedRkey& key_for_transfer(importer::UnpackedRkey& rkey)
-    {
-        importer::UnpackedRkey& best = rkey.best();
-        return best.is_mapped_at_next_use() ? map_for_use(best) : best;
-    }
-
     // See UnpackedRkey::lend_pointer. Maps the key first if that was left for later.
     static uint64_t lend_pointer(importer::UnpackedRkey& rkey, Span remote);
 
@@ -68,8 +61,6 @@ public:
 private:
     Runtime(copy::Contexts& kept, const Settings& settings);
     ~Runtime();
-
-    importer::UnpackedRkey& map_for_use(importer::UnpackedRkey& rkey);
 
     static void install_process_handlers();
     static void before_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS;

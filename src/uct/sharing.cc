@@ -8,11 +8,17 @@ namespace ipcx::uct {
 
 Sharing::Sharing(const SharingSettings& settings)
     : fallbacks(settings.strict), channel(channel::draw_random(), settings.channel, *this),
-      exporter(channel), importer(settings.cache, channel, failed_peers, fallbacks)
+      exporter(channel), importer(settings.cache, channel, failed_peers, fallbacks,
+                                  [this](const PackedRkey& key) { return find_own(key); })
 {
-    importer.own_token_for = [this](const Grant& grant) {
-        return exporter.registrations().token_for(grant);
-    };
+}
+
+importer::OwnMemory Sharing::find_own(const PackedRkey& key)
+{
+    return {key.token.newest != unknown_newest
+                ? key.token.newest
+                : exporter.registrations().allowance_for({key.memh_id, unknown_newest}).newest,
+            exporter.vmm_ranges().find(key.user_mapping())};
 }
 
 void Sharing::after_free(const cuda::Allocation& allocation) noexcept

@@ -42,6 +42,9 @@ public:
     proxy::Proxies* proxies = nullptr; // Set before the first key is packed.
 
 private:
+    importer::OwnMemory find_own(const PackedRkey& key);
+
+    Time before_sleep(Time now) noexcept override { return exporter.look_for_frees(now); }
     void on_message(const std::shared_ptr<channel::Connection>& connection,
                     channel::Message& message) override;
     void on_end(const channel::Connection& connection, channel::Ending ending) override;

@@ -28,6 +28,9 @@ Worker::Worker(Runtime& runtime, uct_worker_h handle)
                              [this](Status failure) { on_failed_transfer(failure); },
                              [&runtime](const channel::Identity& owner) {
                                  return runtime.proxies.requester_for(owner);
+                             },
+                             [&runtime](importer::UnpackedRkey& rkey, Span remote) {
+                                 return runtime.sharing.importer.key_for_transfer(rkey, remote);
                              }})
 {
     // No kernel can be waiting for a worker that does not exist yet.

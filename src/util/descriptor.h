@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <utility>
@@ -21,6 +22,12 @@ public:
 
     [[nodiscard]] int get() const { return number_; }
     explicit operator bool() const { return number_ >= 0; }
+
+    // Invalid if the process has no descriptor left.
+    [[nodiscard]] Descriptor duplicate() const
+    {
+        return Descriptor(fcntl(number_, F_DUPFD_CLOEXEC, 0));
+    }
 
     void reset()
     {

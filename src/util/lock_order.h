@@ -26,9 +26,8 @@ enum class LockRank : uint8_t {
     requester,
     server,
     proxy_queue,
-    late_keys,
     proxies,
-    proxy_threads,
+    proxy_thread,
     servers,
     slots,
     free_gate,
@@ -37,6 +36,8 @@ enum class LockRank : uint8_t {
     contexts,
     context_state,
     // importer
+    late_keys,
+    mapping_thread,
     late_import,
     region,
     pools,
@@ -47,9 +48,12 @@ enum class LockRank : uint8_t {
     reclaimer,
     region_table,
     import_failures,
+    peer_generations,
+    successors,
     // exporter
     memh,
     registrations,
+    vmm_ranges,
     subscribers,
     // channel
     failed_peers,

@@ -23,6 +23,7 @@ unity_sources += \
     test/gtest/transport/device_api_test.cc \
     test/gtest/transport/endpoint_test.cc \
     test/gtest/transport/failure_test.cc \
+    test/gtest/transport/first_use_test.cc \
     test/gtest/transport/fixture.cc \
     test/gtest/transport/fixture.h \
     test/gtest/transport/free_test.cc \
@@ -46,6 +47,7 @@ unity_sources += \
     test/gtest/transport/proxy_reliability_test.cc \
     test/gtest/transport/proxy_test.cc \
     test/gtest/transport/reclaim_test.cc \
+    test/gtest/transport/remap_test.cc \
     test/gtest/transport/sanitizers.cc \
     test/gtest/transport/selection_test.cc \
     test/gtest/transport/stall_test.cc \

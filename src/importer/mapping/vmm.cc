@@ -168,7 +168,7 @@ std::unique_ptr<Mapping> Reservations::map(ExporterClient& exporter, const Packe
 
 std::shared_ptr<Mirror> Reservations::mirror_for(const PackedRkey& key, bool anew)
 {
-    const Span whole = reservation_in(key);
+    const Span whole = key.vmm().reservation;
     if (whole.wraps() || whole.length > longest_mirror || !whole.contains(key.token.span)) {
         return std::make_shared<Mirror>(key.token.span);
     }

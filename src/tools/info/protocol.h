@@ -26,6 +26,7 @@ enum class Command : uint8_t {
     // The rest are for transfer `kind`. Those that count give the direct bytes and the proxy's.
     allocate_source,
     allocate_target,
+    clear_target,
     expose,  // The target's address and key, as one field.
     send,    // Counts.
     put,     // With what `expose` has given in the text. Counts.

@@ -3,9 +3,13 @@
 #include "tools/common/progress.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace ipcx::info {
 namespace {
+
+constexpr int most_tries = 200;
+constexpr std::chrono::milliseconds pause_between_tries{10};
 
 // ipcx logs "cuda_ipcx: a GPU buffer ...: CAUSE. CURE".
 constexpr std::string_view fallback_marker = "cuda_ipcx: a GPU buffer";
@@ -63,10 +67,20 @@ Transfer try_transfer(uint32_t index, Process& sender, Process& other, Words& wa
     } catch (const Unsupported& error) {
         return {kind, Path::unsupported, 0, {error.what(), "Use another kind of memory"}};
     }
-    const auto [direct_bytes, proxy_bytes] = carry_out(index, sender, receiver);
-
-    Words complaints = ucx_complaints(other);
-    std::ranges::move(ucx_complaints(sender), std::back_inserter(complaints));
+    // VMM chunks go by proxy until they have been used again and mapped in the background.
+    std::array<uint64_t, 2> bytes{};
+    Words complaints;
+    for (int tries = 0; tries < most_tries; ++tries) {
+        receiver.ask({.command = Command::clear_target, .kind = index});
+        bytes = carry_out(index, sender, receiver);
+        complaints = ucx_complaints(other);
+        std::ranges::move(ucx_complaints(sender), std::back_inserter(complaints));
+        if (kind.to != Memory::vmm || bytes[1] == 0 || !complaints.empty()) {
+            break;
+        }
+        std::this_thread::sleep_for(pause_between_tries);
+    }
+    const auto [direct_bytes, proxy_bytes] = bytes;
     add_warnings(warnings, complaints);
     if (proxy_bytes >= kind.size) {
         return {kind, Path::proxy, 0, kind.shareable ? explain_fallback(complaints) : Problem{}};

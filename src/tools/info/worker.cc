@@ -51,6 +51,13 @@ std::vector<uint8_t> message_for(uint32_t kind)
     return bytes;
 }
 
+void write(CUdeviceptr buffer, const std::vector<uint8_t>& bytes)
+{
+    IPCX_REQUIRE_CU(cuMemcpyAsync, buffer, reinterpret_cast<CUdeviceptr>(bytes.data()),
+                    bytes.size(), nullptr);
+    IPCX_REQUIRE_CU(cuStreamSynchronize, nullptr);
+}
+
 class Worker {
 public:
     std::string carry_out(const Request& request, const std::string& text);
@@ -111,6 +118,9 @@ std::string Worker::carry_out(const Request& request, const std::string& text)
         break;
     case Command::allocate_target:
         target_ = allocate_with(kind.to, std::vector<uint8_t>(kind.size));
+        break;
+    case Command::clear_target:
+        write(target_, std::vector<uint8_t>(kind.size));
         break;
     case Command::expose:
         return expose(kind);
@@ -217,9 +227,7 @@ CUdeviceptr Worker::allocate(Memory memory)
 CUdeviceptr Worker::allocate_with(Memory memory, const std::vector<uint8_t>& bytes)
 {
     const CUdeviceptr buffer = allocate(memory);
-    IPCX_REQUIRE_CU(cuMemcpyAsync, buffer, reinterpret_cast<CUdeviceptr>(bytes.data()),
-                    bytes.size(), nullptr);
-    IPCX_REQUIRE_CU(cuStreamSynchronize, nullptr);
+    write(buffer, bytes);
     return buffer;
 }
 

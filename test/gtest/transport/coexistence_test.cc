@@ -197,7 +197,7 @@ TEST(Reset, OnBothSidesWithEveryKindMappedLeavesUcxToCloseInSilence)
             const Buffer& buffer = *buffers.emplace_back(allocate(kind, mib));
             buffer.write(random_bytes(mib, 1));
             offer(node, buffer.address(), mib);
-            expect_readable(Remote(node));
+            expect_readable(mapped_remote(node));
         }
         EXPECT_EQ(counter("mapped_regions"), shareable_kinds.size());
         node.barrier();

@@ -136,11 +136,12 @@ void with_keys_of_each_kind(
         const UcpContext context;
         Worker worker(context);
         std::deque<Checked> buffers;
+        std::deque<Exposed> exposed;
         if (rank.index() == owner) {
             rank.send_bytes(importer, worker.address());
             for (const Memory kind : shareable_kinds) {
                 const Checked& buffer = buffers.emplace_back(mib, 1, kind);
-                Exposed(context, buffer.address(), mib).key().send(rank, importer);
+                exposed.emplace_back(context, buffer.address(), mib).key().send(rank, importer);
             }
         } else {
             const Bytes address = rank.receive_bytes(owner);
@@ -156,12 +157,15 @@ void expect_get_through(const Worker& worker, ucp_ep_h ep, const Remote& remote)
 {
     Checked local(mib, 2);
     local.expect_seed(1);
-    const uint64_t before = bytes_moved();
-    EXPECT_EQ(worker.wait(ucp_get_nbx(ep, as_pointer(local.address()), mib, remote.address(),
-                                      remote.key(), &plain)),
-              UCS_OK);
+    EXPECT_TRUE(eventually([&] {
+        const uint64_t by_proxy = counter("proxy_bytes");
+        const uint64_t before = bytes_moved();
+        EXPECT_EQ(worker.wait(ucp_get_nbx(ep, as_pointer(local.address()), mib, remote.address(),
+                                          remote.key(), &plain)),
+                  UCS_OK);
+        return counter("proxy_bytes") == by_proxy && bytes_moved() - before == mib;
+    }));
     EXPECT_TRUE(local.is_as_expected());
-    EXPECT_EQ(bytes_moved() - before, mib);
 }
 
 TEST(LastEndpoint, ClosesThePeersMappingsAndTheirKeysServeTheNextEndpoint)
@@ -178,7 +182,7 @@ TEST(LastEndpoint, ClosesThePeersMappingsAndTheirKeysServeTheNextEndpoint)
                 expect_get_through(worker, first, remote);
             }
             EXPECT_EQ(worker.close(first), UCS_OK);
-            EXPECT_EQ(counter("mapped_regions"), keys.size());
+            EXPECT_TRUE(eventually([&] { return counter("mapped_regions") == keys.size(); }));
             EXPECT_EQ(worker.close(last), UCS_OK);
             EXPECT_EQ(counter("mapped_regions"), 0);
         }

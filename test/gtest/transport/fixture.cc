@@ -33,6 +33,11 @@ std::vector<size_t> chunk_sizes_for(size_t size)
     return sizes;
 }
 
+bool is_mapped_when_used_again(Memory kind)
+{
+    return kind == Memory::vmm || kind == Memory::chunked_vmm;
+}
+
 int device_of(const Rank& rank)
 {
     std::array devices{0, 0};
@@ -301,11 +306,38 @@ void BesideBuiltin::run_by_proxy(const std::function<void(Node&)>& body)
     });
 }
 
+void get_until_direct(const Remote& remote, CUdeviceptr to, size_t size, size_t offset)
+{
+    const auto direct_bytes = [] {
+        return counter("legacy_bytes") + counter("vmm_bytes") + counter("pool_bytes");
+    };
+    ucs_status_t status = UCS_OK;
+    EXPECT_TRUE(eventually([&] {
+        const uint64_t by_proxy = counter("proxy_bytes");
+        const uint64_t before = direct_bytes();
+        status = remote.get(to, size, offset);
+        return status != UCS_OK ||
+               (counter("proxy_bytes") == by_proxy && direct_bytes() - before >= size);
+    }));
+    EXPECT_EQ(status, UCS_OK);
+}
+
+void map_each_others(const Node& node, CUdeviceptr own, size_t size)
+{
+    const Exposed exposed(node.context, own, size);
+    exposed.key().send(node.rank, node.rank.other());
+    map_in_advance(node.ep(), PackedKey::receive(node.rank, node.rank.other()));
+    node.barrier();
+}
+
 bool pass_message(const Node& node, size_t size, uint64_t seed, Memory from, Memory to)
 {
     const bool sends = node.rank.index() == 0;
     const uint64_t before = bytes_moved();
     Checked buffer(size, sends ? seed : ~seed, sends ? from : to, seed % 16);
+    if (is_mapped_when_used_again(from) || is_mapped_when_used_again(to)) {
+        map_each_others(node, buffer.address(), size);
+    }
     if (sends) {
         EXPECT_EQ(node.send(buffer.address(), size), UCS_OK);
     } else {
@@ -335,7 +367,7 @@ bool get_and_put(const Node& node, Memory local, Memory remote_kind, size_t size
     const uint64_t before = bytes_moved();
     Checked buffer(size, node.rank.index(), initiates ? local : remote_kind, 3 + node.rank.index());
     if (initiates) {
-        const Remote remote(node);
+        const Remote remote = mapped_remote(node);
         Checked fetched(size, 7, local, 9);
         EXPECT_EQ(remote.get(fetched.address(), size), UCS_OK);
         EXPECT_EQ(remote.put(buffer.address(), size), UCS_OK);

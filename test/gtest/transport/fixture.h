@@ -45,6 +45,8 @@ enum class Memory {
 inline constexpr std::array shareable_kinds{Memory::legacy, Memory::vmm, Memory::chunked_vmm,
                                             Memory::pool};
 
+inline constexpr size_t chunk_size = 2 * mib; // The least that a VMM chunk can have.
+
 const char* name_of(Memory kind);
 std::unique_ptr<Buffer> allocate(Memory kind, size_t size);
 
@@ -151,6 +153,14 @@ protected:
 #define INSTANTIATE_OVER_BOTH(suite)                                                               \
     INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("ipcx", "builtin"),                          \
                              [](const auto& transport) { return transport.param; })
+
+// Repeats a get until one has gone directly.
+void get_until_direct(const Remote& remote, CUdeviceptr to, size_t size, size_t offset = 0);
+
+// Each of the two ranks maps the other's buffer in advance, where that is VMM memory.
+void map_each_others(const Node& node, CUdeviceptr own, size_t size);
+
+// The next two map VMM memory in advance; remap_test.cc and first_use_test.cc do not.
 
 // Rank 0 sends seeded bytes to rank 1, which checks them. Returns whether ipcx moved them all,
 // whichever rank did it.

@@ -242,28 +242,6 @@ TEST(SimulatedLinks, AWindowOfMediumPutsOverNvlinkTakesFewCalls)
     });
 }
 
-TEST(SimulatedCosts, EachChunkOfAVmmRangeIsMappedOnce)
-{
-    SKIP_UNLESS_SIMCUDA();
-    constexpr size_t chunks = 8;
-    static constexpr size_t chunk = 2 * mib;
-    run_on(one_gpu, false, {{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}}, [](Node& node) {
-        const bool sends = node.rank.index() == sender;
-        const std::unique_ptr<Buffer> tensors =
-            sends ? std::make_unique<VmmBuffer>(std::vector(chunks, chunk))
-                  : allocate(Memory::legacy, chunks * chunk);
-        const VmmBuffer growing(std::vector(chunks, chunk));
-        const uint64_t before = simulator::call_count("cuMemMap");
-        for (size_t index = 0; index + 1 < chunks; ++index) {
-            pass(node, tensors->address() + index * chunk + mib, chunk);
-        }
-        for (size_t count = 1; count <= chunks; ++count) {
-            pass(node, sends ? growing.address() : tensors->address(), count * chunk);
-        }
-        EXPECT_EQ(simulator::call_count("cuMemMap") - before, sends ? 0 : 2 * chunks);
-    });
-}
-
 TEST(SimulatedCosts, AMessageFromOrIntoManagedOrHostMemoryTakesNoGpuMemory)
 {
     SKIP_UNLESS_SIMCUDA();

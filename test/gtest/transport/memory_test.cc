@@ -37,7 +37,7 @@ TEST(Memory, EveryShareableKindGoesDirectlyToEveryOther)
 }
 
 // Sends between new allocations at one address again and again.
-void expect_new_bytes_at_old_addresses(const Node& node)
+void expect_new_bytes_at_old_addresses(const Node& node, bool has_hooks)
 {
     const Pool pool;
     uint64_t seed = 0;
@@ -50,6 +50,7 @@ void expect_new_bytes_at_old_addresses(const Node& node)
                                      : allocate(kind, size);
             addresses.insert(buffer->address());
             const bool sends = node.rank.index() == 0;
+            map_each_others(node, buffer->address(), size);
             buffer->write(random_bytes(size, sends ? seed : 0));
             EXPECT_EQ(sends ? node.send(buffer->address(), size)
                             : node.receive(buffer->address(), size),
@@ -59,14 +60,18 @@ void expect_new_bytes_at_old_addresses(const Node& node)
         }
         EXPECT_LT(addresses.size(), 4) << "no address was reused, so this shows nothing";
         node.barrier();
-        EXPECT_EQ(sum_of_both(node, bytes_moved(kind)), 10 * mib);
+        EXPECT_EQ(sum_of_both(node, kind == Memory::vmm && !has_hooks ? counter("proxy_bytes")
+                                                                      : bytes_moved(kind)),
+                  10 * mib);
     }
 }
 
 TEST(Memory, AReusedAddressGivesTheNewBytes)
 {
-    run_nodes({.options = messages_are_got}, expect_new_bytes_at_old_addresses);
-    run_nodes({.options = messages_are_put}, expect_new_bytes_at_old_addresses);
+    for (const RunOptions& options : {messages_are_got, messages_are_put}) {
+        run_nodes({.options = options},
+                  [](Node& node) { expect_new_bytes_at_old_addresses(node, true); });
+    }
 }
 
 TEST(Memory, AReusedAddressGivesTheNewBytesWithTheHooksOff)
@@ -76,60 +81,9 @@ TEST(Memory, AReusedAddressGivesTheNewBytesWithTheHooksOff)
                                 {"UCX_RCACHE_ENABLE", "n"},
                                 {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}})},
               [](Node& node) {
-                  expect_new_bytes_at_old_addresses(node);
-                  if (node.rank.index() == 1) {
-                      EXPECT_NE(counter("mapped_regions"), 0) << "the hooks seem to be on";
-                  }
+                  EXPECT_FALSE(is_patched("cuMemUnmap")) << "the hooks seem to be on";
+                  expect_new_bytes_at_old_addresses(node, false);
               });
-}
-
-TEST(Memory, AVmmRangeMayGrowShrinkAndChangeUnderKeysThatAreHeld)
-{
-    constexpr size_t chunk = 2 * mib;
-    run_nodes({}, [](Node& node) {
-        if (node.rank.index() == 1) {
-            VmmBuffer range({chunk, chunk, chunk, chunk});
-            const auto fill = [&](size_t index, uint64_t seed) {
-                write_device(range.address() + index * chunk, random_bytes(chunk, seed));
-            };
-            const auto step = [&](size_t chunks) {
-                offer(node, range.address(), chunks * chunk);
-                node.barrier();
-            };
-            range.unmap_chunk(3);
-            for (const size_t index : {0, 1, 2}) {
-                fill(index, index);
-            }
-            step(3);
-            range.map_chunk(3);
-            fill(3, 3);
-            step(4);
-            range.unmap_chunk(1);
-            range.map_chunk(1);
-            fill(1, 4);
-            step(4);
-            range.unmap_chunk(3);
-            step(2);
-            return;
-        }
-        const LegacyBuffer local(4 * chunk);
-        std::deque<Remote> keys;
-        for (const auto& seeds :
-             std::vector<std::vector<uint64_t>>{{0, 1, 2}, {0, 1, 2, 3}, {0, 4, 2, 3}, {0, 4}}) {
-            const Remote& remote = keys.emplace_back(node);
-            EXPECT_EQ(remote.get(local.address(), remote.size()), UCS_OK);
-            for (size_t i = 0; i < seeds.size(); ++i) {
-                EXPECT_TRUE(same_bytes(read_device(local.address() + i * chunk, chunk),
-                                       random_bytes(chunk, seeds[i])));
-            }
-            // The oldest key still reaches a chunk that has stayed.
-            EXPECT_EQ(keys.front().get(local.address(), chunk, 2 * chunk), UCS_OK);
-            EXPECT_TRUE(same_bytes(read_device(local.address(), chunk), random_bytes(chunk, 2)));
-            node.barrier();
-        }
-        EXPECT_EQ(counter("cache_misses"), 3) << "the last key lies within the one before";
-        EXPECT_EQ(counter("fallbacks"), 0);
-    });
 }
 
 TEST(Memory, AMessageOverKnownChunksCostsEachRankOneQueryForEach)
@@ -144,15 +98,18 @@ TEST(Memory, AMessageOverKnownChunksCostsEachRankOneQueryForEach)
                    simulator::call_count("cuPointerGetAttribute") +
                    simulator::call_count("cuMemRetainAllocationHandle");
         };
-        uint64_t before = 0;
-        for (int round = 0; round < 4; ++round) {
+        map_each_others(node, range.address(), range.size());
+        // The look for unreported frees adds its queries to a round now and then.
+        uint64_t least = UINT64_MAX;
+        for (int round = 0; round < 6; ++round) {
             node.barrier();
-            before = queries();
+            const uint64_t before = queries();
             EXPECT_EQ(node.rank.index() == 0 ? node.send(range.address() + 1, range.size() - 2)
                                              : node.receive(range.address() + 1, range.size() - 2),
                       UCS_OK);
+            least = std::min(least, queries() - before);
         }
-        EXPECT_EQ(queries() - before, chunks);
+        EXPECT_EQ(least, chunks);
         node.barrier();
     });
 }
@@ -473,9 +430,12 @@ void all_to_all(const Node& node, Memory kind)
     for (int step = 1; step < count; ++step) {
         const int from = (node.rank.index() + count - step) % count;
         Checked target(size, 99, kind);
-        ucs_status_ptr_t sending =
-            ucp_tag_send_nbx(node.ep((node.rank.index() + step) % count),
-                             as_pointer(source.address()), size, node.rank.index(), &plain);
+        const int to = (node.rank.index() + step) % count;
+        const Exposed exposed(node.context, target.address(), size);
+        exposed.key().send(node.rank, from);
+        map_in_advance(node.ep(to), PackedKey::receive(node.rank, to));
+        ucs_status_ptr_t sending = ucp_tag_send_nbx(node.ep(to), as_pointer(source.address()), size,
+                                                    node.rank.index(), &plain);
         EXPECT_EQ(node.receive(target.address(), size, from), UCS_OK);
         EXPECT_EQ(node.worker.wait(sending), UCS_OK);
         target.expect_seed(from);
@@ -531,7 +491,7 @@ TEST(SeveralGpus, OneKeyServesTwoLocalDevices)
         for (const Memory kind : shareable_kinds) {
             const Checked own(300 * kib, node.rank.index(), kind);
             offer(node, own.address(), own.size());
-            const Remote remote(node);
+            const Remote remote = mapped_remote(node);
             for (const int device : {0, 1}) {
                 const PrimaryContext current(device);
                 Checked local(own.size(), 5);

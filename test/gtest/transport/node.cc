@@ -19,6 +19,10 @@ void PrintTo(ucs_status_t status, std::ostream* stream)
 namespace ipcx::test {
 namespace {
 
+// After the map of memory domains and the memory type, each of a packed key's parts follows its
+// size.
+constexpr size_t first_key_size = 9;
+
 constexpr auto request_limit = 30s;
 
 std::atomic<double> grace_to_restore{0};
@@ -237,19 +241,20 @@ PackedKey PackedKey::receive(const Rank& rank, int from)
 
 std::span<uint8_t> PackedKey::own_part()
 {
-    // After the map of memory domains and the memory type, each key follows its size.
-    constexpr size_t first_size = 9;
-    if (bytes.at(first_size) != packed_key_size) {
+    if (bytes.at(first_key_size) != packed_key_size) {
         throw std::runtime_error("the packed key does not begin with ipcx's");
     }
-    return std::span(bytes).subspan(first_size + 1, packed_key_size);
+    return std::span(bytes).subspan(first_key_size + 1, packed_key_size);
 }
 
-Exposed::Exposed(const UcpContext& context, CUdeviceptr address, size_t size)
+Exposed::Exposed(const UcpContext& context, CUdeviceptr address, size_t size,
+                 ucs_memory_type_t type)
     : context_(context.get()), address_(address), size_(size)
 {
     ucp_mem_map_params_t params{};
-    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                        UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+    params.memory_type = type;
     params.address = as_pointer(address);
     params.length = size;
     require_ucs(ucp_mem_map(context_, &params, &handle_), "ucp_mem_map");
@@ -285,6 +290,28 @@ void offer(const Node& node, CUdeviceptr address, size_t size, int to)
 {
     const PackedKey key = node.expose(address, size);
     key.send(node.rank, or_other(node.rank, to));
+}
+
+PackedKey map_in_advance(ucp_ep_h ep, PackedKey key)
+{
+    FallbackReason why_not{};
+    const bool is_ipcxs = key.bytes.size() > first_key_size + packed_key_size &&
+                          key.bytes[first_key_size] == packed_key_size;
+    const auto own = is_ipcxs ? read_key(key.own_part().data(), why_not) : std::nullopt;
+    if (own && own->handle_type == HandleType::vmm) {
+        ucp_rkey_h unpacked = nullptr;
+        void* pointer = nullptr;
+        require_ucs(ucp_ep_rkey_unpack(ep, key.bytes.data(), &unpacked), "ucp_ep_rkey_unpack");
+        ucp_rkey_ptr(unpacked, key.address, &pointer); // It fails where nothing can be mapped.
+        ucp_rkey_destroy(unpacked);
+    }
+    return key;
+}
+
+Remote mapped_remote(const Node& node)
+{
+    return {node.worker, node.ep(),
+            map_in_advance(node.ep(), PackedKey::receive(node.rank, node.rank.other()))};
 }
 
 Remote::Remote(const Worker& worker, ucp_ep_h ep, const PackedKey& key)

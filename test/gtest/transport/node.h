@@ -123,7 +123,9 @@ struct PackedKey {
 // Registered memory, and its key.
 class Exposed {
 public:
-    Exposed(const UcpContext& context, CUdeviceptr address, size_t size);
+    // Unless the type is given, UCX finds it out.
+    Exposed(const UcpContext& context, CUdeviceptr address, size_t size,
+            ucs_memory_type_t type = UCS_MEMORY_TYPE_UNKNOWN);
     Exposed(const Exposed&) = delete;
     Exposed& operator=(const Exposed&) = delete;
     ~Exposed();
@@ -140,6 +142,10 @@ private:
 
 // Has the node expose the memory, and sends the key.
 void offer(const Node& node, CUdeviceptr address, size_t size, int to = -1);
+
+// ipcx maps VMM chunks only once they have been used again. If the key is for such chunks, this has
+// them mapped now, so that the first transfer through any key for them goes directly.
+PackedKey map_in_advance(ucp_ep_h ep, PackedKey key);
 
 // A peer's memory. Offsets count from the start of its key.
 class Remote {
@@ -170,6 +176,9 @@ private:
     CUdeviceptr address_;
     size_t size_;
 };
+
+// Receives the key, and maps it in advance.
+Remote mapped_remote(const Node& node);
 
 inline constexpr ucp_request_param_t plain{};
 

@@ -115,6 +115,7 @@ TEST(Contexts, AThreadWithNoneSendsProgressesAndCloses)
             {
                 const Node node(rank);
                 for (const Checked& buffer : buffers) {
+                    map_each_others(node, buffer.address(), mib);
                     EXPECT_EQ(rank.index() == 0 ? node.send(buffer.address(), mib)
                                                 : node.receive(buffer.address(), mib),
                               UCS_OK);
@@ -241,9 +242,8 @@ TEST(Process, ExitWithEverythingOpenPrintsNothing)
             std::deque<Remote> keys;
             for (const Memory kind : shareable_kinds) {
                 offer(node, buffers.emplace_back(mib, 1, kind).address(), mib);
-                EXPECT_EQ(keys.emplace_back(node).get(buffers.back().address(), mib), UCS_OK);
+                get_until_direct(keys.emplace_back(node), buffers.back().address(), mib);
             }
-            EXPECT_EQ(bytes_moved(), keys.size() * mib);
             keys.front().post_get(buffers.front().address(), mib);
             node.rank.barrier();
             if (rank.index() == 1) {

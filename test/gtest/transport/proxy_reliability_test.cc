@@ -253,10 +253,8 @@ TEST(Proxy, AKeyOutlivesAChunkThatGoesBeforeTheKeyIsMapped)
             return;
         }
         const Remote remote(node);
-        EXPECT_TRUE(eventually(
-            [] { return count_threads("ipcx-map") == 0 && counter("cache_misses") != 0; }));
         Checked fetched(mib, 2);
-        EXPECT_EQ(remote.get(fetched.address(), mib), UCS_OK);
+        get_until_direct(remote, fetched.address(), mib);
         fetched.expect_seed(1);
         EXPECT_TRUE(fetched.is_as_expected());
         node.barrier();

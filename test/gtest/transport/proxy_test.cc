@@ -263,15 +263,16 @@ TEST(Proxy, AKeyDoesNotReachNewMemoryAtItsAddress)
 {
     run_nodes({.messages = {"has freed the memory"}}, [](Node& node) {
         if (node.rank.index() == owner) {
-            VmmBuffer range({2 * mib}, CU_MEM_HANDLE_TYPE_NONE);
-            offer(node, range.address(), mib);
+            std::optional<PoolBuffer> buffer(std::in_place, 2 * mib, default_pool());
+            const CUdeviceptr address = buffer->address();
+            offer(node, address, mib);
             node.barrier();
-            range.unmap_chunk(0);
-            range.map_chunk(0);
-            range.write(random_bytes(2 * mib, 2));
+            buffer.emplace(2 * mib, default_pool());
+            EXPECT_EQ(buffer->address(), address);
+            buffer->write(random_bytes(2 * mib, 2));
             node.barrier();
             node.barrier();
-            EXPECT_TRUE(same_bytes(range.read(), random_bytes(2 * mib, 2)));
+            EXPECT_TRUE(same_bytes(buffer->read(), random_bytes(2 * mib, 2)));
             return;
         }
         const Checked source(mib, 1);
@@ -390,11 +391,14 @@ TEST(Proxy, AKeyThatIsUnpackedWithoutAContextIsMappedOnceThereIsOne)
         EXPECT_EQ(remote.get(reinterpret_cast<CUdeviceptr>(fetched.data()), mib), UCS_OK);
         EXPECT_TRUE(same_bytes(fetched, random_bytes(mib, 1)));
         // Long enough for the first try in the background to fail.
-        EXPECT_FALSE(eventually([] { return counter("mapped_regions") != 0; }, 100ms));
+        EXPECT_FALSE(eventually(
+            [&] {
+                EXPECT_EQ(remote.get(reinterpret_cast<CUdeviceptr>(fetched.data()), kib), UCS_OK);
+                return counter("mapped_regions") != 0;
+            },
+            400ms));
         const PrimaryContext context;
-        EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 1; }));
-        EXPECT_EQ(remote.get(Checked(mib, 2).address(), mib), UCS_OK);
-        EXPECT_EQ(counter("proxy_bytes"), mib);
+        get_until_direct(remote, Checked(mib, 2).address(), mib);
         node.barrier();
     });
 }
@@ -402,7 +406,7 @@ TEST(Proxy, AKeyThatIsUnpackedWithoutAContextIsMappedOnceThereIsOne)
 TEST(Proxy, AKeyThatIsUnpackedWhileItsOwnerIsStoppedIsMappedOnceItRuns)
 {
     run_nodes({.options = with({{"UCX_CUDA_IPCX_TIMEOUT", "200ms"}})}, [](Node& node) {
-        const Checked source(mib, 1, Memory::vmm);
+        const Checked source(mib, 1, Memory::pool);
         if (node.rank.index() == owner) {
             with_target(node, source, {});
             return;
@@ -412,10 +416,7 @@ TEST(Proxy, AKeyThatIsUnpackedWhileItsOwnerIsStoppedIsMappedOnceItRuns)
         const Remote remote(node.worker, node.ep(), key);
         EXPECT_EQ(counter("fallbacks_timed_out"), 1);
         node.rank.resume(owner);
-        EXPECT_TRUE(eventually([&] {
-            EXPECT_EQ(remote.get(source.address(), mib), UCS_OK);
-            return counter("vmm_bytes") != 0;
-        }));
+        get_until_direct(remote, source.address(), mib);
         EXPECT_TRUE(source.is_as_expected());
         node.barrier();
     });
@@ -442,9 +443,7 @@ TEST(Proxy, TheFirstTransferWaitsForNoMappingOfManyChunks)
         fetched.expect_seed(1);
         EXPECT_TRUE(fetched.is_as_expected());
         may_map = true;
-        EXPECT_TRUE(eventually([&] {
-            return remote.get(fetched.address(), mib) == UCS_OK && counter("vmm_bytes") != 0;
-        }));
+        get_until_direct(remote, fetched.address(), mib);
         node.barrier();
     });
 }

@@ -1,6 +1,8 @@
 // Memory comes back when its owner frees it or dies, and closing it harms nobody.
 #include "gtest/transport/fixture.h"
 
+#include <dlfcn.h>
+
 #include <deque>
 
 namespace ipcx::test {
@@ -22,7 +24,7 @@ bool memory_is_back(size_t free_before)
 // Makes ipcx and UCX take what they keep for good.
 size_t free_memory_after_warming_up(const Node& node)
 {
-    EXPECT_TRUE(pass_message(node, 5 * mib, 1, Memory::vmm));
+    EXPECT_TRUE(pass_message(node, 5 * mib, 1, Memory::vmm, Memory::vmm));
     node.barrier();
     const size_t free = free_device_memory();
     node.barrier();
@@ -30,7 +32,7 @@ size_t free_memory_after_warming_up(const Node& node)
 }
 
 // The importer holds its key and has a transfer that it has never seen end.
-void expect_return_without_progress(const Node& node, Memory kind)
+void expect_return_without_progress(Node& node, Memory kind)
 {
     SCOPED_TRACE(name_of(kind));
     constexpr size_t size = 256 * mib;
@@ -39,18 +41,20 @@ void expect_return_without_progress(const Node& node, Memory kind)
     if (node.rank.index() == owner) {
         std::unique_ptr<Buffer> buffer = allocate(kind, size);
         offer(node, buffer->address(), size);
+        node.barrier();
         node.rank.barrier();
         EXPECT_LT(free_device_memory() + size, free + slack);
         buffer.reset();
         EXPECT_TRUE(memory_is_back(free));
+        node.withdraw_offers();
         node.rank.barrier();
         return;
     }
-    const Remote remote(node);
-    // So many chunks are mapped in the background.
-    for (const uint64_t before = bytes_moved(kind); bytes_moved(kind) == before;) {
-        ASSERT_EQ(remote.get(local.address(), kib), UCS_OK);
-    }
+    // A VMM range's failure comes from its owner, and so fails the endpoint.
+    ucp_ep_h ep = node.worker.connect(node.address_of(owner));
+    const Remote remote(node.worker, ep, map_in_advance(ep, PackedKey::receive(node.rank, owner)));
+    EXPECT_EQ(remote.get(local.address(), kib), UCS_OK);
+    node.barrier();
     ucs_status_ptr_t request = remote.post_get(local.address(), mib);
     node.rank.barrier();
     node.rank.barrier();
@@ -68,6 +72,40 @@ TEST(ReclaimAlone, EveryKindComesBackWhileTheImporterHoldsItsKeyAndSleeps)
                   for (const Memory kind : shareable_kinds) {
                       expect_return_without_progress(node, kind);
                   }
+              });
+}
+
+// A program that is built for per-thread default streams frees in this way, and UCM does not hook
+// it.
+TEST(Reclaim, AFreeThatNoHookReportsIsFound)
+{
+    run_nodes({.options = with({{"UCX_MEMTYPE_CACHE", "n"}}), .messages = freed_key},
+              [](Node& node) {
+                  if (node.rank.index() == owner) {
+                      const auto free = reinterpret_cast<decltype(&cuMemFreeAsync)>(
+                          dlsym(RTLD_DEFAULT, "cuMemFreeAsync_ptsz"));
+                      const Pool pool;
+                      const PoolBuffer kept(mib, pool.get());
+                      CUdeviceptr address = 0;
+                      ASSERT_CU_OK(cuMemAllocFromPoolAsync(&address, mib, pool.get(), nullptr));
+                      ASSERT_CU_OK(cuCtxSynchronize());
+                      offer(node, kept.address(), mib);
+                      offer(node, address, mib);
+                      node.barrier();
+                      EXPECT_CU_OK(free(address, nullptr));
+                      EXPECT_CU_OK(cuCtxSynchronize());
+                      node.barrier();
+                      return;
+                  }
+                  const LegacyBuffer local(kib);
+                  const Remote kept(node);
+                  const Remote freed(node);
+                  EXPECT_EQ(counter("mapped_regions"), 2);
+                  node.barrier();
+                  EXPECT_TRUE(mapped_regions_become(1));
+                  EXPECT_EQ(freed.get(local.address(), kib), UCS_ERR_INVALID_ADDR);
+                  EXPECT_EQ(kept.get(local.address(), kib), UCS_OK);
+                  node.barrier();
               });
 }
 
@@ -319,7 +357,7 @@ TEST(Reclaim, AKernelThatWaitsOnATransferIsNotDeadlockedByAPeersFree)
         for (const Memory kind : shareable_kinds) {
             SCOPED_TRACE(name_of(kind));
             for (int buffer = 0; buffer < 3; ++buffer) {
-                EXPECT_EQ(Remote(node).get(word.address(), mib), UCS_OK);
+                EXPECT_EQ(mapped_remote(node).get(word.address(), mib), UCS_OK);
             }
             word.write(Bytes(4));
             kernel.start({.word = word.address(), .value = signal});
@@ -380,7 +418,7 @@ TEST(Reclaim, AStoppedImporterDelaysNoFree)
         const LegacyBuffer local(kib);
         if (node.rank.index() == importer) {
             for (size_t i = 0; i < 2 * count; ++i) {
-                EXPECT_EQ(node.receive(local.address(), kib), UCS_OK);
+                EXPECT_EQ(mapped_remote(node).get(local.address(), kib), UCS_OK);
             }
             node.barrier();
             node.barrier();
@@ -393,8 +431,8 @@ TEST(Reclaim, AStoppedImporterDelaysNoFree)
         for (size_t i = 0; i < count; ++i) {
             pooled.push_back(std::make_unique<PoolBuffer>(mib, pool.get()));
             others.push_back(allocate(i % 2 == 0 ? Memory::vmm : Memory::legacy, 2 * mib));
-            EXPECT_EQ(node.send(pooled.back()->address(), kib), UCS_OK);
-            EXPECT_EQ(node.send(others.back()->address(), kib), UCS_OK);
+            offer(node, pooled.back()->address(), kib);
+            offer(node, others.back()->address(), kib);
         }
         node.barrier();
         node.rank.stop(importer);
@@ -416,7 +454,7 @@ TEST(Reclaim, TransfersInFlightFinishFirstAndQueuedOnesFail)
         [](Node& node) {
             if (node.rank.index() == owner) {
                 {
-                    const Checked buffer(mib, 1, Memory::vmm);
+                    const Checked buffer(mib, 1, Memory::pool);
                     offer(node, buffer.address(), mib);
                     node.rank.barrier();
                 }
@@ -510,11 +548,11 @@ TEST_P(Limits, TheLeastRecentlyUsedGoesFirstAndNeverOneInUse)
             EXPECT_EQ(remote.get(local.address(), kib), UCS_OK);
             EXPECT_TRUE(same_bytes(local.read(), random_bytes(kib, index)));
         };
-        const Remote held(node.worker, node.ep(), keys[0]);
+        const Remote held(node.worker, node.ep(), map_in_advance(node.ep(), keys[0]));
         std::string misses;
         for (const size_t index : {1, 2, 1, 3, 1, 2, 4, 2, 1}) {
             const uint64_t before = counter("cache_misses");
-            read(Remote(node.worker, node.ep(), keys[index]), index);
+            read(Remote(node.worker, node.ep(), map_in_advance(node.ep(), keys[index])), index);
             misses += counter("cache_misses") == before ? '-' : 'm';
             EXPECT_LE(counter("mapped_regions"), 3);
         }

@@ -17,6 +17,18 @@ bool take(Window& window, Holder taker)
     return window.holder.compare_exchange_strong(free, taker);
 }
 
+// Returns whether it is VMM memory. The new chunk's bytes are undefined.
+bool replace_a_chunk(Buffer* buffer, size_t any_number)
+{
+    auto* const range = dynamic_cast<VmmBuffer*>(buffer);
+    if (range != nullptr) {
+        const size_t index = any_number % range->chunks().size();
+        range->unmap_chunk(index);
+        range->map_chunk(index);
+    }
+    return range != nullptr;
+}
+
 Memory local_kind(int process, int place, int turn)
 {
     if (process != 0 && place == 0) {
@@ -68,8 +80,10 @@ void Actor::run()
         }
         if (!kept_[peer].buffer || action < 25) {
             renew(peer);
-        } else if (action < 96) {
+        } else if (action < 94) {
             visit(peer);
+        } else if (action < 96) {
+            remap_own_buffers();
         } else if (action < 99) {
             disconnect(peer);
         } else {
@@ -108,13 +122,19 @@ void Actor::renew(int peer)
                                std::span(window.model).first(window.size)));
     }
 
+    // The visitor goes on with the key that it has.
+    if (below(2) == 0 && replace_a_chunk(kept.buffer.get(), random_())) {
+        fill(window, kept.start);
+        ++board_.remaps;
+        window.holder = Holder::nobody;
+        return;
+    }
+
     kept.exposed.reset();
     window.size = below(16) == 0 ? largest_window : 1 + below(300 * kib);
     auto* range = dynamic_cast<VmmBuffer*>(kept.buffer.get());
     if (range != nullptr && range->chunks().size() > 2 && below(2) == 0) {
-        const size_t replaced = below(2);
-        range->unmap_chunk(replaced);
-        range->map_chunk(replaced);
+        replace_a_chunk(range, below(2));
     } else {
         // A killed peer's staged messages could arrive after the free.
         const bool may_be_host = peer != victim && process_ != victim && below(6) == 0;
@@ -127,10 +147,7 @@ void Actor::renew(int peer)
         window.is_staged = kind == Memory::pinned;
         kept.start = kept.buffer->address() + offset;
     }
-    const auto fresh =
-        std::span(source_bytes_).subspan(below(largest_window - window.size + 1), window.size);
-    std::ranges::copy(fresh, window.model.begin());
-    write_device(kept.start, fresh);
+    fill(window, kept.start);
 
     const PackedKey key = kept.exposed.emplace(context_, kept.start, window.size).key();
     std::ranges::copy(key.bytes, window.key.begin());
@@ -138,6 +155,23 @@ void Actor::renew(int peer)
     window.address = kept.start;
     window.version = ++board_.last_tag;
     window.holder = Holder::nobody;
+}
+
+void Actor::fill(Window& window, CUdeviceptr start)
+{
+    const auto fresh =
+        std::span(source_bytes_).subspan(below(largest_window - window.size + 1), window.size);
+    std::ranges::copy(fresh, window.model.begin());
+    write_device(start, fresh);
+}
+
+// The visitor's own buffers get new chunks too.
+void Actor::remap_own_buffers()
+{
+    replace_a_chunk(fetched_.get(), random_());
+    if (replace_a_chunk(source_.get(), random_())) {
+        write_device(source_->address(), source_bytes_);
+    }
 }
 
 void Actor::visit(int peer)

@@ -50,6 +50,7 @@ struct Board {
     std::atomic<int> mourners{0};
     std::atomic<int> finished{0};
     std::atomic<uint64_t> bursts{0};
+    std::atomic<uint64_t> remaps{0}; // Under keys that stay.
     std::atomic<uint64_t> victims_bursts{0};
     std::atomic<uint64_t> last_tag{0};
 
@@ -84,6 +85,8 @@ private:
     Window& kept_for(int peer) { return board_.windows[process_][thread_][peer]; }
 
     void renew(int peer);
+    void fill(Window& window, CUdeviceptr start);
+    void remap_own_buffers();
     void visit(int peer);
     bool burst(int peer, Window& window);
     bool send(int peer, Window& window);

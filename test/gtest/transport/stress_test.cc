@@ -125,7 +125,8 @@ void replace_victims(Board& board, uint64_t seed, Clock::duration length)
         board.forget_victim();
     }
     std::cout << "stress: " << board.victims_life / 2 << " peers killed, " << board.bursts
-              << " bursts checked" << std::endl;
+              << " bursts checked, " << board.remaps << " remaps" << std::endl;
+    EXPECT_NE(board.remaps, 0);
     board.stop = true;
 }
 

@@ -525,7 +525,8 @@ std::map<std::string, std::string> thread_status(const std::string& field)
     return values;
 }
 
-void expect_quiet_threads(size_t count)
+// An owner looks for unreported frees four times a second.
+void expect_quiet_threads(size_t count, unsigned most_wakes = 0)
 {
     EXPECT_TRUE(eventually([&] { return thread_status("State").size() == count; }));
     for (const auto& [name, mask] : thread_status("SigBlk")) {
@@ -533,11 +534,18 @@ void expect_quiet_threads(size_t count)
             EXPECT_EQ(std::stoull(mask, nullptr, 16) >> (signal - 1) & 1, 1) << name << signal;
         }
     }
-    EXPECT_TRUE(eventually([] {
-        const auto wakes = thread_status("voluntary_ctxt_switches");
+    const auto wakes = [] {
+        uint64_t sum = 0;
+        for (const auto& [name, switches] : thread_status("voluntary_ctxt_switches")) {
+            sum += std::stoull(switches);
+        }
+        return sum;
+    };
+    EXPECT_TRUE(eventually([&] {
+        const uint64_t before = wakes();
         std::this_thread::sleep_for(300ms);
         const auto states = thread_status("State");
-        return thread_status("voluntary_ctxt_switches") == wakes &&
+        return wakes() - before <= most_wakes &&
                std::ranges::all_of(states, [](const auto& each) { return each.second[0] == 'S'; });
     }));
 }
@@ -554,7 +562,7 @@ TEST(Channel, HasThreadsOnlyOnceUsedAndTheySleepAndTakeNoSignals)
             EXPECT_TRUE(instance->unpack(owner.allocate(shape)));
         }
         expect_quiet_threads(2);
-        owner.run([](Holdings&) { expect_quiet_threads(1); });
+        owner.run([](Holdings&) { expect_quiet_threads(1, 2); });
         instance.reset();
         EXPECT_TRUE(eventually([] { return thread_status("State").empty(); }));
         EXPECT_EQ(open_descriptors(), descriptors);

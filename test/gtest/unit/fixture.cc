@@ -164,6 +164,25 @@ Instance::Instance(const uct::SharingSettings& settings) : sharing(settings)
     cuda::devices(); // Loads the driver.
 }
 
+RkeyHandle Instance::unpack(const PackedRkey& key, int device)
+{
+    RkeyHandle rkey = sharing.importer.unpack(&key, device);
+    if (!rkey || !rkey->needs_proxy() || rkey->check(key.bounds) != Status::ok) {
+        return rkey;
+    }
+    if (!key.is_for_chunks()) {
+        return nullptr;
+    }
+    try {
+        return sharing.importer.map(key, device);
+    } catch (...) {
+        const Error error = current_error();
+        sharing.fallbacks.report(fallback_reason_of(error.status(), false), key.bounds.length,
+                                 error.what());
+        return nullptr;
+    }
+}
+
 std::ostream& operator<<(std::ostream& stream, const Shape& shape)
 {
     constexpr std::array kinds{"legacy", "VMM", "pool"};

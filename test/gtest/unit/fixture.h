@@ -89,16 +89,15 @@ uct::SharingSettings patient_settings();
 struct Instance {
     explicit Instance(const uct::SharingSettings& settings = patient_settings());
 
-    // Null unless it is mapped.
-    RkeyHandle unpack(const PackedRkey& key, int device = 0)
-    {
-        RkeyHandle rkey = sharing.importer.unpack(&key, device);
-        return rkey && rkey->needs_proxy() && rkey->check(key.bounds) == Status::ok
-                   ? nullptr
-                   : std::move(rkey);
-    }
+    // Null unless it is mapped. VMM chunks are mapped at once, as they would be at their second
+    // use.
+    RkeyHandle unpack(const PackedRkey& key, int device = 0);
 
     uct::Sharing sharing;
+
+private:
+    // So that a free with Hooks::off stays unreported for as long as a test needs.
+    const exporter::Counted no_look_for_frees_ = sharing.exporter.reporting_free();
 };
 
 // A worker's queue and what it needs of its process, with the kernel loaded.

@@ -173,9 +173,9 @@ PATCHABLE_ENTRY(cuMemAllocFromPoolAsync, CUdeviceptr* address, size_t size, CUme
     return driver_call(__func__, [&] { allocate(address, size, pool, *Stream::at(stream)); });
 }
 
-PATCHABLE_ENTRY(cuMemFreeAsync, CUdeviceptr address, CUstream stream_handle)
+static CUresult free_in_order(const char* call, CUdeviceptr address, CUstream stream_handle)
 {
-    return driver_call(__func__, [&] {
+    return driver_call(call, [&] {
         const auto stream = Stream::at(stream_handle);
         if (address == 0) {
             return;
@@ -190,6 +190,17 @@ PATCHABLE_ENTRY(cuMemFreeAsync, CUdeviceptr address, CUstream stream_handle)
         stream->submit(
             {Engine::host, [address, id = region->buffer_id](CUresult) { free_now(address, id); }});
     });
+}
+
+PATCHABLE_ENTRY(cuMemFreeAsync, CUdeviceptr address, CUstream stream)
+{
+    return free_in_order(__func__, address, stream);
+}
+
+// A program that is built for per-thread default streams calls this one, which UCM does not hook.
+extern "C" CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
+{
+    return free_in_order(__func__, address, stream);
 }
 
 CUresult cuMemPoolExportToShareableHandle(void* shareable, CUmemoryPool handle,
