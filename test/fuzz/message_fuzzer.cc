@@ -16,6 +16,13 @@ using channel::Message;
 
 constexpr size_t chunk_size = size_t{2} << 20;
 constexpr size_t chunk_count = 4;
+constexpr uint64_t user_mapping = 0x5ec2e7; // Of the chunks, and of a gap behind them.
+
+bool is_about_range(const channel::Header& header)
+{
+    return header.type == channel::Type::share_generations ||
+           header.type == channel::Type::describe_run;
+}
 
 struct Owner {
     Owner()
@@ -30,7 +37,7 @@ struct Owner {
         chunk.type = CU_MEM_ALLOCATION_TYPE_PINNED;
         chunk.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
         chunk.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-        FUZZ_REQUIRE(cuMemAddressReserve(&range, chunk_count * chunk_size, 0, 0, 0) ==
+        FUZZ_REQUIRE(cuMemAddressReserve(&range, (chunk_count + 1) * chunk_size, 0, 0, 0) ==
                      CUDA_SUCCESS);
         for (size_t i = 0; i < chunk_count; ++i) {
             CUmemGenericAllocationHandle handle = 0;
@@ -39,6 +46,9 @@ struct Owner {
                              CUDA_SUCCESS);
             add(range + i * chunk_size);
         }
+
+        vmm_ranges.expect_every_unmap();
+        vmm_ranges.add(user_mapping, {range, (chunk_count + 1) * chunk_size});
 
         CUmemPoolProps properties{};
         properties.allocType = chunk.type;
@@ -68,7 +78,8 @@ struct Owner {
         channel::Header& header = request.header;
         channel::AccessToken& token = header.token;
         if (is_even(header.value)) {
-            header.value = item_for(header.value).span.start;
+            header.value =
+                is_about_range(header) ? user_mapping : item_for(header.value).span.start;
         }
         if (is_even(header.gpu[0])) {
             header.gpu = cuda::devices().front().uuid;
@@ -86,6 +97,7 @@ struct Owner {
     }
 
     exporter::Credentials credentials;
+    exporter::VmmRanges vmm_ranges{credentials};
     std::vector<channel::Chunk> chunks;
 };
 
@@ -100,6 +112,7 @@ std::vector<std::byte> well_framed(std::span<const std::byte> bytes)
     header.result = channel::Result::ok;
     header.chunk_count = (framed.size() - sizeof(header)) / sizeof(channel::Chunk);
     header.fabric_count = 0;
+    header.key_size = 0;
     std::memcpy(framed.data(), &header, sizeof(header));
     framed.resize(sizeof(header) + header.chunk_count * sizeof(channel::Chunk));
     return framed;
@@ -113,8 +126,18 @@ std::optional<Message> decode_exactly(std::span<const std::byte> bytes)
     return message;
 }
 
-void check_answers(const Descriptor& caller, const channel::AccessToken& token, bool has_secret)
+void check_range_answer(const Message& request, const Message& answer, size_t descriptors)
 {
+    FUZZ_REQUIRE(request.header.value == user_mapping || (answer.key.empty() && descriptors == 0));
+    if (FallbackReason why_not{}; !answer.key.empty()) {
+        const std::optional<PackedRkey> key = read_key(answer.key.data(), why_not);
+        FUZZ_REQUIRE(key && request.chunks.front().span.contains(key->bounds));
+    }
+}
+
+void check_answers(const Descriptor& caller, const Message& request, bool has_secret)
+{
+    const channel::AccessToken& token = request.header.token;
     static std::array<std::byte, channel::max_message_size> storage;
     for (;;) {
         std::span<std::byte> bytes = storage;
@@ -125,6 +148,10 @@ void check_answers(const Descriptor& caller, const channel::AccessToken& token, 
         channel::Refusal refusal{};
         const std::optional<Message> answer = channel::decode(bytes, refusal);
         FUZZ_REQUIRE(answer.has_value());
+        if (is_about_range(request.header)) {
+            check_range_answer(request, *answer, descriptors.size());
+            continue;
+        }
         FUZZ_REQUIRE(has_secret || answer->header.type == channel::Type::refused);
         FUZZ_REQUIRE(descriptors.size() + answer->fabric_handles.size() <= answer->chunks.size());
         if (answer->header.type == channel::Type::reply) {
@@ -139,7 +166,7 @@ void check_answers(const Descriptor& caller, const channel::AccessToken& token, 
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
 {
-    static const Owner owner;
+    static Owner owner;
     const std::span<const std::byte> bytes = std::as_bytes(std::span(data, size));
     std::optional<Message> request = decode_exactly(bytes);
     if (!request) {
@@ -157,11 +184,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
         Descriptor(ends[1]), -1, -1, owner.credentials.identity, std::nullopt);
     exporter::Subscribers subscribers(Duration::zero());
     subscribers.record(owner.chunks.back(), HandleType::legacy, {});
-    serve_request(owner.credentials, subscribers, importer, *request);
+    serve_request(owner.credentials, subscribers, owner.vmm_ranges, importer, *request);
     subscribers.announce_free(owner.chunks.front(), false);
     subscribers.announce_free(owner.chunks.back(), false);
 
     const channel::AccessToken& token = request->header.token;
-    check_answers(caller, token, token.mac == mac_for(token, owner.credentials.secret));
+    check_answers(caller, *request, token.mac == mac_for(token, owner.credentials.secret));
     return 0;
 }

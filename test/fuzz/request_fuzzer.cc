@@ -36,7 +36,7 @@ struct Owner {
     channel::FailedPeers failed_peers;
     Fallbacks fallbacks{false};
     exporter::Exporter exporter{channel};
-    importer::Importer importer{{}, channel, failed_peers, fallbacks};
+    importer::Importer importer{{}, channel, failed_peers, fallbacks, {}};
     copy::Contexts contexts;
     const proxy::Process process{channel, exporter, importer, contexts, {}};
     cuda::FreeGate gate;
