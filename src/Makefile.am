@@ -33,6 +33,7 @@ plugin_sources = \
     src/copy/completion_stream.h \
     src/copy/contexts.cc \
     src/copy/contexts.h \
+    src/copy/engine/batch_call.h \
     src/copy/engine/bounce.cc \
     src/copy/engine/bounce.h \
     src/copy/engine/kernel.cc \

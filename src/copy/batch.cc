@@ -34,6 +34,12 @@ Batch gather(Ring<Op>& ops, uint64_t first, Hazards& hazards)
         op.marks.is_serial =
             (has_hazard || op.is_flag() || op.marks.follows_fence) && batch.size.copies != 0;
         op.marks.may_read_early = !has_hazard && !follows_fence && op.marks.is_put;
+        // Neither the looping kernel nor the driver's batch call makes serial copies.
+        const bool crosses_link = op.route.path == Path::other_gpu || op.route.path == Path::pinned;
+        if (crosses_link && (op.marks.is_serial || batch.has_serial) &&
+            batch.size.bytes + op.length > kernel::longest_brief_batch) {
+            break;
+        }
         if (op.marks.is_serial) {
             // Serial ops travel as launch parameters.
             if (op.length > kernel::longest_serial_copy ||
@@ -45,6 +51,8 @@ Batch gather(Ring<Op>& ops, uint64_t first, Hazards& hazards)
             break;
         }
         last_endpoint = op.endpoint;
+        batch.links |= uint32_t{1} << op.route.link;
+        batch.has_serial = batch.has_serial || op.marks.is_serial;
         batch.endpoints |= op.endpoint->bit;
         batch.endpoints_with_flags |= op.is_flag() ? op.endpoint->bit : 0;
         batch.size += {1, op.length};

@@ -16,7 +16,9 @@ struct Batch {
     uint64_t end = 0;
     WorkerContext* context = nullptr;
     Route route{};
+    uint32_t links = 0; // A bit for each link that its ops cross.
     BatchSize size;
+    bool has_serial = false;
 
     // What it has to be ordered against. The sets are of Endpoint::bit.
     Footprint footprint;

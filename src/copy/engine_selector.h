@@ -1,6 +1,7 @@
 // Chooses between the kernel and the copy engines, from the completion times that it is shown.
 #pragma once
 
+#include "cuda/device.h"
 #include "util/clock.h"
 
 #include <array>
@@ -39,9 +40,12 @@ public:
     static constexpr Duration least_timeout = std::chrono::microseconds(400);
 
     // Starting estimates for the kernel and the bounce within a GPU that copies this many bytes a
-    // second, and for the kernel and the driver over a link that does.
+    // second, and for the kernel and the driver over a link.
     static EngineSelector within_gpu(double bytes_per_second);
-    static EngineSelector between_gpus(double bytes_per_second);
+    static EngineSelector over(cuda::Link link);
+
+    // The looping blocks that fill the link. Zero within a GPU.
+    [[nodiscard]] uint32_t link_blocks() const { return link_blocks_; }
 
     // The processes at these endpoints, a bit each, share this GPU and its link to the host.
     void note_peers(uint64_t endpoints, Time now);
@@ -58,19 +62,24 @@ public:
     void copy_engine_took(BatchSize size, Timing timing);
 
 private:
-    EngineSelector(CostModel kernel, CostModel copy_engine, bool kernel_is_best_when_prompt);
+    EngineSelector(CostModel kernel, CostModel copy_engine, uint32_t link_blocks);
 
     [[nodiscard]] double copy_engine_estimate(BatchSize size) const;
     [[nodiscard]] double copy_engine_cost(BatchSize size) const
     {
         return scale_ * copy_engine_estimate(size);
     }
+    // Within a GPU, the kernel is the fastest engine unless it has to wait.
+    [[nodiscard]] bool is_within_gpu() const { return link_blocks_ == 0; }
+    void widen_if_slow(BatchSize size, Timing timing);
     void found_late(double delay, unsigned weight, Time now);
 
     CostModel kernel_;
     CostModel copy_engine_;
-    bool kernel_is_best_when_prompt_;
-    double scale_ = 1; // Of what the copy engines take, to their estimate.
+    uint32_t link_blocks_;
+    bool may_widen_ = false;
+    unsigned slow_run_ = 0; // Long batches in a row that have left the link half idle.
+    double scale_ = 1;      // Of what the copy engines take, to their estimate.
 
     std::array<uint64_t, 2> peers_{}; // Of this period and the one before.
     Time period_began_;

@@ -155,7 +155,8 @@ OpQueue::Target OpQueue::start_run(const Iov& part, importer::UnpackedRkey& rkey
 {
     const uint32_t frees = free_count.load(std::memory_order_relaxed);
     const LocalRange local = local_ranges_.find(part.local);
-    const Sides sides = sides_of(local, rkey, {part.remote, part.local.length}, local_ranges_);
+    const Sides sides =
+        sides_of(local, part.local.start, rkey, {part.remote, part.local.length}, local_ranges_);
     Target target{
         &rkey,         nullptr, sides.remote_to_mapped, sides.allocations, {Path::proxy, 0},
         sides.is_alias};

@@ -38,6 +38,13 @@ size_t copy_by_cpu(CompletionStream& stream, const CopyDesc& copy, bool is_from_
     return done;
 }
 
+// Between two GPUs the call is reported to take nearly as long as a call for each copy.
+bool can_use_batch_call(const Batch& batch)
+{
+    return batch.route.path == Path::pinned && !batch.has_serial && cuda::driver_copies_batches() &&
+           cuda::PinnedHold::is_effective();
+}
+
 } // namespace
 
 Scheduler::Scheduler(Contexts& contexts, OpList& list, std::optional<Engine> forced,
@@ -62,6 +69,7 @@ void Scheduler::make_room()
     if (serial_.capacity() == 0) {
         hazards_.reserve(max_batch_ops);
         parallel_.reserve(max_batch_ops);
+        batch_call_.reserve(max_batch_ops);
         serial_.reserve(kernel::medium_capacity);
     }
 }
@@ -168,8 +176,13 @@ Engine Scheduler::choose_engine(const Batch& batch, Time now)
     if (!adapts(batch.route)) {
         return allows_kernel(batch.route) ? Engine::kernel : copy_engine_for(batch.route);
     }
+    // That leaves every SM to the program, and is nearly as fast as the kernel.
+    if (can_use_batch_call(batch) &&
+        batch.size.bytes >= batch.size.copies * BatchCall::least_efficient_copy) {
+        return Engine::driver;
+    }
     WorkerContext& context = *batch.context;
-    EngineSelector& selector = context.selector(batch.route.path);
+    EngineSelector& selector = context.selector(batch.route);
     const double blocked_for = context.blocked_for(now);
     BatchSize size = batch.size;
     if (batch.route.is_within_gpu()) {
@@ -247,9 +260,10 @@ bool Scheduler::launch(Batch& batch, BusyStream& busy) noexcept
         (is_serial ? serial_ : parallel_).push_back(copy);
     });
     try {
-        batch.seq = parallel_.empty()
-                        ? stream.last_seq()
-                        : stream.launch({parallel_, serial_, !batch.route.is_within_gpu()});
+        batch.seq =
+            parallel_.empty()
+                ? stream.last_seq()
+                : stream.launch({parallel_, serial_, batch.context->link_blocks_for(batch)});
     } catch (const Error& error) {
         IPCX_LOG(diag, "the driver copies a batch instead of the kernel: %s", error.what());
         return false;
@@ -261,12 +275,45 @@ bool Scheduler::launch(Batch& batch, BusyStream& busy) noexcept
 void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
 {
     CompletionStream& stream = *busy.stream;
+    stream.signal(); // Or the batch before this one would be seen to end only with it.
+    list_.count_in_flight(batch);
+    if (batch.size.copies < 2 || !can_use_batch_call(batch) || !copy_by_batch_call(batch, stream)) {
+        copy_each(batch, stream);
+    }
+    batch.seq = stream.commit();
+    // Where several processes take turns on the GPU, storing a word takes as long as a small
+    // bounce. And a small copy with host memory has often ended by now.
+    const bool is_brief = batch.engine == Engine::bounce
+                              ? batch.route.path == Path::small
+                              : batch.route.link == host_link && batch.size.bytes < least_bulk;
+    if (!is_brief || !busy.batches.empty()) {
+        stream.signal();
+    }
+}
+
+// Returns false if the driver refuses. No copy of the batch reads what another writes, so making
+// some of them twice does no harm.
+bool Scheduler::copy_by_batch_call(Batch& batch, CompletionStream& stream) noexcept
+{
+    batch_call_.clear();
+    list_.for_each_copy(batch, [&](const CopyDesc& copy, uint64_t /*first*/, uint64_t /*end*/) {
+        batch_call_.add(copy);
+    });
+    try {
+        batch.size.copies = static_cast<uint32_t>(batch_call_.submit(stream.stream));
+        return true;
+    } catch (const Error& error) {
+        IPCX_LOG(diag, "the driver takes a call for each copy of a batch: %s", error.what());
+        return false;
+    }
+}
+
+void Scheduler::copy_each(Batch& batch, CompletionStream& stream) noexcept
+{
     BounceEngine* bounce = batch.engine == Engine::bounce ? stream.bounce() : nullptr;
     const bool has_host_memory = batch.route.link == host_link && pinned_.is_held();
     const bool is_lone = list_.ops.size() == 1;
-    stream.signal(); // Or the batch before this one would be seen to end only with it.
     batch.size.copies = 0;
-    list_.count_in_flight(batch);
     list_.for_each_copy(batch, [&](const CopyDesc& copy, uint64_t first, uint64_t end) {
         ++batch.size.copies;
         try {
@@ -288,15 +335,6 @@ void Scheduler::copy(Batch& batch, BusyStream& busy) noexcept
         }
     });
     batch.engine = bounce != nullptr ? Engine::bounce : Engine::driver;
-    batch.seq = stream.commit();
-    // Where several processes take turns on the GPU, storing a word takes as long as a small
-    // bounce. And a small copy with host memory has often ended by now.
-    const bool is_brief = bounce != nullptr
-                              ? batch.route.path == Path::small
-                              : batch.route.link == host_link && batch.size.bytes < least_bulk;
-    if (!is_brief || !busy.batches.empty()) {
-        stream.signal();
-    }
 }
 
 void Scheduler::place(Batch& batch, BusyStream& busy, Time now) noexcept

@@ -4,6 +4,7 @@
 // Nothing passes a batch that waits.
 #pragma once
 
+#include "copy/engine/batch_call.h"
 #include "copy/op_list.h"
 #include "copy/worker_context.h"
 #include "cuda/pinned.h"
@@ -65,6 +66,8 @@ private:
     BusyStream* choose_stream(Batch& batch);
     bool launch(Batch& batch, BusyStream& busy) noexcept;
     void copy(Batch& batch, BusyStream& busy) noexcept;
+    bool copy_by_batch_call(Batch& batch, CompletionStream& stream) noexcept;
+    void copy_each(Batch& batch, CompletionStream& stream) noexcept;
     void place(Batch& batch, BusyStream& busy, Time now) noexcept;
     [[nodiscard]] bool allows_kernel(Route route) const;
     [[nodiscard]] bool adapts(Route route) const { return !forced_ && route.path != Path::driver; }
@@ -132,6 +135,7 @@ private:
     Hazards hazards_;
     std::vector<CopyDesc> parallel_;
     std::vector<CopyDesc> serial_;
+    BatchCall batch_call_;
 };
 
 inline Engine copy_engine_for(Route route)

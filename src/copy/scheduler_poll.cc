@@ -3,6 +3,8 @@
 
 #include "util/counters.h"
 
+#include <bit>
+
 namespace ipcx::copy {
 namespace {
 
@@ -95,8 +97,9 @@ void Scheduler::collect(BusyStream& busy, Time now) noexcept
             busy.seen_unfinished = now;
             return;
         }
-        if (first && adapts(batch.route)) {
-            EngineSelector& selector = batch.context->selector(batch.route.path);
+        // The time of a batch over several links says nothing of any one.
+        if (first && adapts(batch.route) && std::has_single_bit(batch.links)) {
+            EngineSelector& selector = batch.context->selector(batch.route);
             const Timing timing{seconds(busy.seen_unfinished - busy.began),
                                 seconds(now - batch.submitted)};
             if (batch.engine == Engine::kernel) {
@@ -118,7 +121,7 @@ void Scheduler::begin_withdrawal(BusyStream& busy, Time now)
     if (!may_be_withdrawn(first)) {
         return;
     }
-    EngineSelector& selector = first.context->selector(first.route.path);
+    EngineSelector& selector = first.context->selector(first.route);
     if (now - busy.began < selector.timeout(busy.outstanding())) {
         return;
     }

@@ -1,11 +1,22 @@
 #include "copy/sides.h"
 
+#include "cuda/allocation.h"
+
 namespace ipcx::copy {
 namespace {
+
+Sides by_proxy(const LocalRange& local, const importer::UnpackedRkey& rkey)
+{
+    return {.context = {}, .one = local, .checked = rkey.bounds(), .is_alias = local.is_alias};
+}
 
 Sides with_mapped(const LocalRange& local, const importer::UnpackedRkey& rkey)
 {
     const cuda::Context context = local.context ? *local.context : rkey.context();
+    // The key may have been mapped for another of this process's GPUs.
+    if (!rkey.region().can_be_reached_from(context.device)) {
+        return by_proxy(local, rkey);
+    }
     const importer::DeviceMapping& mapping = rkey.region().mapping_for(context);
     return {context,
             local,
@@ -15,6 +26,20 @@ Sides with_mapped(const LocalRange& local, const importer::UnpackedRkey& rkey)
             rkey.bounds(),
             local.span.start,
             local.is_alias};
+}
+
+// A GPU reaches another's VMM or pool memory only if the program has granted that.
+bool lets_in(const LocalRange& range, Span part, int device)
+{
+    const cuda::CaptureGuard capture;
+    for (uint64_t at = part.start; range.needs_grant && at < part.end();) {
+        const cuda::Allocation there = cuda::allocation_at(at);
+        if (there.allocator == cuda::Allocator::none || !cuda::device_can_write(there, device)) {
+            return false;
+        }
+        at = there.span.end();
+    }
+    return true;
 }
 
 Sides with_own(const LocalRange& local, const LocalRange& remote, Span granted)
@@ -33,26 +58,35 @@ Sides with_own(const LocalRange& local, const LocalRange& remote, Span granted)
     }
     sides.other = {other.kernel_can_use && other.context->id == sides.context->id,
                    !other.is_on_host, static_cast<unsigned>(other.context->device)};
-    // A GPU reaches another's VMM or pool memory only if the program has granted that.
-    if (other.context->device != sides.context->device && (one.needs_grant || other.needs_grant)) {
-        sides.context.reset();
-    }
     return sides;
 }
 
 } // namespace
 
-Sides sides_of(const LocalRange& local, const importer::UnpackedRkey& rkey, Span remote,
-               LocalRanges& ranges)
+Sides sides_of(const LocalRange& local, uint64_t local_start, const importer::UnpackedRkey& rkey,
+               Span remote, LocalRanges& ranges)
 {
     if (rkey.needs_proxy()) {
-        return {.context = {}, .one = local, .checked = rkey.bounds(), .is_alias = local.is_alias};
+        return by_proxy(local, rkey);
     }
     if (!rkey.is_own()) {
         return with_mapped(local, rkey);
     }
     const Span granted = require_granted(rkey.own_allowance(), remote);
-    return with_own(local, ranges.find(remote), granted);
+    const LocalRange& target = ranges.find(remote);
+    Sides sides = with_own(local, target, granted);
+    if (local.context && target.context && local.context->device != target.context->device) {
+        sides.other.is_on_same_gpu = false;
+        if (local.needs_grant || target.needs_grant) {
+            sides.checked = {}; // The next transfer may use chunks with other grants.
+            sides.other.kernel_can_use = target.needs_grant;
+        }
+        if (!lets_in(target, remote, local.context->device) ||
+            !lets_in(local, {local_start, remote.length}, target.context->device)) {
+            sides.context.reset();
+        }
+    }
+    return sides;
 }
 
 } // namespace ipcx::copy

@@ -16,8 +16,9 @@ struct Sides {
     bool is_alias = false;
 };
 
-// The key has passed its check of `remote`. Throws if the memory cannot be reached.
-Sides sides_of(const LocalRange& local, const importer::UnpackedRkey& rkey, Span remote,
-               LocalRanges& ranges);
+// The key has passed its check of `remote`, and `local` has the transfer's own buffer, which begins
+// at `local_start`. Throws if the memory cannot be reached.
+Sides sides_of(const LocalRange& local, uint64_t local_start, const importer::UnpackedRkey& rkey,
+               Span remote, LocalRanges& ranges);
 
 } // namespace ipcx::copy

@@ -2,18 +2,23 @@
 
 #include "cuda/device.h"
 
+#include <bit>
+
 namespace ipcx::copy {
 namespace {
 
-EngineSelector selector_for(Path path, int device)
+EngineSelector selector_for(Route route, int device)
 {
-    constexpr double usual_pcie = 20e9; // The completion times correct it.
-    if (path == Path::pinned) {
-        return EngineSelector::between_gpus(usual_pcie);
+    constexpr cuda::Link usual_pcie{20e9}; // The completion times correct it.
+    constexpr cuda::Link nvlink_to_host{350e9, true};
+    const cuda::Device& gpu = cuda::devices()[device];
+    if (route.is_within_gpu()) {
+        return EngineSelector::within_gpu(gpu.copy_rate());
     }
-    return path == Path::other_gpu
-               ? EngineSelector::between_gpus(cuda::link_bandwidth(device).value_or(usual_pcie))
-               : EngineSelector::within_gpu(cuda::devices()[device].copy_rate());
+    if (route.link == host_link) {
+        return EngineSelector::over(gpu.has_nvlink_to_host ? nvlink_to_host : usual_pcie);
+    }
+    return EngineSelector::over(cuda::link_between(device, route.link).value_or(usual_pcie));
 }
 
 } // namespace
@@ -27,9 +32,10 @@ BusyStream::BusyStream(std::shared_ptr<ContextState> owner, cuda::Stream::Kind k
 bool BusyStream::can_take(Engine engine, const Batch& batch) const
 {
     const bool by_kernel = engine == Engine::kernel;
-    const uint64_t limit = by_kernel && KernelEngine::needs_list(batch.size.copies)
-                               ? KernelEngine::list_count
-                               : max_unfinished;
+    const uint64_t limit =
+        by_kernel && KernelEngine::may_need_list(batch.size, !batch.route.is_within_gpu())
+            ? KernelEngine::list_count
+            : max_unfinished;
     return !withdrawal && std::max(stream->unfinished(), batches.size()) < limit &&
            (carries_kernels() ? by_kernel : !by_kernel || batches.empty());
 }
@@ -48,10 +54,24 @@ WorkerContext::WorkerContext(std::shared_ptr<ContextState> state) : state_(std::
     made_.reserve(slots_.size());
 }
 
-EngineSelector& WorkerContext::selector(Path path)
+EngineSelector& WorkerContext::selector(Route route)
 {
-    std::optional<EngineSelector>& selector = selectors_[static_cast<size_t>(path)];
-    return selector ? *selector : selector.emplace(selector_for(path, context().device));
+    std::optional<EngineSelector>& selector = route.path == Path::small ? small_selector_
+                                              : route.path == Path::bulk
+                                                  ? bulk_selector_
+                                                  : link_selectors_[route.link];
+    return selector ? *selector : selector.emplace(selector_for(route, context().device));
+}
+
+uint32_t WorkerContext::link_blocks_for(const Batch& batch)
+{
+    uint32_t blocks = 0;
+    for (uint32_t links = batch.route.is_within_gpu() ? 0 : batch.links; links != 0;
+         links &= links - 1) {
+        const Route route{batch.route.path, static_cast<uint8_t>(std::countr_zero(links))};
+        blocks = std::max(blocks, selector(route).link_blocks());
+    }
+    return blocks;
 }
 
 BusyStream* WorkerContext::stream_for(Engine engine, Route route) noexcept

@@ -50,8 +50,11 @@ public:
     [[nodiscard]] const cuda::Context& context() const { return state_->context(); }
     [[nodiscard]] Kernels* kernels() const { return state_->kernels(); }
 
-    // For every path but the driver's.
-    EngineSelector& selector(Path path);
+    // For every path but the driver's. Each link has one of its own.
+    EngineSelector& selector(Route route);
+
+    // The looping blocks that fill the fastest of the batch's links. Zero within a GPU.
+    uint32_t link_blocks_for(const Batch& batch);
 
     // These need the context to be current, and give null if the driver refuses the stream. The
     // copy engines then get any other, so for them the first is null only without host memory.
@@ -78,7 +81,9 @@ private:
     BusyStream* at(size_t slot) noexcept;
 
     const std::shared_ptr<ContextState> state_;
-    std::array<std::optional<EngineSelector>, static_cast<size_t>(Path::driver)> selectors_;
+    std::array<std::optional<EngineSelector>, link_count> link_selectors_;
+    std::optional<EngineSelector> small_selector_;
+    std::optional<EngineSelector> bulk_selector_;
     std::array<Lazy<BusyStream>, first_link + link_count> slots_;
     std::vector<BusyStream*> made_;
 };

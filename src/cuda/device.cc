@@ -34,7 +34,9 @@ Device describe(int device)
             attribute_or(0, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device),
             attribute_or(0, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device),
             2 * kilohertz * 1000 * bits / 8,
-            attribute_or(1, mps_enabled, device) != 0};
+            attribute_or(1, mps_enabled, device) != 0,
+            attribute_or(0, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
+                         device) != 0};
 }
 
 std::vector<Device> discover()
@@ -52,6 +54,30 @@ std::vector<Device> discover()
     } catch (...) {
         IPCX_LOG(debug, "not available: %s", current_error().what());
         return {};
+    }
+}
+
+// What has been learnt of other GPUs.
+struct Known {
+    Mutex mutex{LockRank::gpu_numbers};
+    std::vector<Uuid> unseen IPCX_GUARDED_BY(mutex); // In the order of their numbers.
+    std::map<std::pair<int, std::optional<unsigned>>, std::optional<Link>>
+        links IPCX_GUARDED_BY(mutex);
+};
+
+Known& known()
+{
+    static Known& only = *new Known; // Threads may outlive exit.
+    return only;
+}
+
+std::optional<Link> ask_for_link(const Uuid& gpu, const std::optional<Uuid>& peer)
+{
+    try {
+        return nvml::link_between(gpu, peer);
+    } catch (const Error& error) {
+        IPCX_LOG(debug, "a GPU's link is unknown: %s", error.what());
+        return std::nullopt;
     }
 }
 
@@ -74,18 +100,25 @@ int find_device(const Uuid& uuid)
     return found == all.end() ? no_device : static_cast<int>(found - all.begin());
 }
 
-std::optional<double> link_bandwidth(int device)
+std::optional<Link> link_between(int device, std::optional<unsigned> peer) noexcept
 {
-    static std::array<std::once_flag, max_devices> asked;
-    static std::array<std::optional<double>, max_devices> answers;
-    std::call_once(asked[device], [device] {
-        try {
-            answers[device] = nvml::link_bandwidth(devices()[device].uuid);
-        } catch (...) {
-            IPCX_LOG(debug, "GPU %d's link is unknown: %s", device, current_error().what());
+    try {
+        Lock lock(known().mutex);
+        if (const auto link = known().links.find({device, peer}); link != known().links.end()) {
+            return link->second;
         }
-    });
-    return answers[device];
+        std::optional<Uuid> other;
+        if (peer) {
+            other = *peer < devices().size() ? devices()[*peer].uuid
+                                             : known().unseen.at(*peer - devices().size());
+        }
+        lock.unlock(); // NVML takes its time to start.
+        const std::optional<Link> link = ask_for_link(devices()[device].uuid, other);
+        lock.lock();
+        return known().links[{device, peer}] = link;
+    } catch (...) {
+        return std::nullopt;
+    }
 }
 
 bool host_has_several_gpus()
@@ -113,10 +146,13 @@ unsigned number_of(const Uuid& gpu)
     if (const int device = find_device(gpu); device != no_device) {
         return device;
     }
-    static Mutex mutex{LockRank::gpu_numbers};
-    static auto& unseen = *new std::map<Uuid, unsigned>; // Threads may outlive exit.
-    const Lock lock(mutex);
-    return unseen.try_emplace(gpu, devices().size() + unseen.size()).first->second;
+    const Lock lock(known().mutex);
+    std::vector<Uuid>& unseen = known().unseen;
+    const size_t index = std::ranges::find(unseen, gpu) - unseen.begin();
+    if (index == unseen.size()) {
+        unseen.push_back(gpu);
+    }
+    return devices().size() + index;
 }
 
 } // namespace ipcx::cuda

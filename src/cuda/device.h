@@ -17,6 +17,7 @@ struct Device {
     // Under MPS, NVML charges this process's kernels to the server. True also if the driver is too
     // old to say.
     bool may_use_mps = true;
+    bool has_nvlink_to_host = false; // As a GPU beside a Grace processor has.
 
     // What a copy within the GPU reaches: it reads and writes each byte, at most of the peak.
     [[nodiscard]] double copy_rate() const
@@ -31,9 +32,17 @@ const std::vector<Device>& devices();
 // `no_device` if this process does not see it.
 int find_device(const Uuid& uuid);
 
-// What a copy from this device to another GPU reaches, in bytes a second, or nothing if NVML does
-// not say. Asked once.
-std::optional<double> link_bandwidth(int device);
+// The way from one GPU to another, or to the host.
+struct Link {
+    double bytes_per_second = 0; // What a copy reaches.
+    bool is_nvlink = false;
+    // False if the two GPUs have no peer access, or a cgroup shuts the peer out.
+    bool is_open = true;
+};
+
+// The link from this device to the GPU of that number (see `number_of`), or without a number its
+// fastest link to any GPU. Gives nothing if NVML does not say. It is asked once for each.
+std::optional<Link> link_between(int device, std::optional<unsigned> peer = std::nullopt) noexcept;
 
 // Also counts the GPUs that this process does not see.
 bool host_has_several_gpus();

@@ -36,6 +36,7 @@ void load_driver()
         reinterpret_cast<CUresult (*)(unsigned)>(dlsym(library, "cuCtxSetFlags"));
     driver.green_context_of =
         reinterpret_cast<CUresult (*)(CUstream, void**)>(dlsym(library, "cuStreamGetGreenCtx"));
+    driver.copy_batch = reinterpret_cast<CopyBatch*>(dlsym(library, "cuMemcpyBatchAsync"));
     IPCX_CU(cuInit, 0).or_throw();
 }
 

@@ -68,6 +68,19 @@
 
 namespace ipcx::cuda {
 
+// CUmemcpyAttributes, which headers before 12.8 lack.
+struct CopyAttributes {
+    int source_access_order = 1; // In stream order.
+    CUmemLocation source_hint{};
+    CUmemLocation target_hint{};
+    unsigned flags = 0;
+};
+
+// The first version of cuMemcpyBatchAsync, which later drivers keep under that name.
+using CopyBatch = CUresult(CUdeviceptr* to, CUdeviceptr* from, size_t* lengths, size_t count,
+                           CopyAttributes* attributes, size_t* first_copies, size_t attribute_count,
+                           size_t* failed_copy, CUstream stream);
+
 // cuda.h renames most of these to their current version, here and where they are looked up.
 struct Driver {
     void* library = nullptr;
@@ -77,6 +90,7 @@ struct Driver {
 #undef IPCX_DRIVER_MEMBER
     CUresult (*set_context_flags)(unsigned flags) = nullptr;        // Null before driver 12.1.
     CUresult (*green_context_of)(CUstream, void** green) = nullptr; // Null before 12.4.
+    CopyBatch* copy_batch = nullptr;                                // Null before 12.8.
 };
 
 // Filled by `load_driver`.

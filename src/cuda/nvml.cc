@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 // nvml.h is not part of every toolkit, so the little that is needed of it stands here.
 using Handle = void*;
 constexpr int not_found = 6;
+constexpr double payload_share = 0.8; // Of a link's raw speed.
 constexpr unsigned nvlink_megabytes_per_second = 90;
 constexpr unsigned nvlink_count = 91;
 
@@ -68,7 +69,8 @@ void call(const char* name, Arguments... arguments)
     require(name, try_call(name, arguments...));
 }
 
-Handle device_of(const Uuid& gpu)
+// Null if NVML does not know the GPU, as when a cgroup shuts it out.
+Handle find(const Uuid& gpu)
 {
     constexpr std::string_view digits = "0123456789abcdef";
     std::string name = "GPU";
@@ -77,7 +79,13 @@ Handle device_of(const Uuid& gpu)
         name += {digits[gpu[i] / 16], digits[gpu[i] % 16]};
     }
     Handle device = nullptr;
-    call("nvmlDeviceGetHandleByUUID", name.c_str(), &device);
+    return try_call("nvmlDeviceGetHandleByUUID", name.c_str(), &device) == 0 ? device : nullptr;
+}
+
+Handle device_of(const Uuid& gpu)
+{
+    const Handle device = find(gpu);
+    require("nvmlDeviceGetHandleByUUID", device != nullptr ? 0 : not_found);
     return device;
 }
 
@@ -88,6 +96,27 @@ bool may_be_own(unsigned pid)
     struct stat own {};
     return static_cast<pid_t>(pid) == getpid() || stat("/proc/self/ns/pid", &own) != 0 ||
            own.st_ino != first_pid_namespace;
+}
+
+double pcie_bandwidth(Handle device)
+{
+    unsigned generation = 0;
+    unsigned lanes = 0;
+    call("nvmlDeviceGetMaxPcieLinkGeneration", device, &generation);
+    call("nvmlDeviceGetMaxPcieLinkWidth", device, &lanes);
+    // A lane of the third generation carries a gigabyte a second, and each generation doubles that.
+    return payload_share * std::max(lanes, 1U) * 1e9 / 8 * (1U << std::min(generation, 16U));
+}
+
+enum class PeerAccess { reading = 0, by_nvlink = 2 };
+
+// Gives false where NVML does not say.
+bool lacks(PeerAccess access, Handle device, Handle peer)
+{
+    int obstacle = 0;
+    return peer == nullptr ||
+           (try_call("nvmlDeviceGetP2PStatus", device, peer, access, &obstacle) == 0 &&
+            obstacle != 0);
 }
 
 } // namespace
@@ -106,10 +135,18 @@ uint64_t free_memory(const Uuid& gpu)
     return memory.free;
 }
 
-double link_bandwidth(const Uuid& gpu)
+Link link_between(const Uuid& gpu, const std::optional<Uuid>& peer)
 {
-    constexpr double payload_share = 0.8;
     const Handle device = device_of(gpu);
+    // VMM chunks that lie on the host name no GPU, or the one that has mapped them.
+    const bool is_to_host = peer == Uuid{} || peer == gpu;
+    const bool is_to_gpu = peer && !is_to_host;
+    if (is_to_gpu && lacks(PeerAccess::reading, device, find(*peer))) {
+        return {.bytes_per_second = pcie_bandwidth(device), .is_open = false};
+    }
+    if (is_to_host || (is_to_gpu && lacks(PeerAccess::by_nvlink, device, find(*peer)))) {
+        return {pcie_bandwidth(device)};
+    }
     std::array<FieldValue, 2> fields{};
     fields[0].field = nvlink_count;
     fields[1].field = nvlink_megabytes_per_second;
@@ -117,14 +154,9 @@ double link_bandwidth(const Uuid& gpu)
         std::ranges::all_of(fields, [](const FieldValue& field) {
             return field.result == 0 && field.value != 0;
         })) {
-        return payload_share * fields[0].value * fields[1].value * 1e6;
+        return {payload_share * fields[0].value * fields[1].value * 1e6, true};
     }
-    unsigned generation = 0;
-    unsigned lanes = 0;
-    call("nvmlDeviceGetMaxPcieLinkGeneration", device, &generation);
-    call("nvmlDeviceGetMaxPcieLinkWidth", device, &lanes);
-    // A lane of the third generation carries a gigabyte a second, and each generation doubles that.
-    return payload_share * std::max(lanes, 1U) * 1e9 / 8 * (1U << std::min(generation, 16U));
+    return {pcie_bandwidth(device)};
 }
 
 Activity activity_since(const Device& gpu, WallTime since)

@@ -15,8 +15,9 @@ unsigned gpu_count();
 
 uint64_t free_memory(const Uuid& gpu);
 
-// What a copy to another GPU reaches, in bytes a second: by NVLink, or else by PCIe.
-double link_bandwidth(const Uuid& gpu);
+// By NVLink if the two GPUs have that between them, and else by PCIe. Without a peer, by NVLink if
+// the GPU has any.
+Link link_between(const Uuid& gpu, const std::optional<Uuid>& peer);
 
 // NVML charges the driver's own work, such as unmapping, to the process that last ran on the GPU.
 // So a process that counts as busy may in fact be idle.

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <span>
 
 namespace ipcx::cuda {
 
@@ -23,6 +24,11 @@ public:
     void copy_to_host(void* to, uint64_t from, size_t length);
     void copy_to_device(uint64_t to, const void* from, size_t length);
 
+    // Copies in no order. The three lists are equally long. It needs `driver_copies_batches`, and
+    // a stream other than the default one.
+    void copy_batch(std::span<CUdeviceptr> to, std::span<CUdeviceptr> from,
+                    std::span<size_t> lengths);
+
     // Two rows of `width` bytes: adjacent at the source, `pitch` apart at the destination.
     void copy_two_rows_to_device(uint64_t to, size_t pitch, const void* from, size_t width);
 
@@ -40,6 +46,8 @@ private:
     Context context_;
     CUstream handle_ = CU_STREAM_LEGACY;
 };
+
+bool driver_copies_batches();
 
 // These two are for a stream of the program's, on the thread that has named it.
 enum class StreamState : uint8_t { idle, busy, capturing };

@@ -33,12 +33,23 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
         std::memset(packed, no_key, short_key_size);
         return;
     }
-    const std::optional<uint64_t> vmm_range = vmm_range_of(buffer);
-    if (!vmm_range && memh.repeat_key(buffer, packed)) {
+    // UCP's cache gives a message the registration of an earlier ucp_mem_map, and the other way
+    // round.
+    const std::optional<uint64_t> mapping = registrations_.user_mapping_of(buffer);
+    const bool is_for_a_message =
+        !mapping && (memh.is_for_a_message() || registrations_.has_seen_user_mapping());
+    const bool is_standing = mapping && is_registered_range(*mapping, buffer);
+    if (!is_standing && memh.repeat_key(buffer, is_for_a_message, packed)) {
         channel_.listen();
         return;
     }
-    const PackedRkey key = make_key(memh, buffer, vmm_range);
+    PackedRkey key =
+        is_standing ? vmm_ranges_.make_key(memh, buffer, *mapping) : memh.make_key(buffer);
+    key.is_for_a_message = is_for_a_message ? 1 : 0;
+    if (key.handle_type == HandleType::unshareable) {
+        key.memh_id = mapping.value_or(key.memh_id);
+    }
+    record(key);
     if (key.has_token()) {
         channel_.listen();
     }
@@ -50,29 +61,23 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed) noexcept
     }
 }
 
-// The id of the user mapping, if the buffer is just a VMM range that the program has registered.
-std::optional<uint64_t> Exporter::vmm_range_of(Span buffer) noexcept
+// A program may have put other memory in a VMM range's place without deregistering it.
+bool Exporter::is_registered_range(uint64_t user_mapping, Span buffer) noexcept
 {
     try {
-        const auto id =
-            vmm_ranges_.has_any() ? registrations_.user_mapping_of(buffer) : std::nullopt;
-        // A program may have put other memory there without deregistering the range.
-        return id && !vmm_ranges_.find(*id).expired() && is_vmm_range(buffer) ? id : std::nullopt;
+        return !vmm_ranges_.find(user_mapping).expired() && is_vmm_range(buffer);
     } catch (...) {
-        return std::nullopt;
+        return false;
     }
 }
 
-PackedRkey Exporter::make_key(Memh& memh, Span buffer, std::optional<uint64_t> vmm_range) noexcept
+// Makes the key good for subscriptions and for the proxy. If that fails, it leaves a key that says
+// so.
+void Exporter::record(PackedRkey& key) noexcept
 {
-    PackedRkey key =
-        vmm_range ? vmm_ranges_.make_key(memh, buffer, *vmm_range) : memh.make_key(buffer);
     try {
         if (key.handle_type == HandleType::legacy || key.handle_type == HandleType::pool) {
             subscribers_->record({key.token.span, key.token.newest}, key.handle_type, key.gpu);
-        }
-        if (key.handle_type == HandleType::unshareable) {
-            key.memh_id = registrations_.user_mapping_of(buffer).value_or(key.memh_id);
         }
         if (key.has_token()) {
             registrations_.allow(key.memh_id, key.token);
@@ -83,7 +88,6 @@ PackedRkey Exporter::make_key(Memh& memh, Span buffer, std::optional<uint64_t> v
         key.handle = {};
         key.token = {};
     }
-    return key;
 }
 
 void Exporter::invalidate(const Memh& memh) noexcept

@@ -70,8 +70,8 @@ public:
     void prepare_exit() noexcept;
 
 private:
-    PackedRkey make_key(Memh& memh, Span buffer, std::optional<uint64_t> vmm_range) noexcept;
-    std::optional<uint64_t> vmm_range_of(Span buffer) noexcept;
+    bool is_registered_range(uint64_t user_mapping, Span buffer) noexcept;
+    void record(PackedRkey& key) noexcept;
 
     channel::Channel& channel_;
     const Credentials credentials_;

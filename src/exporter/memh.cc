@@ -95,7 +95,6 @@ PackedRkey Memh::make_key(Span buffer) noexcept
     key.exporter = credentials_.identity;
     key.bounds = buffer;
     key.memh_id = id_;
-    key.is_for_a_message = use_.is_for_a_message ? 1 : 0;
     return key;
 }
 
@@ -135,7 +134,7 @@ void Memh::remember(const PackedRkey& key) noexcept
     }
 }
 
-bool Memh::repeat_key(Span buffer, void* packed) noexcept
+bool Memh::repeat_key(Span buffer, bool is_for_a_message, void* packed) noexcept
 {
     const Lock lock(lock_);
     if (!remembered_.has_token() || !remembered_.token.span.contains(buffer) ||
@@ -143,6 +142,7 @@ bool Memh::repeat_key(Span buffer, void* packed) noexcept
         return false;
     }
     remembered_.bounds = buffer;
+    remembered_.is_for_a_message = is_for_a_message ? 1 : 0;
     write_key(remembered_, packed);
     return true;
 }

@@ -30,6 +30,7 @@ public:
     [[nodiscard]] Span span() const { return span_; }
     // Only the holders of its keys can know it.
     [[nodiscard]] uint64_t id() const { return id_; }
+    [[nodiscard]] bool is_for_a_message() const { return use_.is_for_a_message; }
     [[nodiscard]] bool has_short_keys() const { return use_.is_for_host_lane; }
     [[nodiscard]] bool has_keys() const { return !use_.is_for_a_message || !use_.is_for_host_lane; }
 
@@ -41,7 +42,7 @@ public:
     // `repeat_key` writes it again for any buffer in that allocation, while it lives. Otherwise
     // `repeat_key` returns false.
     void remember(const PackedRkey& key) noexcept;
-    bool repeat_key(Span buffer, void* packed) noexcept;
+    bool repeat_key(Span buffer, bool is_for_a_message, void* packed) noexcept;
 
 private:
     PackedRkey describe(Span buffer);

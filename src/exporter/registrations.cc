@@ -43,10 +43,14 @@ void Registrations::add_user_mapping(Span span, uint64_t id)
         vmm_ranges_.add(mapping.id, span);
     }
     ++mapping.count;
+    has_seen_user_mapping_ = true;
 }
 
-std::optional<uint64_t> Registrations::user_mapping_of(Span span)
+std::optional<uint64_t> Registrations::user_mapping_of(Span span) noexcept
 {
+    if (!has_seen_user_mapping()) {
+        return std::nullopt;
+    }
     const Lock lock(mutex_);
     const auto entry = user_mappings_.find({span.start, span.length});
     return entry != user_mappings_.end() ? std::optional(entry->second.id) : std::nullopt;

@@ -30,7 +30,12 @@ public:
 
     // User mappings of one range share the id of the first, and end with the last.
     void add_user_mapping(Span span, uint64_t id);
-    [[nodiscard]] std::optional<uint64_t> user_mapping_of(Span span);
+    [[nodiscard]] std::optional<uint64_t> user_mapping_of(Span span) noexcept;
+    // False for a program that uses UCT by itself.
+    [[nodiscard]] bool has_seen_user_mapping() const
+    {
+        return has_seen_user_mapping_.load(std::memory_order_relaxed);
+    }
 
     [[nodiscard]] bool has(uint64_t id);
 
@@ -44,6 +49,7 @@ private:
     };
 
     VmmRanges& vmm_ranges_; // Has the user mappings of VMM ranges too.
+    std::atomic<bool> has_seen_user_mapping_{false};
     Mutex mutex_{LockRank::registrations};
     std::unordered_map<uint64_t, channel::AccessToken> allowed_ IPCX_GUARDED_BY(mutex_); // By id.
     // By start and length.

@@ -48,15 +48,12 @@ void VmmRanges::add(uint64_t id, Span span)
 {
     const Lock lock(mutex_);
     ranges_.try_emplace(id, std::make_shared<const Span>(span));
-    has_any_ = true;
 }
 
 bool VmmRanges::remove(uint64_t id) noexcept
 {
     const Lock lock(mutex_);
-    const bool was_there = ranges_.erase(id) != 0;
-    has_any_ = !ranges_.empty();
-    return was_there;
+    return ranges_.erase(id) != 0;
 }
 
 std::weak_ptr<const Span> VmmRanges::find(uint64_t id) noexcept

@@ -24,8 +24,6 @@ public:
     // Returns whether there was such a range.
     bool remove(uint64_t id) noexcept;
 
-    [[nodiscard]] bool has_any() const { return has_any_.load(std::memory_order_relaxed); }
-
     // Expires when the range is removed.
     [[nodiscard]] std::weak_ptr<const Span> find(uint64_t id) noexcept;
 
@@ -55,7 +53,6 @@ private:
     channel::Message describe_run(uint64_t id, Span rest);
 
     const Credentials& credentials_;
-    std::atomic<bool> has_any_{false};
     std::atomic<bool> sees_unmaps_{false};
 
     Mutex mutex_{LockRank::vmm_ranges};

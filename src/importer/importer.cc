@@ -22,6 +22,28 @@ bool is_classed_as_managed(const PackedRkey& key)
             key.reason == FallbackReason::pool_not_exportable);
 }
 
+bool is_out_of_reach(FallbackReason reason)
+{
+    return reason == FallbackReason::no_peer_access || reason == FallbackReason::gpu_not_visible;
+}
+
+// What can be told without an import. Of a GPU that this process does not see, only NVML can tell.
+bool is_out_of_reach(const PackedRkey& key, int local_device)
+{
+    const int owning_device = cuda::find_device(key.gpu);
+    if (key.gpu == cuda::Uuid{} || (local_device == cuda::no_device && !cuda::Context::any())) {
+        return false;
+    }
+    const int device = local_device != cuda::no_device
+                           ? local_device
+                           : context_for_import(local_device, owning_device).device;
+    if (owning_device != cuda::no_device) {
+        return !may_reach(device, key.gpu);
+    }
+    const std::optional<cuda::Link> link = cuda::link_between(device, cuda::number_of(key.gpu));
+    return link && !link->is_open;
+}
+
 const char* detail_in(const PackedRkey& unshareable)
 {
     return reinterpret_cast<const char*>(unshareable.handle.data());
@@ -83,9 +105,7 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
         if (key->token.newest != 0) {
             fallbacks_.report(reason, key->bounds.length, error.what());
         }
-        is_last_key_out_of_reach = reason == FallbackReason::no_peer_access ||
-                                   reason == FallbackReason::gpu_not_visible ||
-                                   is_classed_as_managed(*key);
+        is_last_key_out_of_reach = is_out_of_reach(reason) || is_classed_as_managed(*key);
         return nullptr;
     }
 }
@@ -235,26 +255,32 @@ RkeyHandle Importer::map_or_ask_owner(const PackedRkey& key, int local_device, O
         fallbacks_.report(reason, key.bounds.length, detail, Fallbacks::Way::proxy);
         return rkey;
     };
-    if (is_left_to_owner(key)) {
-        return by_proxy(key, local_device, true);
-    }
-    if (key.exporter != channel_.self() && key.handle_type == HandleType::unshareable) {
-        is_last_key_out_of_reach = is_unpacking && is_gpu_unseen(key);
-        return unmapped(key.reason, detail_in(key), false);
+    // Between GPUs that cannot reach each other, UCX's pipeline through the host carries a message
+    // faster than the proxy does. A put or get it would emulate, 8 KB at a time.
+    const bool has_pipeline = is_unpacking && key.is_for_a_message != 0;
+    const bool is_unshareable =
+        key.exporter != channel_.self() && key.handle_type == HandleType::unshareable;
+    if (const bool is_for_later = is_left_to_owner(key); is_for_later || is_unshareable) {
+        is_last_key_out_of_reach = is_unpacking && is_out_of_reach(key, local_device);
+        if (has_pipeline && is_last_key_out_of_reach) {
+            throw Error(Status::no_peer_access, "this process's GPU cannot reach its owner's");
+        }
+        return is_for_later ? by_proxy(key, local_device, true)
+                            : unmapped(key.reason, detail_in(key), false);
     }
     try {
         return map(key, local_device,
-                   is_unpacking && key.is_for_a_message != 0
-                       ? ImportTime::first_use_if_likely_to_succeed
-                       : ImportTime::now);
+                   has_pipeline ? ImportTime::first_use_if_likely_to_succeed : ImportTime::now);
     } catch (const Error& error) {
         const FallbackReason reason = fallback_reason_of(error.status(), is_gpu_unseen(key));
-        // Where the two GPUs cannot reach each other, UCX's staging through the host is no slower.
         const bool may_pass =
             reason == FallbackReason::no_context || reason == FallbackReason::timed_out;
-        if (is_unpacking && !may_pass && reason != FallbackReason::import_failed) {
+        const bool is_for_proxy = may_pass || reason == FallbackReason::import_failed ||
+                                  (is_out_of_reach(reason) && !has_pipeline);
+        if (is_unpacking && !is_for_proxy) {
             throw;
         }
+        is_last_key_out_of_reach = is_unpacking && is_out_of_reach(reason);
         return unmapped(reason, error.what(), may_pass);
     }
 }
@@ -268,9 +294,6 @@ RkeyHandle Importer::by_proxy(const PackedRkey& key, int local_device, bool may_
     if (failed_peers_.contains(key.exporter)) {
         rkey->fail_with(Status::peer_gone);
         return rkey;
-    }
-    if (local_device != cuda::no_device) {
-        require_peer_access(local_device, key.gpu);
     }
     greet(*channel_.connect(key.exporter), key.memh_id);
     return rkey;

@@ -6,11 +6,17 @@
 
 namespace ipcx::importer {
 
-void require_peer_access(int device, const cuda::Uuid& gpu)
+bool may_reach(int device, const cuda::Uuid& gpu)
 {
     const int owning = cuda::find_device(gpu);
-    if (owning != cuda::no_device && owning != device && !cuda::can_access_peer(device, owning)) {
-        throw Error(Status::no_peer_access, "GPU %d cannot reach GPU %d", device, owning);
+    return owning == cuda::no_device || owning == device || cuda::can_access_peer(device, owning);
+}
+
+void require_peer_access(int device, const cuda::Uuid& gpu)
+{
+    if (!may_reach(device, gpu)) {
+        throw Error(Status::no_peer_access, "GPU %d cannot reach GPU %d", device,
+                    cuda::find_device(gpu));
     }
 }
 

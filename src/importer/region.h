@@ -9,7 +9,8 @@
 
 namespace ipcx::importer {
 
-// Throws Status::no_peer_access if `device` is known not to reach that GPU.
+// False if `device` is known not to reach that GPU. The second then throws Status::no_peer_access.
+bool may_reach(int device, const cuda::Uuid& gpu);
 void require_peer_access(int device, const cuda::Uuid& gpu);
 
 // Prepares a thread for the driver calls that map one kind of memory. VMM needs no context, so a
@@ -48,6 +49,13 @@ public:
 
     // Whether the key is for just the memory that this region has from `first_chunk` on.
     [[nodiscard]] bool serves(const PackedRkey& key, size_t first_chunk) const;
+
+    // False if the device is known to have no peer access to the memory's GPU.
+    [[nodiscard]] bool can_be_reached_from(int device) const
+    {
+        return by_device_[device].load(std::memory_order_relaxed) != nullptr ||
+               may_reach(device, gpu_);
+    }
 
     // Takes no lock unless the device has yet to map the memory. Throws if it cannot.
     const DeviceMapping& mapping_for(const cuda::Context& context)

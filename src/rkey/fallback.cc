@@ -50,7 +50,8 @@ constexpr std::array explanations{
                 "share the pid namespace or use VMM or a pool"},
     Explanation{Counter::fallbacks_import_failed,
                 "the driver would not import it from a GPU that this process does not see",
-                "Let both processes see both GPUs, and choose one with cudaSetDevice; that helps "
+                "Hide GPUs by CUDA_VISIBLE_DEVICES and not by a cgroup, as Slurm's --gpus-per-task "
+                "and pods do; that helps "
                 "where nvidia-smi topo -p2p r shows OK for the two"},
     Explanation{Counter::fallbacks_no_context,
                 "this process had no CUDA context when it unpacked the key",

@@ -43,9 +43,9 @@ BuiltinEstimate estimate_of_builtin(Iface& iface)
     assumed.perf.send_pre_overhead = 4e-6;
     assumed.perf.latency.c = 1.8e-6;
     assumed.perf.bandwidth = bandwidth();
-    if (const std::optional<double> link =
-            cuda::host_has_several_gpus() ? cuda::link_bandwidth(0) : std::nullopt) {
-        assumed.perf.bandwidth.dedicated = *link;
+    if (const std::optional<cuda::Link> link =
+            cuda::host_has_several_gpus() ? cuda::link_between(0) : std::nullopt) {
+        assumed.perf.bandwidth.dedicated = link->bytes_per_second;
     }
     return assumed;
 }
@@ -129,12 +129,15 @@ layout::PerfAttr estimate_with_managed(Iface& iface, bool is_get, ucs_memory_typ
 
 // With cuda_copy's overheads. On an endpoint to the same worker it has to win both put and get from
 // cuda_copy, or the two would lose their order.
-layout::PerfAttr estimate_within_process(bool is_put_from_host)
+layout::PerfAttr estimate_within_process(Iface& iface, bool is_put_from_host)
 {
+    constexpr double lead = 1.03;
+    const double from_host =
+        std::max(from_host_bandwidth.dedicated, lead * iface.worker().cuda_copy_from_host);
     layout::PerfAttr cost{};
     cost.send_pre_overhead = 4e-6;
     cost.latency.c = 1.8e-6;
-    cost.bandwidth = is_put_from_host ? from_host_bandwidth : uct_ppn_bandwidth_t{highest, 0};
+    cost.bandwidth = {is_put_from_host ? from_host : highest, 0};
     return cost;
 }
 
@@ -157,7 +160,7 @@ layout::PerfAttr estimate(Iface& iface, bool is_get, ucs_memory_type_t local,
         return never;
     }
     if (iface.device() == Device::process) {
-        return estimate_within_process(is_put_from_host);
+        return estimate_within_process(iface, is_put_from_host);
     }
     return local == UCS_MEMORY_TYPE_CUDA_MANAGED || remote == UCS_MEMORY_TYPE_CUDA_MANAGED
                ? estimate_with_managed(iface, is_get, local, remote)

@@ -53,6 +53,24 @@ ucs_sys_device_t system_device_in(const uct_iface_params_t& params)
                                                              : UCS_SYS_DEVICE_ID_UNKNOWN;
 }
 
+double bandwidth_from_host(uct_iface_h cuda_copy)
+{
+    using Perf = layout::PerfAttr;
+    double highest = 0;
+    for (const ucs_memory_type_t target : {UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED}) {
+        Perf perf{};
+        perf.field_mask = Perf::has_operation | Perf::has_local_memory_type |
+                          Perf::has_remote_memory_type | Perf::wants_bandwidth;
+        perf.operation = Perf::get_zcopy;
+        perf.local_memory_type = target;
+        perf.remote_memory_type = UCS_MEMORY_TYPE_HOST;
+        if (ucx.uct_iface_estimate_perf(cuda_copy, &perf) == UCS_OK) {
+            highest = std::max(highest, perf.bandwidth.dedicated + perf.bandwidth.shared);
+        }
+    }
+    return highest;
+}
+
 void note_opened(std::string_view component, uct_worker_h worker, uct_iface_h iface,
                  ucs_sys_device_t device)
 {
@@ -67,6 +85,7 @@ void note_opened(std::string_view component, uct_worker_h worker, uct_iface_h if
     }
     if (component == "cuda_cpy") {
         serve_eager_copies(iface);
+        own->cuda_copy_from_host = bandwidth_from_host(iface);
     }
     for (Iface* const each : own->ifaces) {
         if (is_for_host_memory(each->device())) {

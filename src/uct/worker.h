@@ -28,6 +28,8 @@ public:
 
     uct_worker* const handle;
     std::vector<Iface*> ifaces;
+    // What cuda_copy tells UCP of its copies from host memory, in bytes a second, once it is open.
+    double cuda_copy_from_host = 0;
     Status unflushed_failure = Status::ok;
     copy::OpQueue queue;
 

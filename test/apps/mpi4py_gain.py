@@ -112,7 +112,8 @@ def finish(name: str, job: subprocess.Popen[str]) -> dict[str, float]:
     if job.returncode != 0 or not results:
         sys.exit(f"{output}the run '{name}' failed")
     counters = [words[1].split() for words in lines if words and words[0].startswith("ipcx[")]
-    moved = sum(int(value) for key, value in counters if key in ("legacy_bytes", "vmm_bytes"))
+    paths = ("legacy_bytes", "vmm_bytes", "proxy_bytes")
+    moved = sum(int(value) for key, value in counters if key in paths)
     if name == "cuda_ipcx" and moved == 0:
         sys.exit("cuda_ipcx did not carry the data; ipcx_info says why")
     return dict(json.loads(results[0]))

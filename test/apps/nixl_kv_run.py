@@ -109,7 +109,8 @@ class Pair:
 
 def check_counters(contender: Contender, counters: Counter[str], payload: Counter[str]) -> None:
     for memory, size in payload.items():
-        moved = counters[f"{memory}_bytes"]
+        # VMM memory goes by proxy until it has been used again.
+        moved = counters[f"{memory}_bytes"] + (counters["proxy_bytes"] if memory == "vmm" else 0)
         if contender.through_ipcx and moved < size:
             raise RuntimeError(
                 f"ipcx moved {moved} of {size} bytes of {memory} memory; ipcx_info says why"

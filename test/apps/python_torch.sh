@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tensors in PyTorch's expandable segments travel through mpi4py by the direct path.
+# Tensors in PyTorch's expandable segments travel through mpi4py by ipcx.
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/support/script-test.sh"
 

@@ -31,6 +31,7 @@ unity_sources += \
     test/gtest/transport/gdrcopy.h \
     test/gtest/transport/gpu_memory_test.cc \
     test/gtest/transport/host_test.cc \
+    test/gtest/transport/link_test.cc \
     test/gtest/transport/liveness_test.cc \
     test/gtest/transport/machines_test.cc \
     test/gtest/transport/memory_test.cc \

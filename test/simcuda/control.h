@@ -67,6 +67,8 @@ struct DeviceStatus {
     size_t free_bytes = 0;
     bool has_nvlink = false;
     bool has_mps = false;
+    bool is_shut_out = false;
+    uint32_t peers = 0;             // A bit for each device that it reaches.
     std::array<BusyTime, 2> busy{}; // Of this process's last long kernels, and of its running ones.
 };
 
@@ -90,6 +92,9 @@ void simcuda_fail_work(unsigned nth, CUresult result);
 void simcuda_pause_streams(bool paused);
 
 uint64_t simcuda_call_count(const char* call);
+
+// The threads of the largest grid that has been launched since the last call.
+uint64_t simcuda_take_widest_grid();
 
 // Removing a hook waits until no thread is running it.
 uint64_t simcuda_add_hook(const char* call, simcuda::Moment moment, simcuda::Hook hook,

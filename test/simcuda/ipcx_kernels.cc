@@ -81,17 +81,41 @@ void run_batch(const Launch& launch, DeviceMemory& memory)
         {batch.copies + batch.header.count, HasSerial ? batch.header.serial_count : 0});
 }
 
+kernel::Copy listed_copy(DeviceMemory& memory, uint64_t list, uint32_t index)
+{
+    const uint64_t entry = list + index * sizeof(kernel::Copy);
+    return std::bit_cast<kernel::Copy>(std::array{memory.load<uint64_t>(entry),
+                                                  memory.load<uint64_t>(entry + 8),
+                                                  memory.load<uint64_t>(entry + 16)});
+}
+
 void run_listed_batch(const Launch& launch, DeviceMemory& memory)
 {
     const auto batch = launch.parameter<kernel::ListedBatch>(0);
     const auto copy_of_tile = [&](uint32_t tile) {
-        const uint64_t entry = batch.list_address + tile * sizeof(kernel::Copy);
-        return std::bit_cast<kernel::Copy>(std::array{memory.load<uint64_t>(entry),
-                                                      memory.load<uint64_t>(entry + 8),
-                                                      memory.load<uint64_t>(entry + 16)});
+        return listed_copy(memory, batch.list_address, tile);
     };
     run_blocks<kernel::Wide>(launch, memory, batch.header, batch.header.count,
                              kernel::tiles_per_listed_block, copy_of_tile);
+}
+
+void run_looping_batch(const Launch& launch, DeviceMemory& memory)
+{
+    const auto batch = launch.parameter<kernel::LoopingBatch>(0);
+    require(batch.header.count <= kernel::looping_capacity, CUDA_ERROR_ILLEGAL_ADDRESS);
+    std::vector<kernel::Copy> copies;
+    for (uint32_t index = 0; index < batch.header.count; ++index) {
+        copies.push_back(listed_copy(memory, batch.list_address, index));
+    }
+    CheckedMemory checked{memory};
+    const uint32_t threads = launch.blocks * launch.threads_per_block;
+    for (uint32_t thread = kernel::may_start(checked, batch.header, launch.blocks) ? threads : 0;
+         thread-- != 0;) {
+        kernel::copy_in_a_loop(checked, batch, copies.data(), thread, threads);
+    }
+    if (batch.header.done_address != 0) {
+        memory.publish(batch.header.done_address, batch.header.done_value);
+    }
 }
 
 template <typename BlockShape, uint32_t Capacity, bool HasSerial = false>
@@ -122,7 +146,11 @@ std::vector<Kernel> ipcx_kernel_table()
             {kernel::listed_name,
              {sizeof(kernel::ListedBatch)},
              kernel::threads_per_block,
-             run_listed_batch}};
+             run_listed_batch},
+            {kernel::looping_name,
+             {sizeof(kernel::LoopingBatch)},
+             kernel::threads_per_looping_block,
+             run_looping_batch}};
 }
 
 } // namespace simcuda

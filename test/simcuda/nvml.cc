@@ -85,7 +85,7 @@ int nvmlDeviceGetHandleByIndex(unsigned index, Handle* device)
 int nvmlDeviceGetHandleByUUID(const char* uuid, Handle* device)
 {
     for (*device = 1; const auto status = status_of(*device); ++*device) {
-        if (std::string_view(status->uuid.data()) == uuid) {
+        if (std::string_view(status->uuid.data()) == uuid && !status->is_shut_out) {
             return success;
         }
     }
@@ -125,6 +125,17 @@ int nvmlDeviceGetFieldValues(Handle device, int count, FieldValue* values)
         value.value = value.field == link_count ? 18 : 26562;
     }
     return success;
+}
+
+int nvmlDeviceGetP2PStatus(Handle device, Handle peer, int capability, int* obstacle)
+{
+    constexpr int by_nvlink = 2;
+    constexpr int access_not_supported = 5;
+    const DeviceStatus own = status_of(device).value_or(DeviceStatus());
+    const DeviceStatus other = status_of(peer).value_or(DeviceStatus());
+    const bool has_access = peer != 0 && (own.peers >> (peer - 1) & 1U) != 0 &&
+                            (capability != by_nvlink || (own.has_nvlink && other.has_nvlink));
+    return answer(device, obstacle, has_access ? 0 : access_not_supported);
 }
 
 // UCX asks only whether this succeeds.

@@ -10,6 +10,7 @@ using kernel::Copy;
 
 constexpr uint32_t list_capacity = 2048;
 static_assert(max_batch_ops + kernel::blocks_for(enough_batch_bytes + least_bulk) <= list_capacity);
+static_assert(max_batch_ops <= kernel::looping_capacity);
 
 // Past this, the stream reports the end sooner than the blocks can count themselves.
 constexpr uint32_t max_counted_blocks = 1024;
@@ -25,6 +26,18 @@ uint64_t blocks_in(std::span<const CopyDesc> copies)
     return blocks;
 }
 
+// A grid that has no more threads than the looping one is no worse, and needs no list.
+bool is_better_looping(const KernelEngine::Launch& launch, uint64_t wide_blocks)
+{
+    uint64_t bytes = 0;
+    for (const CopyDesc& copy : launch.parallel) {
+        bytes += copy.length;
+    }
+    return bytes > kernel::longest_brief_batch &&
+           wide_blocks * kernel::threads_per_block >
+               uint64_t{launch.link_blocks} * kernel::threads_per_looping_block;
+}
+
 } // namespace
 
 Kernels::Kernels(const cuda::Context& context)
@@ -34,6 +47,7 @@ Kernels::Kernels(const cuda::Context& context)
       bulk_batch(module.function(kernel::bulk_name)),
       serial_batch(module.function(kernel::serial_name)),
       listed_batch(module.function(kernel::listed_name)),
+      looping_batch(module.function(kernel::looping_name)),
       cancel_words_(module.global(kernel::cancel_words_name))
 {
 }
@@ -59,7 +73,7 @@ bool KernelEngine::launch(const Launch& launch)
 {
     // Only the end of the kernel makes sure that another GPU has its writes.
     const uint64_t blocks = blocks_in(launch.parallel);
-    const bool signals_itself = !launch.leaves_gpu && blocks <= max_counted_blocks;
+    const bool signals_itself = launch.link_blocks == 0 && blocks <= max_counted_blocks;
     const kernel::BatchHeader header{cancel_word_,
                                      signals_itself ? launch.done_address : 0,
                                      launch.done_value,
@@ -69,6 +83,8 @@ bool KernelEngine::launch(const Launch& launch)
     const uint32_t copies = header.count;
     if (header.serial_count != 0) {
         launch_inline<kernel::Wide, kernel::medium_capacity>(kernels_.serial_batch, header, launch);
+    } else if (launch.link_blocks != 0 && is_better_looping(launch, blocks)) {
+        launch_looping(header, launch);
     } else if (copies <= kernel::short_capacity && blocks >= least_bulk_blocks) {
         launch_inline<kernel::Narrow, kernel::short_capacity>(kernels_.bulk_batch, header, launch);
     } else if (copies <= kernel::short_capacity) {
@@ -123,8 +139,7 @@ void KernelEngine::launch_inline(CUfunction function, const kernel::BatchHeader&
     stream_.launch(function, blocks, BlockShape::threads, &batch);
 }
 
-void KernelEngine::launch_listed(const kernel::BatchHeader& header,
-                                 std::span<const CopyDesc> copies)
+Copy* KernelEngine::list_for(const kernel::BatchHeader& header)
 {
     const cuda::PinnedBuffer* const lists = lists_.get([&] {
         return std::make_unique<cuda::PinnedBuffer>(context_,
@@ -133,8 +148,27 @@ void KernelEngine::launch_listed(const kernel::BatchHeader& header,
     if (lists == nullptr) {
         throw Error(Status::no_memory, "there is no pinned memory for a list of copies");
     }
-    Copy* const list =
-        static_cast<Copy*>(lists->data()) + size_t{header.seq % list_count} * list_capacity;
+    return static_cast<Copy*>(lists->data()) + size_t{header.seq % list_count} * list_capacity;
+}
+
+void KernelEngine::launch_looping(const kernel::BatchHeader& header, const Launch& launch)
+{
+    Copy* const list = list_for(header);
+    Copy* next = list;
+    uint32_t tiles = 0;
+    for (const CopyDesc& copy : launch.parallel) {
+        *next++ = {copy.to, copy.from, copy.length, tiles};
+        tiles += kernel::LoopingTile::blocks_for(copy.length);
+    }
+    kernel::LoopingBatch batch{header, lists_.existing()->device_address(list), tiles};
+    stream_.launch(kernels_.looping_batch, launch.link_blocks, kernel::threads_per_looping_block,
+                   &batch);
+}
+
+void KernelEngine::launch_listed(const kernel::BatchHeader& header,
+                                 std::span<const CopyDesc> copies)
+{
+    Copy* const list = list_for(header);
     uint32_t tiles = 0;
     for (const CopyDesc& desc : copies) {
         const Copy copy{desc.to, desc.from, desc.length, tiles};
@@ -142,7 +176,7 @@ void KernelEngine::launch_listed(const kernel::BatchHeader& header,
             list[tiles++] = copy;
         }
     }
-    kernel::ListedBatch batch{header, lists->device_address(list)};
+    kernel::ListedBatch batch{header, lists_.existing()->device_address(list)};
     batch.header.count = tiles;
     const uint32_t blocks =
         (tiles + kernel::tiles_per_listed_block - 1) / kernel::tiles_per_listed_block;

@@ -1,6 +1,7 @@
 // One launch for a whole batch, and the means to cancel batches that have not started.
 #pragma once
 
+#include "copy/engine_selector.h"
 #include "copy/kernel/batch.h"
 #include "copy/lazy.h"
 #include "copy/op.h"
@@ -27,6 +28,7 @@ public:
     const CUfunction bulk_batch;
     const CUfunction serial_batch;
     const CUfunction listed_batch;
+    const CUfunction looping_batch;
 
 private:
     const uint64_t cancel_words_;
@@ -44,12 +46,16 @@ class KernelEngine {
 public:
     // With more batches unfinished, a list would be written while a kernel has yet to read it.
     static constexpr uint32_t list_count = 16;
-    static bool needs_list(uint32_t copies) { return copies > kernel::long_capacity; }
+    static bool may_need_list(BatchSize size, bool leaves_gpu)
+    {
+        return size.copies > kernel::long_capacity ||
+               (leaves_gpu && size.bytes > kernel::longest_brief_batch);
+    }
 
     struct Launch {
         std::span<const CopyDesc> parallel; // Not empty.
         std::span<const CopyDesc> serial;   // With them, no more than a medium batch holds.
-        bool leaves_gpu = false;
+        uint32_t link_blocks = 0; // The looping blocks that fill its link. Zero within a GPU.
         uint64_t done_address = 0;
         uint32_t done_value = 0;
     };
@@ -72,6 +78,8 @@ private:
     void launch_inline(CUfunction function, const kernel::BatchHeader& header,
                        const Launch& launch);
     void launch_listed(const kernel::BatchHeader& header, std::span<const CopyDesc> copies);
+    void launch_looping(const kernel::BatchHeader& header, const Launch& launch);
+    kernel::Copy* list_for(const kernel::BatchHeader& header);
 
     cuda::Context context_;
     const Kernels& kernels_;

@@ -74,6 +74,23 @@ struct ListedBatch {
 
 inline constexpr uint32_t tiles_per_listed_block = 4;
 
+// For a batch that crosses a link. The link is far slower than the GPU, so a grid that took every
+// SM would hold them while it waits. This grid has only the few blocks that fill the link, and
+// loops over the tiles. Each block works on 16 tiles at once, so that copies of 4 KiB keep all of
+// its threads busy. The list, in pinned host memory, has an entry for each copy.
+struct LoopingBatch {
+    BatchHeader header;
+    uint64_t list_address;
+    uint64_t tiles;
+};
+
+using LoopingTile = Shape<64, 4>;
+inline constexpr uint32_t threads_per_looping_block = 1024;
+inline constexpr uint32_t looping_capacity = 1024;
+
+// A batch of no more than this leaves the SMs within a few microseconds, whatever its grid.
+inline constexpr uint64_t longest_brief_batch = 128 << 10;
+
 // A launch costs more the larger its parameters are, so there are three sizes.
 inline constexpr uint32_t short_capacity = 8;
 inline constexpr uint32_t medium_capacity = 48;
@@ -84,6 +101,7 @@ inline constexpr const char* long_name = "ipcx_copy_long";
 inline constexpr const char* bulk_name = "ipcx_copy_bulk";     // A short batch in narrow blocks.
 inline constexpr const char* serial_name = "ipcx_copy_serial"; // A medium batch with serial copies.
 inline constexpr const char* listed_name = "ipcx_copy_listed";
+inline constexpr const char* looping_name = "ipcx_copy_looping";
 
 static_assert(sizeof(Batch<long_capacity>) <= 4096, "the parameter limit of every architecture");
 

@@ -187,4 +187,23 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
     signal(batch.header, gridDim.x);
 }
 
+extern "C" __global__ void __launch_bounds__(threads_per_looping_block)
+    ipcx_copy_looping(const __grid_constant__ LoopingBatch batch)
+{
+    __shared__ Copy copies[looping_capacity];
+    // The whole list crosses the bus once, so that no search does.
+    const uint32_t words = batch.header.count * (sizeof(Copy) / sizeof(uint64_t));
+    for (uint32_t word = threadIdx.x; word < words; word += blockDim.x) {
+        const uint64_t value =
+            __ldcv(reinterpret_cast<const unsigned long long*>(batch.list_address) + word);
+        memcpy(reinterpret_cast<char*>(copies) + word * sizeof(value), &value, sizeof(value));
+    }
+    GlobalMemory memory;
+    if (start(memory, batch.header)) {
+        copy_in_a_loop(memory, batch, copies, blockIdx.x * blockDim.x + threadIdx.x,
+                       gridDim.x * blockDim.x);
+        signal(batch.header, gridDim.x);
+    }
+}
+
 } // namespace ipcx::copy::kernel

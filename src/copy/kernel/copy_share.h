@@ -145,6 +145,18 @@ IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block
     }
 }
 
+// One thread's share of a looping batch. `thread` counts through the whole grid of `threads`.
+template <typename Memory>
+IPCX_KERNEL_CODE void copy_in_a_loop(Memory& memory, const LoopingBatch& batch, const Copy* copies,
+                                     uint32_t thread, uint32_t threads)
+{
+    for (uint32_t tile = thread / LoopingTile::threads; tile < batch.tiles;
+         tile += threads / LoopingTile::threads) {
+        copy_share<LoopingTile>(memory, copies[find_copy(copies, batch.header.count, tile)], tile,
+                                thread % LoopingTile::threads);
+    }
+}
+
 // A serial copy, which one wide block makes alone. `fence` orders the block's accesses before it
 // against those after it; an early read overlaps the wait for that.
 template <typename Memory, typename Step>

@@ -41,10 +41,10 @@ expect_no_ucx_complaint() {
 }
 
 # expect_direct_path BYTES KIND: ipcx moved at least so much of that kind of memory, and left
-# nothing to UCX's staging.
+# nothing to UCX's staging. VMM memory goes by proxy at its first use.
 expect_direct_path() {
     local moved
-    moved=$(counter_sum "$output" "$2_bytes")
+    moved=$(counter_sum "$output" "$2_bytes" "$([[ $2 == vmm ]] && echo proxy_bytes)")
     ((moved >= $1)) || fail "ipcx moved $moved bytes of $2 memory, not $1"
     (($(bytes_moved_by_ipcx "$output") >= $1)) || fail "ipcx's engines moved less than $1 bytes"
     (($(counter_sum "$output" fallbacks) == 0)) || fail "ipcx left transfers to staging"

@@ -75,7 +75,7 @@ TEST_F(SimulatedMachine, OrdinalsFollowVisibilityAndUuidsDoNot)
               });
 }
 
-TEST_F(SimulatedMachine, AHiddenPeerSharesOnlyLegacyMemoryWithoutFabric)
+TEST_F(SimulatedMachine, AHiddenPeerSharesEveryKind)
 {
     const RunOptions options{.environment = with_devices(2),
                              .ranks = {{0, seeing("0")}, {1, seeing("1")}}};
@@ -83,11 +83,51 @@ TEST_F(SimulatedMachine, AHiddenPeerSharesOnlyLegacyMemoryWithoutFabric)
         const PrimaryContext context;
         const Exports exports(rank, rank.other());
         const Offer offer(rank, rank.other());
+        CUmemoryPool pool = import_pool(offer.pool);
+        const CUmemAccessDesc access = device_access(0);
+        EXPECT_CU_OK(cuMemPoolSetAccess(pool, &access, 1));
+        for (const CUdeviceptr address :
+             {open_legacy(offer.legacy), map_chunk(import_chunk(offer.chunk), 2 * mib),
+              import_pointer(pool, offer.pointer)}) {
+            EXPECT_TRUE(same_bytes(read_device(address, kib), Offer::first_bytes()));
+        }
+        rank.barrier();
+    });
+}
+
+TEST_F(SimulatedMachine, APeerThatIsShutOutSharesNothing)
+{
+    const RunOptions options{
+        .environment = with_devices(2),
+        .ranks = {{0, {{{"SIMCUDA_SHUT_OUT", "1"}}}}, {1, {{{"SIMCUDA_SHUT_OUT", "0"}}}}}};
+    run_ranks(2, options, [](Rank& rank) {
+        const PrimaryContext context;
+        const Exports exports(rank, rank.other());
+        const Offer offer(rank, rank.other());
+        CUdeviceptr address = 0;
         CUmemGenericAllocationHandle chunk = 0;
-        EXPECT_TRUE(same_bytes(read_device(open_legacy(offer.legacy), kib), Offer::first_bytes()));
+        CUmemoryPool pool = nullptr;
+        EXPECT_EQ(open_legacy(&address, offer.legacy), CUDA_ERROR_INVALID_VALUE);
         EXPECT_EQ(cuMemImportFromShareableHandle(&chunk, as_shareable(offer.chunk), by_descriptor),
                   CUDA_ERROR_INVALID_DEVICE);
+        EXPECT_EQ(
+            cuMemPoolImportFromShareableHandle(&pool, as_shareable(offer.pool), by_descriptor, 0),
+            CUDA_ERROR_INVALID_DEVICE);
         rank.barrier();
+    });
+}
+
+TEST_F(SimulatedMachine, ACopyNeedsAGrantForAnotherDevicesChunk)
+{
+    run_ranks(1, {.environment = with_devices(2)}, [](Rank&) {
+        const PrimaryContext far(1);
+        const VmmBuffer remote({2 * mib});
+        const PrimaryContext near(0);
+        const LegacyBuffer local(kib);
+        EXPECT_EQ(cuMemcpyDtoD(local.address(), remote.address(), kib), CUDA_ERROR_INVALID_VALUE);
+        const CUmemAccessDesc access = device_access(0);
+        EXPECT_CU_OK(cuMemSetAccess(remote.address(), remote.size(), &access, 1));
+        EXPECT_CU_OK(cuMemcpyDtoD(local.address(), remote.address(), kib));
     });
 }
 

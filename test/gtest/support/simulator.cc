@@ -88,6 +88,11 @@ uint64_t call_count(const char* call)
     return CONTROL(simcuda_call_count)(call);
 }
 
+uint64_t take_widest_grid()
+{
+    return CONTROL(simcuda_take_widest_grid)();
+}
+
 simcuda::Resources resources()
 {
     simcuda::Resources live;

@@ -27,6 +27,7 @@ void clear_faults();
 simcuda::FiredFaults fired_faults();
 void fail_work(unsigned nth = 1, CUresult result = CUDA_ERROR_LAUNCH_FAILED);
 uint64_t call_count(const char* call = nullptr);
+uint64_t take_widest_grid();
 simcuda::Resources resources();
 void remove_idle_machines();
 bool inside_driver();

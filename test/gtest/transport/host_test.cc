@@ -164,7 +164,7 @@ TEST(HostMemory, MayBeUnregisteredDuringADriverCopy)
 TEST(HostMemory, MayBeUnregisteredAsAWithdrawnBatchIsSentAgain)
 {
     SKIP_UNLESS_SIMCUDA();
-    expect_get_despite({.engine = "auto", .call = "cuMemcpyAsync", .withdrawals = 1});
+    expect_get_despite({.engine = "auto", .call = "cuMemcpyBatchAsync", .withdrawals = 1});
 }
 
 // The patch is requested by this very transfer, too late for a call that is inside the driver.

@@ -15,14 +15,19 @@ struct Machine {
     int gpus = 2;
     const char* links = "pcie";
     const char* peers = "all";
-    bool hides_other_gpu = false;
+    const char* hides_other_gpu_by = nullptr; // The variable with which each rank does so.
 };
 
 constexpr Machine one_gpu{.name = "OneGpu", .gpus = 1};
 constexpr Machine nvlink{.name = "Nvlink", .links = "nvlink"};
 constexpr Machine pcie{.name = "Pcie"};
 constexpr Machine no_peer_access{.name = "NoPeerAccess", .peers = "0/1"};
-constexpr Machine one_visible_gpu{.name = "OneVisibleGpu", .peers = "0/1", .hides_other_gpu = true};
+constexpr const char* visibility = "CUDA_VISIBLE_DEVICES";
+constexpr Machine one_visible_gpu{
+    .name = "OneVisibleGpu", .peers = "0/1", .hides_other_gpu_by = visibility};
+constexpr Machine hidden_peer{
+    .name = "HiddenPeer", .links = "nvlink", .hides_other_gpu_by = visibility};
+constexpr Machine shut_out_peer{.name = "ShutOutPeer", .hides_other_gpu_by = "SIMCUDA_SHUT_OUT"};
 
 RunResult run_on(const Machine& machine, bool has_gdrcopy, Environment environment,
                  const std::function<void(Node&)>& body)
@@ -35,13 +40,15 @@ RunResult run_on(const Machine& machine, bool has_gdrcopy, Environment environme
                       .makes_own_contexts = true,
                       .allows_other_messages = true,
                       .checks_for_leaks = false};
-    if (machine.hides_other_gpu) {
+    if (const char* variable = machine.hides_other_gpu_by) {
         for (const int rank : {sender, receiver}) {
-            scenario.options.ranks[rank].environment["CUDA_VISIBLE_DEVICES"] = std::to_string(rank);
+            scenario.options.ranks[rank].environment[variable] =
+                std::to_string(variable == visibility ? rank : 1 - rank);
         }
     }
     return run_scenario(scenario, [&](Rank& rank) {
-        const PrimaryContext context(machine.hides_other_gpu ? 0 : rank.index() % machine.gpus);
+        const PrimaryContext context(
+            machine.hides_other_gpu_by != nullptr ? 0 : rank.index() % machine.gpus);
         if (has_gdrcopy) {
             add_gdrcopy();
         }
@@ -62,8 +69,9 @@ uint64_t calls_of(std::initializer_list<const char*> names)
 // The stand-in for gdrcopy copies by cuMemcpy.
 uint64_t copies()
 {
-    return calls_of({"cuLaunchKernel", "cuMemcpy", "cuMemcpyAsync", "cuMemcpyDtoDAsync",
-                     "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync", "cuMemcpy2DAsync"});
+    return calls_of({"cuLaunchKernel", "cuMemcpy", "cuMemcpyAsync", "cuMemcpyBatchAsync",
+                     "cuMemcpyDtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync",
+                     "cuMemcpy2DAsync"});
 }
 
 uint64_t exports_and_imports()
@@ -144,8 +152,9 @@ void print_all_costs(Node& node)
                       << mib - longest_eager_send(node, flags, kind) << '\n';
         }
     }
-    std::cout << "cost gpu_bytes " << sum_of_both(node, simulator::resources().device_bytes)
-              << '\n';
+    // UCP's fragments count. A slot of the proxy's, which is about to be freed, is too small to.
+    std::cout << "cost gpu_bytes "
+              << sum_of_both(node, simulator::resources().device_bytes) / (32 * mib) << '\n';
 }
 
 using Costs = std::map<std::string, uint64_t>;
@@ -240,6 +249,92 @@ TEST(SimulatedLinks, AWindowOfMediumPutsOverNvlinkTakesFewCalls)
         buffer.expect_seed(sender);
         EXPECT_TRUE(buffer.is_as_expected());
     });
+}
+
+// Rank 0 gets all of rank 1's buffer in blocks that do not lie end to end. Returns its driver
+// calls.
+uint64_t calls_for_scattered_get(const Node& node, const Remote& remote, Checked& local,
+                                 size_t block)
+{
+    const uint64_t before = copies();
+    for (size_t end = local.size(); end != 0; end -= block) {
+        remote.get_and_forget(local.address(end - block), block, end - block);
+    }
+    EXPECT_EQ(node.worker.flush(), UCS_OK);
+    local.expect_seed(receiver);
+    EXPECT_TRUE(local.is_as_expected());
+    return copies() - before;
+}
+
+TEST(SimulatedLayouts, AHiddenGpusMemoryOfEveryKindGoesDirectlyAndInBatches)
+{
+    SKIP_UNLESS_SIMCUDA();
+    SKIP_IF_POSTS_ARE_SLOW();
+    run_on(hidden_peer, false, {}, [](Node& node) {
+        for (const Memory kind : shareable_kinds) {
+            Checked buffer(mib, node.rank.index(), kind);
+            if (node.rank.index() == sender) {
+                const Remote remote(node);
+                get_until_direct(remote, buffer.address(), kib);
+                EXPECT_TRUE(eventually([&] {
+                    return calls_for_scattered_get(node, remote, buffer, 4 * kib) <= 16;
+                })) << name_of(kind);
+            } else {
+                offer(node, buffer.address(), mib);
+            }
+            node.barrier();
+            node.withdraw_offers();
+        }
+        EXPECT_EQ(counter("fallbacks"), 0);
+    });
+}
+
+// UCX's emulation takes a copy for each 8 KB. Its pipeline for messages needs no proxy.
+TEST(SimulatedLayouts, AGpuOutOfReachIsPutIntoByProxyAndItsMessagesAreStaged)
+{
+    SKIP_UNLESS_SIMCUDA();
+    constexpr size_t size = 16 * mib;
+    for (const Machine& machine : {no_peer_access, one_visible_gpu, shut_out_peer}) {
+        SCOPED_TRACE(machine.name);
+        run_on(machine, false, {}, [](Node& node) {
+            for (const Memory kind : {Memory::legacy, Memory::vmm, Memory::pool}) {
+                SCOPED_TRACE(name_of(kind));
+                const uint64_t by_proxy = counter("proxy_bytes");
+                pass_message(node, size, 1, kind, kind);
+                EXPECT_EQ(counter("proxy_bytes"), by_proxy);
+                const uint64_t before = copies();
+                get_and_put(node, kind, kind, size);
+                EXPECT_EQ(sum_of_both(node, counter("proxy_bytes") - by_proxy), 2 * size);
+                EXPECT_LE(copies() - before, 64);
+            }
+            EXPECT_NE(sum_of_both(node, counter("fallbacks")), 0);
+        });
+    }
+}
+
+TEST(SimulatedLayouts, AKeyThatIsMappedForOneGpuServesAnotherThatCannotReachIt)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.options = with({{"SIMCUDA_DEVICES", "2"}, {"SIMCUDA_PEERS", "0/1"}}),
+               .checks_for_leaks = false},
+              [](Node& node) {
+                  for (const Memory kind : shareable_kinds) {
+                      if (node.rank.index() == owner) {
+                          Checked target(mib, 1, kind);
+                          offer(node, target.address(), mib);
+                          node.barrier();
+                          node.withdraw_offers();
+                          target.expect_seed(2);
+                          EXPECT_TRUE(target.is_as_expected()) << name_of(kind);
+                          continue;
+                      }
+                      const Remote remote = mapped_remote(node);
+                      const PrimaryContext other_gpu(1);
+                      EXPECT_EQ(remote.put(Checked(mib, 2).address(), mib), UCS_OK)
+                          << name_of(kind);
+                      node.barrier();
+                  }
+              });
 }
 
 TEST(SimulatedCosts, AMessageFromOrIntoManagedOrHostMemoryTakesNoGpuMemory)

@@ -476,10 +476,10 @@ TEST(SeveralGpus, EightRanksThatEachSeeOneDevice)
 {
     SKIP_UNLESS_SIMCUDA();
     run_nodes(eight_ranks([](int rank) { return std::to_string(rank); }), [](Node& node) {
-        all_to_all(node, Memory::legacy);
-        EXPECT_EQ(bytes_moved(), 7 * 96 * kib);
-        // Here the driver decides; either way the bytes arrive.
-        all_to_all(node, Memory::vmm);
+        for (const Memory kind : {Memory::legacy, Memory::chunked_vmm, Memory::pool}) {
+            all_to_all(node, kind);
+            EXPECT_EQ(bytes_moved(kind), 7 * 96 * kib) << name_of(kind);
+        }
     });
 }
 
@@ -509,23 +509,6 @@ TEST(SeveralGpus, OneKeyServesTwoLocalDevices)
         EXPECT_EQ(bytes_moved(), shareable_kinds.size() * 2 * 300 * kib);
         EXPECT_EQ(counter("cache_misses"), shareable_kinds.size());
     });
-}
-
-TEST(SeveralGpus, WithoutPeerAccessTheDataIsStaged)
-{
-    SKIP_UNLESS_SIMCUDA();
-    run_scenario({.options = with({{"SIMCUDA_DEVICES", "2"}, {"SIMCUDA_PEERS", "0/1"}}),
-                  .makes_own_contexts = true},
-                 [](Rank& rank) {
-                     const PrimaryContext context(rank.index());
-                     const Node node(rank);
-                     for (const Memory kind : shareable_kinds) {
-                         EXPECT_FALSE(get_and_put(node, kind, kind, 64 * kib));
-                         EXPECT_FALSE(pass_message(node, mib, 1, kind, kind));
-                     }
-                     EXPECT_NE(counter("fallbacks_no_peer_access"), 0);
-                     EXPECT_EQ(counter("fallbacks"), counter("fallbacks_no_peer_access"));
-                 });
 }
 
 TEST(Memory, ADeviceWithoutPoolsOrVmmWorks)

@@ -83,7 +83,8 @@ TEST_P(Messages, OfAWindowShareLaunches)
         const std::vector<size_t> sizes(24, kib);
         Checked buffer(sizes.size() * kib, node.rank.index());
         bool is_batched = false;
-        for (int round = 0; round < 500 && !is_batched; ++round) {
+        // On a busy machine, the ranks seldom run at the same time.
+        for (int round = 0; round < 20000 && !is_batched; ++round) {
             const uint64_t before = counter("batches");
             pass_window(node, buffer, sizes);
             is_batched = sum_of_both(node, counter("batches") - before) <= 3;

@@ -214,6 +214,53 @@ TEST(OwnProcess, TwoGpusNeedNoAccessToEachOther)
         });
 }
 
+void grant_to(int device, CUdeviceptr address)
+{
+    const CUmemAccessDesc access = device_access(device);
+    CUmemoryPool pool = nullptr;
+    REQUIRE_CU_OK(cuPointerGetAttribute(&pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, address));
+    CUdeviceptr start = 0;
+    size_t size = 0;
+    REQUIRE_CU_OK(cuMemGetAddressRange(&start, &size, address));
+    REQUIRE_CU_OK(pool != nullptr ? cuMemPoolSetAccess(pool, &access, 1)
+                                  : cuMemSetAccess(start, size, &access, 1));
+}
+
+TEST(OwnProcess, TwoGpusWithAccessToEachOtherTakeOneCopy)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_scenario(
+        {.ranks = 1, .options = with({{"SIMCUDA_DEVICES", "2"}}), .checks_for_leaks = false},
+        [](Rank&) {
+            constexpr size_t size = 8 * mib;
+            const Ends ends(Peer::other_worker, {.error_handling = true});
+            for (const Memory kind : {Memory::private_vmm, Memory::private_pool}) {
+                const Checked source(size, 1, kind);
+                const PrimaryContext second(1);
+                Checked target(size, 2, kind);
+                grant_to(1, source.address());
+                grant_to(0, target.address());
+                const Exposed exposed(ends.target_context(), target.address(), size);
+                const Remote remote(ends.initiator, ends.ep, exposed.key());
+                const uint64_t before = counter("driver_transfers");
+                EXPECT_EQ(ends.wait(remote.post_put(source.address(), size)), UCS_OK);
+                EXPECT_EQ(counter("driver_transfers") - before, 1) << name_of(kind);
+                target.expect_seed(1);
+                EXPECT_TRUE(target.is_as_expected());
+            }
+            EXPECT_EQ(counter("proxy_bytes"), 0);
+        });
+}
+
+// UCX's own ucx.conf sets that price on Grace.
+TEST(OwnProcess, APutFromTheHostKeepsItsOrderAtAnyPriceOfCudaCopys)
+{
+    run_scenario({.ranks = 1, .options = with({{"UCX_CUDA_COPY_BW", "800GBs"}})}, [](Rank&) {
+        const Ends ends(Peer::same_worker, {});
+        EXPECT_EQ(put_and_get_back(ends, Memory::pinned, Memory::legacy, mib), 2 * mib);
+    });
+}
+
 TEST(OwnProcess, CopiesBetweenTwoGpusReadWhatEarlierOnesHaveWritten)
 {
     SKIP_UNLESS_SIMCUDA();

@@ -40,6 +40,7 @@ void expect_return_without_progress(Node& node, Memory kind)
     const size_t free = free_memory_after_warming_up(node);
     if (node.rank.index() == owner) {
         std::unique_ptr<Buffer> buffer = allocate(kind, size);
+        buffer->write(random_bytes(mib, 1));
         offer(node, buffer->address(), size);
         node.barrier();
         node.rank.barrier();
@@ -55,7 +56,9 @@ void expect_return_without_progress(Node& node, Memory kind)
     const Remote remote(node.worker, ep, map_in_advance(ep, PackedKey::receive(node.rank, owner)));
     EXPECT_EQ(remote.get(local.address(), kib), UCS_OK);
     node.barrier();
+    local.write(Bytes(mib));
     ucs_status_ptr_t request = remote.post_get(local.address(), mib);
+    EXPECT_TRUE(eventually([&] { return local.read() == random_bytes(mib, 1); }));
     node.rank.barrier();
     node.rank.barrier();
     EXPECT_EQ(node.worker.wait(request), UCS_OK);
@@ -472,8 +475,13 @@ TEST(Reclaim, TransfersInFlightFinishFirstAndQueuedOnesFail)
             ucs_status_ptr_t second = remote.post_put(queued.address(), 4);
             node.rank.barrier();
             node.rank.barrier();
-            EXPECT_TRUE(
-                eventually([&] { return UCS_PTR_IS_ERR(remote.post_put(queued.address(), 4)); }));
+            EXPECT_TRUE(eventually([&] {
+                ucs_status_ptr_t request = remote.post_put(queued.address(), 4);
+                if (UCS_PTR_IS_PTR(request)) {
+                    ucp_request_free(request);
+                }
+                return UCS_PTR_IS_ERR(request);
+            }));
             EXPECT_EQ(counter("mapped_regions"), 1);
             paused.reset();
             EXPECT_TRUE(mapped_regions_become(0));

@@ -288,10 +288,33 @@ TEST(EngineSelector, IsNotPutOffByOneLateKernelOrByAWorkerThatPollsLate)
 TEST(EngineSelector, UsesTheKernelBetweenGpusOnlyWhereItIsFaster)
 {
     constexpr copy::BatchSize many{64, 256 * kib};
-    Sender sender(copy::EngineSelector::between_gpus(20e9));
+    Sender sender(copy::EngineSelector::over({20e9}));
     EXPECT_EQ(sender.send(100, lone, 12us, 10us), 0);
     EXPECT_EQ(sender.send(100, many, 25us, 200us), 1);
     EXPECT_LT(sender.send(10'000, many, 400us, 200us), 0.1);
+}
+
+TEST(EngineSelector, LeavesLongCopiesOverALinkToTheCopyEnginesThoughTheKernelIsALittleFaster)
+{
+    copy::EngineSelector selector = copy::EngineSelector::over({25e9});
+    EXPECT_FALSE(selector.prefers_kernel({8, 8 * mib}, 0, Time() + 1h));
+    EXPECT_TRUE(selector.prefers_kernel({512, 8 * mib}, 0, Time() + 1h));
+}
+
+TEST(EngineSelector, WidensAGridThatLeavesNvlinkHalfIdleOnceAndNeverOneForPcie)
+{
+    for (const cuda::Link link : {cuda::Link{50e9}, {375e9, true}}) {
+        copy::EngineSelector selector = copy::EngineSelector::over(link);
+        const auto run_at = [&](double share_of_link) {
+            const double time = 8 * mib / (share_of_link * link.bytes_per_second);
+            for (int batch = 0; batch < 10; ++batch) {
+                selector.kernel_took({256, 8 * mib}, {time, time}, Time() + 1h);
+            }
+            return selector.link_blocks();
+        };
+        EXPECT_EQ(run_at(0.7), link.is_nvlink ? 15 : 2);
+        EXPECT_EQ(run_at(0.2), link.is_nvlink ? 30 : 2);
+    }
 }
 
 } // namespace

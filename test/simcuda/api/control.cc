@@ -99,9 +99,14 @@ bool simcuda_device_status(unsigned device, DeviceStatus* status)
     *status = {{},
                state.settings.device_memory,
                state.machine->free_bytes(index),
-               state.settings.has_nvlink,
+               state.settings.with_nvlink[index],
                state.settings.has_mps,
+               state.settings.shut_out[index],
+               0,
                state.busy.at(device)};
+    for (int peer = 0; peer < state.settings.device_count; ++peer) {
+        status->peers |= state.settings.can_reach(index, peer) ? 1U << peer : 0;
+    }
     uuid_text(state.settings.uuid(index)).copy(status->uuid.data(), status->uuid.size() - 1);
     return true;
 }

@@ -60,6 +60,29 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
     });
 }
 
+// The first version of cuMemcpyBatchAsync. A GPU keeps no order among its copies. Backwards, any
+// two that need one get the wrong one.
+extern "C" CUresult copy_batch(const CUdeviceptr* to, const CUdeviceptr* from, const size_t* sizes,
+                               size_t count, const int* attributes, const size_t* first_copies,
+                               size_t attribute_count, size_t* failed_copy,
+                               CUstream stream) asm("cuMemcpyBatchAsync");
+
+CUresult copy_batch(const CUdeviceptr* to, const CUdeviceptr* from, const size_t* sizes,
+                    size_t count, const int* attributes, const size_t* first_copies,
+                    size_t attribute_count, size_t* failed_copy, CUstream stream)
+{
+    return driver_call("cuMemcpyBatchAsync", [&] {
+        constexpr int in_stream_order = 1; // The attributes begin with the source's access order.
+        require(stream != nullptr && stream != CU_STREAM_LEGACY && count != 0);
+        require(attribute_count == 1 && *attributes == in_stream_order && *first_copies == 0,
+                CUDA_ERROR_NOT_SUPPORTED);
+        for (size_t index = count; index-- != 0;) {
+            out(failed_copy) = index;
+            submit_copy({anywhere(to[index]), anywhere(from[index]), sizes[index]}, stream, false);
+        }
+    });
+}
+
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size)
 {
     return driver_call(__func__, [&] {

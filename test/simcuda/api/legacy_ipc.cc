@@ -64,6 +64,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle opaque, unsigne
             require(state.machine->is_running(handle.process_serial), CUDA_ERROR_INVALID_HANDLE);
             auto block = state.machine->open(handle.block, BlockKind::legacy);
             const int owner = block->info().device;
+            require(!state.settings.shut_out[owner]);
             require(owner == context.device ||
                         (flags != 0 && state.settings.can_reach(context.device, owner)),
                     CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);

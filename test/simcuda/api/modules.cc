@@ -173,6 +173,18 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
     });
 }
 
+namespace {
+
+uint64_t widest_grid = 0; // Under the driver's lock.
+
+} // namespace
+
+uint64_t simcuda_take_widest_grid()
+{
+    const std::lock_guard lock(driver().mutex);
+    return std::exchange(widest_grid, 0);
+}
+
 CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z,
                         unsigned /*shared_bytes*/, CUstream stream_handle, void** parameters,
@@ -188,6 +200,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                 CUDA_ERROR_NOT_SUPPORTED);
 
         Launch launch{grid_x, block_x, copy_parameters(*function.kernel, parameters)};
+        widest_grid = std::max(widest_grid, uint64_t{grid_x} * block_x);
         const bool fills_device = uint64_t{grid_x} * block_x >= uint64_t{sm_count} * threads_per_sm;
         stream->submit({fills_device ? Engine::every_sm : Engine::sm,
                         [function, launch = std::move(launch)](CUresult) {

@@ -150,9 +150,11 @@ Settings Settings::from_environment()
                                device_set);
     });
     read_variable("SIMCUDA_LINKS", [&](auto text) {
-        expect(text == "pcie" || text == "nvlink", "pcie or nvlink");
-        settings.has_nvlink = text == "nvlink";
+        settings.with_nvlink = device_set(text == "pcie"     ? "none"
+                                          : text == "nvlink" ? "all"
+                                                             : text);
     });
+    read_variable("SIMCUDA_SHUT_OUT", [&](auto text) { settings.shut_out = device_set(text); });
     read_variable("SIMCUDA_MPS", [&](auto text) { settings.has_mps = number(text, 0, 1) != 0; });
     read_variable("SIMCUDA_LATENCY_US", [&](auto text) {
         settings.latency = std::chrono::microseconds(number(text, 0, 10'000'000));
@@ -166,6 +168,7 @@ Settings Settings::from_environment()
     }
     read_variable("CUDA_VISIBLE_DEVICES",
                   [&](auto text) { settings.visible = visible_devices(settings, text); });
+    std::erase_if(settings.visible, [&](int device) { return settings.shut_out[device]; });
     return settings;
 }
 

@@ -7,7 +7,9 @@
 // - SIMCUDA_POOLS, SIMCUDA_VMM (all): a LIST of the devices that have them.
 // - SIMCUDA_FABRIC (none): a LIST of those with an IMEX channel. The others answer NOT_PERMITTED.
 // - SIMCUDA_PEERS (all): groups that reach each other, such as 0,1/2,3.
-// - SIMCUDA_LINKS (pcie): what NVML reports, pcie or nvlink.
+// - SIMCUDA_SHUT_OUT (none): a LIST of those that a cgroup denies this process. It cannot import
+//   from them, as it can from those that CUDA_VISIBLE_DEVICES hides.
+// - SIMCUDA_LINKS (pcie): what NVML reports: pcie, nvlink, or a LIST of those that NVLink joins.
 // - SIMCUDA_MPS (0): with 1, NVML charges the process's kernels to another pid, as to an MPS
 // server.
 // - SIMCUDA_LATENCY_US (20): the least time from submitting work to its start.
@@ -51,7 +53,8 @@ struct Settings {
     DeviceSet with_vmm;
     DeviceSet with_fabric;
     std::vector<DeviceSet> peer_groups;
-    bool has_nvlink = false;
+    DeviceSet shut_out;
+    DeviceSet with_nvlink;
     bool has_mps = false;
     std::vector<int> visible; // Devices by ordinal.
     std::chrono::microseconds latency{20};

@@ -30,7 +30,7 @@ std::shared_ptr<Block> import_block(void* shareable, CUmemAllocationHandleType t
     if (type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
         const auto descriptor = static_cast<int>(reinterpret_cast<intptr_t>(shareable));
         auto block = state.machine->open_descriptor(descriptor, kind);
-        require(ordinal_of(block->info().device).has_value(), CUDA_ERROR_INVALID_DEVICE);
+        require(!state.settings.shut_out[block->info().device], CUDA_ERROR_INVALID_DEVICE);
         return block;
     }
     require(type == CU_MEM_HANDLE_TYPE_FABRIC && shareable != nullptr);

@@ -21,9 +21,12 @@ struct Side {
 };
 
 // A range lies within one allocation, or within VMM mappings that follow each other with no gap.
-bool covers(const Region* region, CUdeviceptr address, size_t size, CUmemAccess_flags needed)
+// With a `copier`, VMM and pool memory also has to be granted to its device.
+bool covers(const Region* region, CUdeviceptr address, size_t size, CUmemAccess_flags needed,
+            const Context* copier = nullptr)
 {
-    while (region != nullptr && region->rights_of(nullptr) >= needed) {
+    while (region != nullptr &&
+           region->rights_of(region->chunk || region->pool ? copier : nullptr) >= needed) {
         if (size <= region->end() - address) {
             return true;
         }
@@ -105,6 +108,14 @@ void submit_copy(const Transfer& transfer, CUstream stream_handle, bool synchron
     }
     const Side to = examine(transfer.to, width, height, true);
     Side from = examine(transfer.from, width, height, false);
+
+    if (to.place == Place::device && from.place == Place::device && to.device != from.device) {
+        for (const auto& [rows, needed] : {std::pair(to.rows, CU_MEM_ACCESS_FLAGS_PROT_READWRITE),
+                                           {from.rows, CU_MEM_ACCESS_FLAGS_PROT_READ}}) {
+            require(covers(driver().memory.allocated_at(rows.address), rows.address, width, needed,
+                           &stream->context()));
+        }
+    }
 
     std::shared_ptr<std::vector<std::byte>> staged;
     bool waits = to.place == Place::pageable || from.place == Place::pageable;
