@@ -40,6 +40,17 @@ void load_driver()
     IPCX_CU(cuInit, 0).or_throw();
 }
 
+Outcome copy_batch(std::span<CUdeviceptr> to, std::span<CUdeviceptr> from,
+                   std::span<size_t> lengths, CUstream stream)
+{
+    CopyAttributes attributes;
+    size_t first_copy = 0;
+    size_t failed_copy = 0;
+    return {driver.copy_batch(to.data(), from.data(), lengths.data(), to.size(), &attributes,
+                              &first_copy, 1, &failed_copy, stream),
+            "cuMemcpyBatchAsync"};
+}
+
 bool Outcome::is_gone() const
 {
     return result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_NOT_INITIALIZED ||

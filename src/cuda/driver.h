@@ -4,6 +4,8 @@
 
 #include "cuda/types.h"
 
+#include <span>
+
 #define IPCX_DRIVER_FUNCTIONS(X)                                                                   \
     X(cuInit)                                                                                      \
     X(cuGetErrorName)                                                                              \
@@ -132,6 +134,10 @@ struct Outcome {
 private:
     [[noreturn]] void fail() const;
 };
+
+// Calls `Driver::copy_batch`, which is not null. The three lists are equally long.
+Outcome copy_batch(std::span<CUdeviceptr> to, std::span<CUdeviceptr> from,
+                   std::span<size_t> lengths, CUstream stream);
 
 } // namespace ipcx::cuda
 

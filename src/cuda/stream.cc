@@ -57,13 +57,7 @@ void Stream::copy(uint64_t to, uint64_t from, size_t length)
 void Stream::copy_batch(std::span<CUdeviceptr> to, std::span<CUdeviceptr> from,
                         std::span<size_t> lengths)
 {
-    CopyAttributes attributes;
-    size_t first_copy = 0;
-    size_t failed_copy = 0;
-    Outcome{driver.copy_batch(to.data(), from.data(), lengths.data(), to.size(), &attributes,
-                              &first_copy, 1, &failed_copy, handle_),
-            "cuMemcpyBatchAsync"}
-        .or_throw();
+    cuda::copy_batch(to, from, lengths, handle_).or_throw();
 }
 
 void Stream::copy_to_host(void* to, uint64_t from, size_t length)

@@ -42,3 +42,11 @@ expect_text '2 ok, 1 error'
 
 expect_status 2 bench --devices 0,999
 expect_text 'there is no GPU 999'
+
+expect_status 2 env CUDA_VISIBLE_DEVICES=0 ipcx_bench --devices 0,1 --hide-other-gpus
+expect_text 'there is no GPU 1'
+if [[ $IPCX_DRIVER == simcuda ]]; then
+    SIMCUDA_DEVICES=3 CUDA_VISIBLE_DEVICES=2,1 expect_status 0 bench --devices 0,1 --hide-other-gpus \
+        --first-use --size 300001 --against none --env UCX_CUDA_IPCX_STATS=y
+    expect_direct_path 300001 legacy
+fi

@@ -27,6 +27,12 @@ else
     grep -qE "$timed" "$output" || fail "nothing was timed"
 fi
 
+expect_status 0 ipcx_bench proxy,links --repeats 1 --sample-ms 1 --filter quiet --filter endpoints \
+    --filter 'put and free' --filter 'get 32 KiB'
+expect_text 'the batch call'
+[[ $IPCX_DRIVER == simcuda ]] || expect_text 'what decoding loses for each GB'
+expect_no_ucx_complaint
+
 expect_status 0 ipcx_bench messages --repeats 1 --sample-ms 1 --filter corners
 expect_text 'get on'
 expect_text 'get off'

@@ -72,8 +72,11 @@ def choose_cases(arguments: argparse.Namespace) -> list[Case]:
         chosen = [case for case in known if arguments.cases.search(case.name)]
         if not chosen:
             raise RuntimeError(f"--cases matches none of {', '.join(c.name for c in known)}")
-        references = {case.relative_to for case in chosen}
-        cases = [case for case in known if case in chosen or case.name in references]
+        # A case comes after the one that it is relative to.
+        for case in reversed(known):
+            if any(other.relative_to == case.name for other in chosen):
+                chosen.append(case)
+        cases = [case for case in known if case in chosen]
     return [dataclasses.replace(case, repeats=arguments.repeats or case.repeats) for case in cases]
 
 

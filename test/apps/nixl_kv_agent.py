@@ -70,6 +70,9 @@ class Agent:
     def fill(self, shape: Shape) -> None:
         self.caches[shape].fill()
 
+    def sleep_and_wake(self, shape: Shape) -> None:
+        self.caches[shape].sleep_and_wake()
+
     def clear(self, shape: Shape) -> None:
         self.caches[shape].clear()
 

@@ -63,21 +63,32 @@ class Gpu:
         return address.value
 
     def allocate_in_chunks(self, size: int) -> int:
+        size += -size % CHUNK_SIZE
+        base, zero = c_uint64(), c_uint64()
+        self.call("cuMemAddressReserve", byref(base), c_size_t(size), zero, zero, zero)
+        self.map_chunks(base.value, size)
+        return base.value
+
+    def replace_chunks(self, base: int, size: int) -> None:
+        """As vLLM does when it sleeps and wakes up."""
+        for address in range(base, base + size, CHUNK_SIZE):
+            self.call("cuMemUnmap", c_uint64(address), c_size_t(CHUNK_SIZE))
+        self.map_chunks(base, size + -size % CHUNK_SIZE)
+
+    def map_chunks(self, base: int, size: int) -> None:
         pinned, posix_descriptor, on_device, read_write, rdma_with_vmm = 1, 1, 1, 3, 110
         rdma = c_int()
         self.driver.cuDeviceGetAttribute(byref(rdma), rdma_with_vmm, 0)
         properties = AllocationProperties(
             pinned, posix_descriptor, on_device, rdma_capable=rdma.value
         )
-        size += -size % CHUNK_SIZE
-        base, handle, zero, chunk = c_uint64(), c_uint64(), c_uint64(), c_size_t(CHUNK_SIZE)
-        self.call("cuMemAddressReserve", byref(base), c_size_t(size), zero, zero, zero)
-        for address in range(base.value, base.value + size, CHUNK_SIZE):
+        handle, zero, chunk = c_uint64(), c_uint64(), c_size_t(CHUNK_SIZE)
+        for address in range(base, base + size, CHUNK_SIZE):
             self.call("cuMemCreate", byref(handle), chunk, byref(properties), zero)
             self.call("cuMemMap", c_uint64(address), chunk, zero, handle, zero)
+            self.call("cuMemRelease", handle)
         access = (c_int * 3)(on_device, 0, read_write)
-        self.call("cuMemSetAccess", base, c_size_t(size), access, c_size_t(1))
-        return base.value
+        self.call("cuMemSetAccess", c_uint64(base), c_size_t(size), access, c_size_t(1))
 
 
 class Cache:
@@ -109,6 +120,10 @@ class Cache:
             self.each_piece(upload, self.source_tags)
             self.gpu.call("cuCtxSynchronize")
             self.filled = True
+
+    def sleep_and_wake(self) -> None:
+        self.gpu.replace_chunks(self.layers[0], LAYERS * self.layer_size)
+        self.filled = False
 
     def clear(self) -> None:
         """Makes it a destination."""

@@ -1,7 +1,8 @@
 """The requests that nixl_kv.py makes, and what is expected of each with num_threads=4.
 
 In "neighbours" NIXL merges each layer's blocks. In "expandable" both caches lie in 20 MiB chunks
-of VMM. "matmul" reads at a fixed rate, and compares the reader's PyTorch loop with that loop alone.
+of VMM. In "woken" the target has just replaced those chunks, and the figure is the tenth request's.
+"matmul" reads at a fixed rate, and compares the reader's PyTorch loop with that loop alone.
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ class Case:
     target: float | None = None
     neighbours: bool = False
     matmul: bool = False
+    woken: bool = False
     # The target is a share of that case's rate, where it is otherwise a gain over the built-in.
     relative_to: str | None = None
 
@@ -69,6 +71,7 @@ def custom_case(blocks: int, block_size: int) -> Case:
 
 
 _PAGED = Shape(1024, 32 * KIB)
+_EXPANDABLE = Shape(1024, 32 * KIB, "vmm")
 TABLE = (
     Case("200x32K", _PAGED, 200, 100, 12),
     Case("1000x32K", _PAGED, 1000, 39, 15),
@@ -76,7 +79,8 @@ TABLE = (
     Case("100000x4K", Shape(3072, 4 * KIB), 100_000, 3, 25),
     Case("100000x32K", Shape(3072, 32 * KIB), 100_000, 3, 22),
     Case("neighbours", _PAGED, 2000, 39, 1.0, neighbours=True),
-    Case("expandable", Shape(1024, 32 * KIB, "vmm"), 2000, 39, 0.9, relative_to="2000x32K"),
+    Case("expandable", _EXPANDABLE, 2000, 39, 0.9, relative_to="2000x32K"),
+    Case("woken", _EXPANDABLE, 2000, 9, 0.9, woken=True, relative_to="expandable"),
     Case("matmul", _PAGED, 2000, 3, matmul=True),
 )
 
@@ -89,4 +93,4 @@ CHECK = tuple(
         ("many", 1200, False),
         ("runs", 2000, True),
     )
-)
+) + (Case("vmm-woken", Shape(128, 6 * KIB, "vmm"), 200, 3, woken=True),)

@@ -74,12 +74,15 @@ class Pair:
         self.payload[case.shape.memory] += len(requests) * case.blocks * case.shape.block_size
 
     def time(self, case: Case, operation: str, repeats: int) -> Timing:
+        if case.woken:
+            self.target.call("sleep_and_wake", case.shape)
         samples: list[Phases] = []
         while missing := 1 + repeats - len(samples):
             requests = self.begin_round(case, operation, missing)
             samples += self.initiator.call("transfer", operation, case.shape, requests)
             self.end_round(case, operation, requests)
         first, *rest = samples
+        rest = rest[-1:] if case.woken else rest
         phases = [statistics.median(phase) for phase in zip(*rest, strict=True)]
         return Timing(sum(first), statistics.median(map(sum, rest)), phases)
 

@@ -7,16 +7,14 @@ is, checks every byte, and prints each request's median time.
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import statistics
 import time
-from collections.abc import Callable
 from ctypes import byref, c_size_t, c_uint64, c_void_p
-from multiprocessing.connection import Connection
 
 import numpy as np
 from nixl_kv_agent import TIME_LIMIT_S, import_nixl
 from nixl_kv_cache import Gpu, Words
+from nixl_remote import Remote
 
 BLOCK = 32 << 10
 KINDS = ("VRAM", "DRAM")
@@ -27,11 +25,12 @@ Buffer = tuple[str, int]
 class Side:
     """An agent, with two buffers of each kind. DRAM is pinned."""
 
-    def __init__(self, name: str, blocks: int) -> None:
+    def __init__(self, name: str, blocks: int, progress_thread: bool) -> None:
         self.size = 2 * blocks * BLOCK
         self.gpu = Gpu(BLOCK)
         nixl = import_nixl()
-        self.agent = nixl.nixl_agent(name, nixl.nixl_agent_config(num_threads=4))
+        config = nixl.nixl_agent_config(progress_thread, num_threads=4 if progress_thread else 0)
+        self.agent = nixl.nixl_agent(name, config)
         self.locals, self.targets = ({kind: self.allocate(kind) for kind in KINDS} for _ in "lt")
 
     def allocate(self, kind: str) -> int:
@@ -66,31 +65,6 @@ class Side:
 def pattern(size: int, seed: int) -> Words:
     words = np.arange(size // 4, dtype=np.uint32) * np.uint32(2 * seed + 2654435761)
     return words.reshape(-1, BLOCK // 4)
-
-
-def serve(socket: Connection, blocks: int) -> None:
-    side = Side("target", blocks)
-    while socket.poll(5 * TIME_LIMIT_S) and (call := socket.recv()):
-        socket.send(getattr(side, call[0])(*call[1:]))
-
-
-class Remote:
-    """The Side of another process."""
-
-    def __init__(self, blocks: int) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.socket, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(theirs, blocks), daemon=True)
-        self.process.start()
-
-    def __getattr__(self, method: str) -> Callable[..., object]:
-        def call(*arguments: object) -> object:
-            self.socket.send((method, *arguments))
-            if not self.socket.poll(TIME_LIMIT_S):
-                raise RuntimeError(f"the target gave no answer in {TIME_LIMIT_S} s")
-            return self.socket.recv()
-
-        return call
 
 
 def time_requests(
@@ -136,12 +110,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--blocks", type=int, default=2000)
     parser.add_argument("--repeats", type=int, default=15)
+    parser.add_argument("--no-progress-thread", action="store_true", help="in either agent")
     arguments = parser.parse_args()
     if arguments.blocks < 1 or arguments.repeats < 1:
         parser.error("--blocks and --repeats must be at least 1")
 
-    remote = Remote(arguments.blocks)
-    own = Side("initiator", arguments.blocks)
+    remote = Remote(Side, "target", arguments.blocks, not arguments.no_progress_thread)
+    own = Side("initiator", arguments.blocks, not arguments.no_progress_thread)
     metadata, targets = remote.describe()
     for where, other, peer, buffers in (
         ("one process", own, "initiator", own.targets),
@@ -153,8 +128,7 @@ def main() -> None:
                 seconds = time_requests(own, other, peer, operation, *ends, arguments.repeats)
                 figure = "right" if own.gpu.simulated else f"{seconds * 1e3:.3f} ms"
                 print(f"{where}, {operation}, own {ours}, target's {theirs}: {figure}", flush=True)
-    remote.socket.send(None)
-    remote.process.join(TIME_LIMIT_S)
+    remote.finish()
 
 
 if __name__ == "__main__":

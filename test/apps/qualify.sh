@@ -12,7 +12,7 @@
 #   sweep      every size, for contrib/plot
 #   perftest   ucx_perftest over both transports
 #   mpi4py     the gain with CuPy and PyTorch
-#   nixl       the gain with a KV cache, its floors, and offload to the host
+#   nixl       the gain with a KV cache, its floors, offload to the host, and passing weights
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/support/script-test.sh"
 # shellcheck source=test/apps/support/perftest.sh
@@ -46,7 +46,7 @@ step_bench() {
     local status=0
     ipcx_bench core,shared,peak,floors,lifetime,scale,host,unshareable --repeats 15 --sample-ms 10 ||
         status=1
-    ipcx_bench programs,offload,proxy,messages,idle || status=1
+    ipcx_bench programs,offload,links,proxy,messages,idle || status=1
     ipcx_bench tensors --repeats 1 --timeout 60 || status=1
     ipcx_bench memory,containers,shapes --repeats 3 --sample-ms 10 || status=1
     return "$status"
@@ -99,6 +99,13 @@ step_nixl() {
     grep -v '^ipcx\[' "$output"
     UCX_CUDA_IPCX_ENABLE=n UCX_RMA_PPLN_ENABLE=y UCX_CUDA_IPC_ENABLE_SAME_PROCESS=y \
         UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on python3 "$apps/nixl_offload.py" --repeats 3
+    python3 "$apps/nixl_offload.py" --no-progress-thread
+    local enable
+    for enable in y n; do
+        echo "With UCX_CUDA_IPCX_ENABLE=$enable:"
+        UCX_CUDA_IPCX_ENABLE=$enable python3 "$apps/nixl_weights.py"
+        UCX_CUDA_IPCX_ENABLE=$enable python3 "$apps/nixl_weights.py" --tensors 448 --bytes $((90 << 20))
+    done
 }
 
 steps=(stress memcheck matrix bench sweep perftest mpi4py nixl)

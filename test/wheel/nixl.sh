@@ -36,6 +36,10 @@ expect_kv_through_ipcx 'in children' env PYTHONPATH="$site" python -c \
     "$(realpath "$venv/bin/python")" "${client[@]}"
 expect_kv_through_ipcx 'with UCX_TLS' env UCX_TLS=cuda_ipc,cuda_copy,tcp python "${client[@]}"
 
+expect_status 0 timeout 120 python "$IPCX_SOURCE_DIR/test/apps/nixl_weights.py" --tensors 30 \
+    --bytes 25000000 --repeats 2
+expect_text right
+
 expect_one_module "$module_dir"
 cp -r "$module_dir" "$scratch/other"
 UCX_PLUGIN_PATH=$scratch/other expect_one_module "$scratch/other"

@@ -46,6 +46,7 @@ struct Case {
     std::vector<std::string> settings{}; // For ipcx alone, as is the isolation.
     Isolation isolation{};
     std::vector<std::string> common_settings{}; // For every contender.
+    Target loss_target{}; // For the seconds that a decoding loop loses for each GB.
     Measure measure = Measure::operations;
     std::string suite{};
 

@@ -1,6 +1,7 @@
 #include "tools/bench/contender.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <sstream>
 #include <stdexcept>
@@ -86,6 +87,20 @@ std::vector<std::string> environment_for(const Contender& contender)
         environment.emplace_back(name).append("=").append(value);
     }
     return environment;
+}
+
+std::string setting_to_see_only(uint32_t device)
+{
+    std::string entry = std::to_string(device);
+    if (const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
+        std::istringstream entries(visible);
+        for (uint32_t index = 0; index <= device; ++index) {
+            if (!std::getline(entries, entry, ',')) {
+                throw std::runtime_error("there is no GPU " + std::to_string(device));
+            }
+        }
+    }
+    return "CUDA_VISIBLE_DEVICES=" + entry;
 }
 
 void check_transports(const Contender& contender, const std::string& names, bool plugin_loaded)

@@ -32,6 +32,10 @@ Contender staging_contender();
 // This process's environment, changed for the contender.
 std::vector<std::string> environment_for(const Contender& contender);
 
+// The value of CUDA_VISIBLE_DEVICES, as NAME=VALUE, that hides every GPU but the one that this
+// process knows as `device`. Throws if the variable hides that one already.
+std::string setting_to_see_only(uint32_t device);
+
 // Throws unless an endpoint with these transports (comma-separated) is what the contender claims.
 void check_transports(const Contender& contender, const std::string& names, bool plugin_loaded);
 

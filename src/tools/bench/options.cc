@@ -29,13 +29,14 @@ stream: a transfer in a window; with a window of 1, also the flush or reply
 pingpong: one way of a round trip
 scatter: one of a window of blocks, posted to shuffled places before a flush
 sgl: the same in one scatter-gather put; the built-in runs scatter
+batch: the same as one cuMemcpyBatchAsync, with no UCX; needs --own-process
 fenced: as scatter, with ucp_worker_fence after each block
 answered: one of a window of messages that 1 byte answers, as in osu_bw
 neighbours: the 6 faces of the size, 12 edges and 8 corners of a cube of doubles, and an answer
 alltoall: a whole exchange, of the size for each pair
 tensors, release: the send, or the free, of one of a window of new tensors
 growing: one of the sends of 1, 2, ... window times the size of a new buffer
-fresh: an allocation, a send from it and its free
+fresh: an allocation, a send from it or with --op put the peer's put into it, and its free
 halo: an exchange of both edge rows, then a stencil kernel over 1,024 rows
 free: a free of unshared memory, in a process that shares other memory
 reclaim: the time until 90% of freed memory is back; never after 500 ms
@@ -92,8 +93,15 @@ void add_custom_options(CLI::App& app, CustomCases& custom)
         ->transform(decimal_between(0, 1000000));
     app.add_option("--regions", custom.regions, "other allocations to keep mapped")
         ->transform(decimal_between(0, 1000000));
-    app.add_option("--busy", custom.busy,
-                   "who fills every SM with kernels of 1 ms: " + list_names(busy_names));
+    app.add_option(
+        "--busy", custom.busy,
+        "who fills every SM with kernels of 1 ms: none, peer or sender; with decode, the sender "
+        "streams a matrix, and a second row gives the time that this loses for each GB");
+    app.add_option("--quiet-ms", custom.quiet_ms, "an untimed pause before each lone transfer")
+        ->transform(decimal_between(0, 10000));
+    app.add_option("--endpoints", custom.endpoints,
+                   "to the peer, which scattered blocks take in turn")
+        ->transform(decimal_between(1, 4096));
     app.add_option("--kernel-us", custom.kernel_us, "a kernel on every SM before each transfer")
         ->transform(decimal_between(0, 1000000));
     add_list(app, "--polling", custom.pollings, list_names(polling_names) + " (default: spin)");
@@ -127,6 +135,8 @@ void add_options(CLI::App& app, Words& words, Options& options)
                  "give each process a pid namespace of its own");
     app.add_flag("--deny-pidfd-getfd", runner.isolation.deny_pidfd_getfd,
                  "make pidfd_getfd fail in each process");
+    app.add_flag("--hide-other-gpus", runner.teams.hide_other_gpus,
+                 "let each process see only its own GPU, by CUDA_VISIBLE_DEVICES");
 
     app.option_defaults()->always_capture_default();
     add_list(app, "--devices", runner.teams.devices,

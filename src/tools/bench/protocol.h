@@ -49,6 +49,7 @@ struct Reply {
     bool simulated = false;
     bool plugin_loaded = false;
     double seconds = 0;
+    double lost_seconds = 0; // By the decoding loop, during those seconds.
     Footprint footprint{};
 };
 

@@ -15,7 +15,8 @@ Figure summarize(std::vector<double> samples)
 
 std::optional<double> Row::ratio() const
 {
-    if (unit != Unit::seconds || !figure || !baseline_figure || std::isinf(figure->median)) {
+    if (unit != Unit::seconds || !figure || !baseline_figure || is_loss ||
+        std::isinf(figure->median)) {
         return std::nullopt;
     }
     return baseline_figure->median / figure->median;
@@ -25,7 +26,7 @@ std::optional<double> Row::gigabytes_per_second() const
 {
     if (unit != Unit::seconds || !figure || !workload.moves_data() ||
         workload.pattern == Pattern::halo || workload.pattern == Pattern::neighbours ||
-        workload.kernel_us != 0 || workload.p99) {
+        workload.kernel_us != 0 || workload.p99 || is_loss) {
         return std::nullopt;
     }
     const uint64_t messages = workload.pattern == Pattern::alltoall ? workload.ranks - 1 : 1;

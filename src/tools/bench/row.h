@@ -25,6 +25,7 @@ struct Row {
     std::string contender;
     Target target;
     Unit unit = Unit::seconds; // For each operation.
+    bool is_loss = false;      // The seconds are what a decoding loop loses for each GB.
     std::optional<Figure> figure{};
     std::string baseline{};
     std::optional<Figure> baseline_figure{};

@@ -150,6 +150,15 @@ std::vector<Row> Runner::measure_time(const Case& benchmark, Field& field, bool 
         for (const Trial& subject : field.subjects) {
             rows.push_back(make_row(benchmark, subject, benchmark.comparisons[index].target,
                                     rival.empty() ? nullptr : &rival.front()));
+            if (benchmark.workload.busy == Busy::decode) {
+                Row loss = rows.back();
+                loss.name = "  what decoding loses for each GB";
+                loss.is_loss = true;
+                loss.target = benchmark.loss_target;
+                loss.figure = subject.loss();
+                loss.baseline_figure = rival.empty() ? std::nullopt : rival.front().loss();
+                rows.push_back(std::move(loss));
+            }
         }
     }
     return rows;

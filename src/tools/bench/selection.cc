@@ -78,6 +78,8 @@ std::vector<Case> custom_cases(const CustomCases& custom)
          .compute_us = custom.compute_us,
          .regions = custom.regions,
          .kernel_us = custom.kernel_us,
+         .quiet_ms = custom.quiet_ms,
+         .endpoints = custom.endpoints,
          .first_use = custom.first_use,
          .own_process = custom.own_process,
          .p99 = custom.p99,

@@ -25,6 +25,8 @@ struct CustomCases {
     std::string answer_memory = "host";
     std::vector<std::string> pollings = {"spin"};
     uint32_t kernel_us = 0;
+    uint32_t quiet_ms = 0;
+    uint32_t endpoints = 1;
     bool first_use = false;
     bool own_process = false;
     bool error_handling = false;

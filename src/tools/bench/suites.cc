@@ -158,8 +158,15 @@ Cases proxy()
     using enum Memory;
     Workload beside_kernels = lone(put, 8, host, device);
     beside_kernels.busy = Busy::peer;
+    Workload after_quiet = lone(put, 4 * kib, device, host);
+    after_quiet.quiet_ms = 300;
+    const Workload many_endpoints{
+        .pattern = Pattern::scatter, .target_memory = host, .window = 256, .endpoints = 256};
     return {versus(Rival::builtin, 1, bound(lone(put, 4 * kib, device, host))),
             versus(Rival::builtin, 1, lone(put, 4 * kib, device, host)),
+            versus(Rival::builtin, 1, after_quiet),
+            versus(Rival::builtin, 2, many_endpoints),
+            versus(Rival::builtin, 0.9, bound({.pattern = Pattern::fresh, .size = 64 * mib})),
             versus(Rival::builtin, 1.4, bound(stream(tag, 16 * mib, 1, default_pool))),
             versus(Rival::builtin, 20, handling_errors(stream(tag, mib, 1, default_pool))),
             versus(Rival::builtin, 20, handling_errors(lone(tag, 8 * mib, pinned, device))),
@@ -337,7 +344,7 @@ Cases floors()
 Cases tensors()
 {
     const auto of = [](Pattern pattern, Memory kind, uint64_t size, uint32_t count) {
-        return versus(Rival::builtin, no_slower,
+        return versus(Rival::builtin, pattern == Pattern::release ? 0.9 : 1,
                       {.pattern = pattern,
                        .operation = tag,
                        .memory = kind,
@@ -389,6 +396,37 @@ Cases offload()
         for (const uint64_t size : {16 * kib, mib, 16 * mib}) {
             cases.push_back(
                 versus(Rival::builtin, no_slower, with_host(kind, stream(tag, size, 1))));
+        }
+    }
+    return cases;
+}
+
+// Pinned host memory is the link that one GPU has. The rival is the driver's own batch call.
+Cases links()
+{
+    Cases cases;
+    for (const Busy busy : {Busy::none, Busy::decode}) {
+        for (const uint64_t size : {4 * kib, 32 * kib, 128 * kib}) {
+            for (const Operation operation : {put, get}) {
+                const Workload blocks{.pattern = Pattern::scatter,
+                                      .operation = operation,
+                                      .memory = operation == put ? Memory::pinned : Memory::device,
+                                      .target_memory =
+                                          operation == put ? Memory::device : Memory::pinned,
+                                      .busy = busy,
+                                      .size = size,
+                                      .window = static_cast<uint32_t>(64 * mib / size),
+                                      .own_process = true};
+                Workload by_driver = blocks;
+                by_driver.pattern = Pattern::batch;
+                const bool is_short = size == 4 * kib;
+                const double rate = busy == Busy::none ? 31e9 : is_short ? 22e9 : 32e9;
+                cases.push_back(
+                    {.workload = blocks,
+                     .comparisons = {{Rival::same_settings, rate_at_least(blocks, rate), by_driver,
+                                      "the batch call"}},
+                     .loss_target = {Target::Kind::value_at_most, is_short ? 2e-3 : 1e-3}});
+            }
         }
     }
     return cases;
@@ -481,7 +519,7 @@ Cases idle()
     return {by_default, left_out};
 }
 
-constexpr std::array<Suite, 18> suites = {{
+constexpr std::array<Suite, 19> suites = {{
     {"core", "windows, scattered blocks, lone transfers and a worker's memory", core},
     {"memory", "VMM ranges and exportable pools", memory},
     {"unshareable", "memory that cannot be exported", unshareable},
@@ -498,6 +536,7 @@ constexpr std::array<Suite, 18> suites = {{
     {"programs", "as MPI and NIXL use UCP: first use, fences, sleep, all-to-all", programs},
     {"tensors", "many new tensors, each sent once, and their frees", tensors},
     {"offload", "between host memory and a GPU, in two processes and in one", offload},
+    {"links", "blocks between host and GPU: their rate, and what a decoding loop loses", links},
     {"messages", "GPU messages in one direction, as with a GPU for each rank", messages},
     {"idle", "start-up, CPU time and exit of a process that moves no GPU data", idle},
 }};

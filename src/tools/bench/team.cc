@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <poll.h>
+#include <utility>
 
 namespace ipcx::bench {
 
@@ -25,11 +26,14 @@ void Team::launch(uint32_t ranks)
         std::rethrow_exception(launch_failure_);
     }
     for (auto rank = static_cast<uint32_t>(processes_.size()); rank < ranks; ++rank) {
-        const Request request = {.command = Command::start,
-                                 .features = features_,
-                                 .rank = rank,
-                                 .device = settings_.devices[rank % settings_.devices.size()]};
-        processes_.emplace_back(contender_).channel().send<Request>({request});
+        Contender contender = contender_;
+        uint32_t device = settings_.devices[rank % settings_.devices.size()];
+        if (settings_.hide_other_gpus) {
+            contender.settings.push_back(setting_to_see_only(std::exchange(device, 0)));
+        }
+        const Request request = {
+            .command = Command::start, .features = features_, .rank = rank, .device = device};
+        processes_.emplace_back(contender).channel().send<Request>({request});
     }
 }
 
@@ -90,14 +94,15 @@ void Team::prepare(const Workload& workload)
     }
 }
 
-double Team::run(uint64_t lead_in, uint64_t rounds)
+Team::Times Team::run(uint64_t lead_in, uint64_t rounds)
 {
-    double slowest = 0;
+    Times times;
     for (const auto& reply :
          ask_all({.command = Command::run, .lead_in = lead_in, .rounds = rounds})) {
-        slowest = std::max(slowest, reply.header.seconds);
+        times.seconds = std::max(times.seconds, reply.header.seconds);
+        times.lost_seconds += reply.header.lost_seconds;
     }
-    return slowest;
+    return times;
 }
 
 void Team::release()

@@ -14,11 +14,17 @@ namespace ipcx::bench {
 struct TeamSettings {
     std::vector<uint32_t> devices = {0}; // By rank, repeated as needed.
     std::chrono::seconds timeout{30};    // For each step.
+    bool hide_other_gpus = false;        // Each rank sees only its own GPU.
 };
 
 // After any exception the processes are in an unknown state, and `reset` must follow.
 class Team {
 public:
+    struct Times {
+        double seconds = 0;      // Of the slowest rank.
+        double lost_seconds = 0; // By the decoding loop.
+    };
+
     Team(Contender contender, Features features, TeamSettings settings);
 
     bool is_for(const Contender& contender, Features features) const;
@@ -40,7 +46,7 @@ public:
     }
 
     void prepare(const Workload& workload);
-    double run(uint64_t lead_in, uint64_t rounds); // The slowest rank's seconds.
+    Times run(uint64_t lead_in, uint64_t rounds);
     void clear() { ask_all({.command = Command::clear}); }
     void check() { ask_all({.command = Command::check}); }
     void release();

@@ -45,7 +45,7 @@ void Trial::calibrate()
     attempt([this](Team& team) {
         team.prepare(workload_);
         team.run(0, 1);
-        round_seconds_ = team.run(0, 1);
+        round_seconds_ = team.run(0, 1).seconds;
         for (const double share : {0.1, 0.5}) {
             if (round_seconds_ < share * effort_.seconds) {
                 measure(share * effort_.seconds);
@@ -81,6 +81,7 @@ void Trial::sample(uint32_t repeat)
         }
         measure(effort_.seconds);
         samples_.push_back(per_operation());
+        losses_.push_back(lost_for_each_gigabyte_);
         if (is_last) {
             team.check();
         }
@@ -100,6 +101,11 @@ std::optional<Figure> Trial::figure() const
     return summarize(samples_);
 }
 
+std::optional<Figure> Trial::loss() const
+{
+    return mishap_ || losses_.empty() ? std::nullopt : std::optional(summarize(losses_));
+}
+
 double Trial::per_operation() const
 {
     return round_seconds_ / static_cast<double>(workload_.operations_per_round());
@@ -109,7 +115,7 @@ void Trial::sample_first_use()
 {
     attempt([this](Team& team) {
         team.prepare(workload_);
-        round_seconds_ = team.run(0, 1);
+        round_seconds_ = team.run(0, 1).seconds;
         samples_.push_back(per_operation());
         team.check();
         team.release();
@@ -118,15 +124,20 @@ void Trial::sample_first_use()
 
 void Trial::measure(double seconds)
 {
-    // Its peer stops taking part halfway through a round, so there is only one.
-    const bool is_single = workload_.pattern == Pattern::reclaim;
+    // In the first case the peer stops taking part halfway through a round. In the second, a round
+    // takes far longer than its time shows.
+    const bool is_single = workload_.pattern == Pattern::reclaim || workload_.quiet_ms != 0;
     const double fitting = is_single ? 0 : seconds / std::max(round_seconds_, 1e-9);
     const double min_rounds = workload_.p99 && seconds > 0 ? min_p99_rounds : 1;
     const auto rounds = static_cast<uint64_t>(std::clamp(fitting, min_rounds, max_rounds));
 
     // Another contender has just had the GPU and the caches.
     const uint64_t lead_in = fitting < 2 ? 0 : 1 + rounds / 10;
-    round_seconds_ = team_->run(lead_in, rounds) / static_cast<double>(rounds);
+    const Team::Times times = team_->run(lead_in, rounds);
+    round_seconds_ = times.seconds / static_cast<double>(rounds);
+    const auto bytes =
+        static_cast<double>(rounds * workload_.operations_per_round() * workload_.size);
+    lost_for_each_gigabyte_ = times.lost_seconds / bytes * 1e9;
 }
 
 } // namespace ipcx::bench

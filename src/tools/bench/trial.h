@@ -39,6 +39,8 @@ public:
     void release();
 
     std::optional<Figure> figure() const;
+    // The seconds that the decoding loop loses for each GB.
+    std::optional<Figure> loss() const;
 
 private:
     void measure(double seconds);
@@ -50,6 +52,8 @@ private:
     Workload workload_;
     Effort effort_;
     double round_seconds_ = 0;
+    double lost_for_each_gigabyte_ = 0;
+    std::vector<double> losses_;
     std::vector<double> samples_;
     std::optional<Verdict> mishap_;
     std::string note_;

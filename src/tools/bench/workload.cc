@@ -22,7 +22,11 @@ std::string describe_pattern(const Workload& workload)
     case Pattern::sgl:
         return "scatter-gather put, " + window + " of " + size;
     case Pattern::fresh:
-        return "allocate, send and free " + size;
+        return (workload.operation == Operation::tag ? "allocate, send and free "
+                                                     : "allocate, put and free ") +
+               size;
+    case Pattern::batch:
+        return "driver's batch call, " + window + " scattered of " + size;
     case Pattern::halo:
         return "halo step, rows of " + size;
     case Pattern::free:
@@ -92,6 +96,9 @@ void validate_timing(const Workload& workload)
     const bool is_lone = is_stream && workload.window == 1;
     require(workload.compute_us == 0 || is_lone,
             "computing between post and wait needs a stream with a window of 1");
+    require(workload.quiet_ms == 0 || (is_lone && workload.ranks == 2 && !workload.p99),
+            "a pause before each transfer needs a stream with a window of 1, 2 ranks and no "
+            "percentile");
     require(workload.kernel_us == 0 || is_lone,
             "a kernel before each transfer needs a stream with a window of 1");
     require(
@@ -166,7 +173,11 @@ std::string describe(const Workload& workload)
     add_if(workload.working_set != 0, "over " + format_size(workload.working_set));
     add_if(workload.compute_us != 0, std::to_string(workload.compute_us) + " us of CPU");
     add_if(workload.regions != 0, std::to_string(workload.regions) + " regions");
-    add_if(workload.busy != Busy::none, name_of(workload.busy, busy_names) + " busy");
+    add_if(workload.endpoints != 1, std::to_string(workload.endpoints) + " endpoints");
+    add_if(workload.quiet_ms != 0, "after " + std::to_string(workload.quiet_ms) + " ms of quiet");
+    add_if(workload.busy != Busy::none, workload.busy == Busy::decode
+                                            ? "beside decoding"
+                                            : name_of(workload.busy, busy_names) + " busy");
     add_if(workload.kernel_us != 0, "after a " + std::to_string(workload.kernel_us) + " us kernel");
     add_if(workload.polling == Polling::sleep, "sleeping");
     add_if(workload.polling == Polling::locked, "locked");
@@ -184,8 +195,8 @@ void validate(const Workload& workload)
     const Pattern pattern = workload.pattern;
     const std::string subject = "the pattern '" + name_of(pattern, pattern_names) + "' ";
     const bool is_stream = pattern == Pattern::stream;
-    const bool is_scatter =
-        pattern == Pattern::scatter || pattern == Pattern::sgl || pattern == Pattern::fenced;
+    const bool is_scatter = pattern == Pattern::scatter || pattern == Pattern::sgl ||
+                            pattern == Pattern::fenced || pattern == Pattern::batch;
     const bool has_offsets = workload.source_offset != 0 || workload.target_offset != 0;
 
     validate_memory(workload, subject);
@@ -194,7 +205,12 @@ void validate(const Workload& workload)
                 workload.operation == Operation::put,
             subject + "needs put");
     require(!is_scatter || workload.operation != Operation::tag, subject + "needs put or get");
-    require(workload.operation == Operation::tag || !needs_tag(pattern), subject + "needs tag");
+    require(workload.operation == Operation::tag || !needs_tag(pattern) ||
+                (pattern == Pattern::fresh && workload.operation == Operation::put),
+            subject + "needs tag");
+    require(pattern != Pattern::batch || workload.own_process, subject + "needs one process");
+    require(workload.endpoints == 1 || (pattern == Pattern::scatter && !workload.own_process),
+            "several endpoints need scattered blocks and two processes");
     require(workload.window == 1 || is_stream || is_scatter || pattern == Pattern::copy ||
                 pattern == Pattern::answered || has_new_tensors(pattern),
             subject + "has no window");
@@ -222,6 +238,8 @@ Workload shrink(Workload workload)
     workload.size = std::min(workload.size, max_size);
     workload.working_set = std::min(workload.working_set, max_size);
     workload.window = std::min(workload.window, 256U);
+    workload.endpoints = std::min(workload.endpoints, 8U);
+    workload.quiet_ms = std::min(workload.quiet_ms, 1U);
     workload.regions = std::min(workload.regions, 100U);
     if (has_new_tensors(workload.pattern)) {
         workload.window = std::min(workload.window, 4U);

@@ -27,11 +27,13 @@ enum class Pattern : uint8_t {
     tensors,
     release,
     growing,
-    neighbours
+    neighbours,
+    batch
 };
-inline constexpr std::array<std::string_view, 16> pattern_names = {
-    "stream", "pingpong", "scatter",  "sgl",      "fresh",   "halo",    "free",    "reclaim",
-    "copy",   "fenced",   "answered", "alltoall", "tensors", "release", "growing", "neighbours"};
+inline constexpr std::array<std::string_view, 17> pattern_names = {
+    "stream",  "pingpong", "scatter", "sgl",        "fresh",    "halo",
+    "free",    "reclaim",  "copy",    "fenced",     "answered", "alltoall",
+    "tensors", "release",  "growing", "neighbours", "batch"};
 
 enum class Operation : uint8_t { put, get, tag };
 inline constexpr std::array<std::string_view, 3> operation_names = {"put", "get", "tag"};
@@ -58,9 +60,10 @@ inline bool is_host(Memory kind)
     return kind == Memory::host || kind == Memory::shared_host || kind == Memory::pinned;
 }
 
-// Which process runs kernels on every SM meanwhile.
-enum class Busy : uint8_t { none, peer, sender };
-inline constexpr std::array<std::string_view, 3> busy_names = {"none", "peer", "sender"};
+// Which process runs kernels on every SM meanwhile. With `decode` the sender runs kernels that
+// stream a matrix, as an inference engine's do, and what they lose is measured.
+enum class Busy : uint8_t { none, peer, sender, decode };
+inline constexpr std::array<std::string_view, 4> busy_names = {"none", "peer", "sender", "decode"};
 
 // How a UCP worker gets its progress calls.
 enum class Polling : uint8_t {
@@ -110,6 +113,8 @@ struct Workload {
     uint32_t compute_us = 0;  // CPU time between posting a lone transfer and waiting for it.
     uint32_t regions = 0;     // Other allocations that each rank keeps mapped from its neighbour.
     uint32_t kernel_us = 0;   // A kernel on every SM, and the wait for it, before a lone transfer.
+    uint32_t quiet_ms = 0;    // An untimed pause before each lone transfer.
+    uint32_t endpoints = 1;   // To the one peer. Scattered blocks take them in turn.
     bool first_use = false;   // Each sample is the first round of new processes.
     bool own_process = false; // The target is the initiator's own, as when NIXL offloads a cache.
     bool p99 = false; // The figure is the 99th percentile of lone transfers, not their mean.

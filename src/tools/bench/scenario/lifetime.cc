@@ -49,6 +49,52 @@ private:
     std::vector<uint8_t> tile_;
 };
 
+// Rank 1 allocates and registers a buffer, rank 0 puts into it, and rank 1 frees it.
+class FreshTargetScenario : public Flow {
+public:
+    explicit FreshTargetScenario(const Stage& stage) : Flow(stage, {initiates(stage), false, 0}) {}
+
+    double run(uint64_t rounds) override
+    {
+        const double seconds = stage_.time([&] {
+            for (uint64_t round = 0; round < rounds; ++round) {
+                initiates(stage_) ? put() : offer(false);
+            }
+        });
+        initiates(stage_) ? put() : offer(true);
+        stage_.link.barrier(2);
+        return seconds;
+    }
+
+private:
+    void put() const
+    {
+        const Link& link = stage_.link;
+        {
+            const RemoteBuffer remote(next_endpoint_, link.trade("", 1, 1));
+            leave_to_flush(ucp_put_nbx(next_endpoint_, source_at(0), stage_.workload.size,
+                                       remote.address(), remote.key(), &Link::plain));
+            link.flush(1);
+        }
+        link.signal(1);
+    }
+
+    void offer(bool checks) const
+    {
+        const Link& link = stage_.link;
+        Buffer buffer(link.context(), stage_.workload.target_kind(), stage_.workload.size);
+        if (checks) {
+            buffer.fill(guard_byte);
+        }
+        link.trade(buffer.pack(), 0, 0);
+        link.await_signal(0);
+        if (checks) {
+            Inspector(buffer).expect(seeded_tile(stage_.seed_of(0)), source_slots_.at(0),
+                                     buffer.size());
+        }
+    }
+};
+
 // Frees memory that was never shared, in a process that does share some.
 class FreeScenario : public Flow {
 public:
@@ -148,6 +194,9 @@ private:
 
 std::unique_ptr<Scenario> make_fresh(const Stage& stage)
 {
+    if (stage.workload.operation == Operation::put) {
+        return std::make_unique<FreshTargetScenario>(stage);
+    }
     return std::make_unique<FreshScenario>(stage);
 }
 

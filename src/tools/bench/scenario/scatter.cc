@@ -24,6 +24,10 @@ public:
             if (stage.workload.pattern == Pattern::sgl) {
                 make_lists();
             }
+            endpoints_.push_back(next_endpoint_);
+            while (endpoints_.size() < stage.workload.endpoints) {
+                endpoints_.push_back(stage.link.connect_again(stage.next()));
+            }
         }
     }
 
@@ -31,16 +35,29 @@ public:
     {
         return stage_.time([&] {
             for (uint64_t round = 0; round < rounds && initiates(stage_); ++round) {
+                if (stage_.workload.pattern == Pattern::batch) {
+                    copy_by_batch_call();
+                    continue;
+                }
                 stage_.workload.pattern == Pattern::sgl ? post_lists() : post_each();
-                stage_.link.flush(stage_.next());
+                endpoints_.size() == 1 ? stage_.link.flush(stage_.next()) : stage_.link.flush_all();
             }
         });
+    }
+
+    void drop_keys() override
+    {
+        Flow::drop_keys();
+        for (; endpoints_.size() > 1; endpoints_.pop_back()) {
+            stage_.link.wait(ucp_ep_close_nbx(endpoints_.back(), &Link::plain),
+                             "closing an endpoint");
+        }
     }
 
 private:
     std::optional<uint64_t> source_of(uint64_t slot) const override { return sources_[slot]; }
 
-    void post_each() const
+    void post_each()
     {
         ucp_request_param_t parameters{};
         // As a floor, UCP must take a request for each operation, as it does for GPU memory.
@@ -48,12 +65,32 @@ private:
         parameters.op_attr_mask =
             UCP_OP_ATTR_FIELD_MEMH | (is_floor ? UCP_OP_ATTR_FLAG_NO_IMM_CMPL : 0);
         parameters.memh = local_;
-        for (uint32_t slot = 0; slot < targets_.size(); ++slot) {
+        for (uint32_t slot = 0, turn = 0; slot < targets_.size(); ++slot) {
+            next_endpoint_ = endpoints_[turn];
+            turn = turn + 1 == endpoints_.size() ? 0 : turn + 1;
             leave_to_flush(post_rma(slot, targets_[slot], parameters));
             if (stage_.workload.pattern == Pattern::fenced) {
                 stage_.link.fence();
             }
         }
+    }
+
+    // What vLLM's own offload does.
+    void copy_by_batch_call()
+    {
+        if (cuda::driver.copy_batch == nullptr) {
+            throw Unsupported("the CUDA driver has no cuMemcpyBatchAsync");
+        }
+        std::vector<CUdeviceptr> to;
+        std::vector<CUdeviceptr> from;
+        for (uint32_t slot = 0; slot < targets_.size(); ++slot) {
+            to.push_back(target_->address(target_slots_.at(targets_[slot])));
+            from.push_back(source_->address(source_slots_.at(slot)));
+        }
+        lengths_.assign(targets_.size(), stage_.workload.size);
+        const Stream& stream = stream_ ? *stream_ : stream_.emplace();
+        require(cuda::copy_batch(to, from, lengths_, stream.handle()));
+        stream.synchronize();
     }
 
     void make_lists()
@@ -95,6 +132,8 @@ private:
     std::vector<uint32_t> sources_; // By target slot.
     std::vector<uint32_t> targets_; // By source slot.
     ucp_mem_h local_ = nullptr;
+    std::vector<ucp_ep_h> endpoints_; // The link owns the first.
+    std::optional<Stream> stream_;
 
     std::vector<void*> pointers_;
     std::vector<size_t> lengths_;

@@ -12,6 +12,7 @@ std::unique_ptr<Scenario> make_scenario(const Stage& stage)
     case Pattern::scatter:
     case Pattern::sgl:
     case Pattern::fenced:
+    case Pattern::batch:
         return make_scatter(stage);
     case Pattern::fresh:
         return make_fresh(stage);

@@ -93,6 +93,9 @@ public:
         ends_.assign(stage_.workload.p99 && initiates(stage_) ? operations_ + 1 : 0, {});
         const double seconds =
             stage_.time([this] { stage_.workload.window == 1 ? run_lone() : run_window(); });
+        if (stage_.workload.quiet_ms != 0) {
+            return initiates(stage_) ? seconds_after_quiet_ : 0;
+        }
         // The coordinator divides by the rounds.
         return stage_.workload.p99 ? p99_seconds() * static_cast<double>(rounds) : seconds;
     }
@@ -158,7 +161,9 @@ private:
             return;
         }
         note_end(0);
+        seconds_after_quiet_ = 0;
         for (uint64_t done = 0; done < operations_; ++done) {
+            const std::optional<Clock::time_point> woken = keep_quiet();
             run_kernel();
             const uint64_t slot = done % source_slots_.count();
             ucs_status_ptr_t receiving = receives() ? post_receive(slot, Link::plain) : nullptr;
@@ -175,7 +180,18 @@ private:
                 link.flush(stage_.next());
             }
             note_end(done + 1);
+            seconds_after_quiet_ += woken ? seconds_since(*woken) : 0;
         }
+    }
+
+    // Gives the end of the pause, if there is one.
+    std::optional<Clock::time_point> keep_quiet() const
+    {
+        if (stage_.workload.quiet_ms == 0 || !initiates(stage_)) {
+            return std::nullopt;
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(stage_.workload.quiet_ms));
+        return Clock::now();
     }
 
     void note_end(uint64_t operations)
@@ -236,6 +252,7 @@ private:
     }
 
     uint64_t operations_ = 0;
+    double seconds_after_quiet_ = 0;
     std::vector<Clock::time_point> ends_; // By the operations done; only for a percentile.
     std::optional<Kernels> kernels_;
     std::optional<Stream> kernel_stream_;

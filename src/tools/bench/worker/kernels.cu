@@ -19,6 +19,22 @@ extern "C" __global__ void occupy(uint64_t nanoseconds)
     }
 }
 
+// Reads all of the matrix, which is zero. The store never happens, but keeps the loads.
+extern "C" __global__ void __launch_bounds__(1024) decode(uint4* matrix, uint64_t size)
+{
+    const uint64_t threads = uint64_t{gridDim.x} * blockDim.x;
+    uint32_t seen = 0;
+#pragma unroll 4
+    for (uint64_t word = blockIdx.x * blockDim.x + threadIdx.x; word < size / sizeof(uint4);
+         word += threads) {
+        const uint4 value = matrix[word];
+        seen |= value.x | value.y | value.z | value.w;
+    }
+    if (seen != 0) {
+        matrix->x = seen;
+    }
+}
+
 // One row for each blockIdx.y, between a halo row above and one below. The sum wraps around, so
 // that every step changes the edge rows.
 extern "C" __global__ void stencil(const uint32_t* in, uint32_t* out, uint32_t width)

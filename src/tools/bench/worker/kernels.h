@@ -5,13 +5,19 @@
 #include "tools/common/cleanup.h"
 #include "tools/common/device.h"
 
+#include <mutex>
 #include <thread>
 
 namespace ipcx::bench {
 
 class Kernels {
 public:
+    static constexpr uint64_t matrix_size = 128 * mib; // 8192 x 8192 numbers of 16 bits.
+
     Kernels();
+
+    // Reads the matrix once, in one wave of blocks, as its product with a few rows does.
+    void decode(const Stream& stream, CUdeviceptr matrix) const;
 
     // Holds every SM for that long.
     void occupy(const Stream& stream, std::chrono::nanoseconds time) const;
@@ -21,19 +27,31 @@ public:
 private:
     CUfunction occupy_ = nullptr;
     CUfunction stencil_ = nullptr;
+    CUfunction decode_ = nullptr;
+    uint32_t sms_;
     uint32_t resident_blocks_;
     Cleanup cleanup_;
 };
 
-// Keeps the GPU full with one kernel after another.
+// Keeps the GPU full with one step after another. A step is a kernel of 1 ms, or with a matrix,
+// some kernels that decode.
 class Load {
 public:
-    Load(const Device& device, const Kernels& kernels);
+    Load(const Device& device, const Kernels& kernels, CUdeviceptr matrix);
+
+    // The GPU's seconds for each of the decoding steps that have ended since the last call, or
+    // zero.
+    double take_mean_step();
 
     // Throws if the kernels did not run all the while.
     void stop();
 
 private:
+    void feed(const std::stop_token& stop, const Kernels& kernels, CUdeviceptr matrix);
+
+    std::mutex mutex_;
+    double step_seconds_ = 0;
+    uint64_t steps_ = 0;
     std::exception_ptr failure_;
     std::jthread feeder_;
 };

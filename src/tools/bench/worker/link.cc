@@ -98,6 +98,12 @@ std::string Link::address() const
 void Link::connect(uint32_t peer, const std::string& address)
 {
     endpoints_.at(peer) = create_endpoint(worker_, address, error_mode_);
+    addresses_.at(peer) = address;
+}
+
+ucp_ep_h Link::connect_again(uint32_t peer) const
+{
+    return create_endpoint(worker_, addresses_.at(peer), error_mode_);
 }
 
 ucp_ep_h Link::loopback() const

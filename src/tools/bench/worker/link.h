@@ -53,6 +53,8 @@ public:
 
     std::string address() const;
     void connect(uint32_t peer, const std::string& address);
+    // One more endpoint to a connected peer, for the caller to close.
+    ucp_ep_h connect_again(uint32_t peer) const;
     std::string transports_to(uint32_t peer) const;
 
     // For when there are more spinning threads than cores.
@@ -63,6 +65,7 @@ public:
     void wait(ucs_status_ptr_t request, const char* call) const;
     void wait_all(std::vector<ucs_status_ptr_t>& requests, const char* call) const; // Empties it.
     void flush(uint32_t peer) const;
+    void flush_all() const { wait(ucp_worker_flush_nbx(worker_, &plain), "a flush"); }
     void fence() const { check_ucx(ucp_worker_fence(worker_), "ucp_worker_fence"); }
 
     ucs_status_ptr_t send(uint32_t peer, Topic topic, const void* data, size_t size,
@@ -93,8 +96,9 @@ private:
     ucp_err_handling_mode_t error_mode_;
     ucp_worker_h worker_ = nullptr;
     std::array<ucp_ep_h, max_ranks> endpoints_{}; // The worker owns them.
-    mutable ucp_ep_h loopback_ = nullptr;         // Likewise.
-    int descriptor_ = -1;                         // Likewise.
+    std::array<std::string, max_ranks> addresses_;
+    mutable ucp_ep_h loopback_ = nullptr; // Likewise.
+    int descriptor_ = -1;                 // Likewise.
     bool yielding_ = false;
 };
 

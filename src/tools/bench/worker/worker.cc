@@ -1,6 +1,7 @@
 #include "tools/bench/worker/worker.h"
 
 #include "tools/bench/scenario/scenario.h"
+#include "tools/bench/worker/buffer.h"
 #include "tools/bench/worker/kernels.h"
 #include "tools/common/child.h"
 
@@ -54,7 +55,7 @@ public:
 
 private:
     Message<Reply> prepare(const Workload& workload, uint64_t seed);
-    double run(const Request& request);
+    Reply run(const Request& request);
     std::jthread start_progress_thread(const Link& link) const;
     void release();
     void in_each_thread(const std::function<void(uint32_t)>& step);
@@ -70,6 +71,7 @@ private:
     std::deque<Link> links_; // By thread, as are the scenarios.
     std::vector<std::unique_ptr<Scenario>> scenarios_;
     std::optional<Kernels> kernels_; // Only while this rank is the busy one.
+    std::optional<Buffer> matrix_;   // Only while it decodes.
     Workload workload_;
 };
 
@@ -111,7 +113,7 @@ Message<Reply> Worker::carry_out(const Message<Request>& request)
         in_each_thread([this](uint32_t thread) { scenarios_[thread]->clear(); });
         break;
     case Command::run:
-        return {{.seconds = run(header)}};
+        return {run(header)};
     case Command::check:
         in_each_thread([this](uint32_t thread) { scenarios_[thread]->check(); });
         break;
@@ -140,19 +142,27 @@ Message<Reply> Worker::prepare(const Workload& workload, uint64_t seed)
         scenarios_[thread] = make_scenario({link, workload, seed * max_threads + thread});
         link.barrier(workload.ranks);
     });
-    if ((workload.busy == Busy::sender && rank_ == 0) ||
-        (workload.busy == Busy::peer && rank_ == 1)) {
+    if (workload.busy != Busy::none && rank_ == (workload.busy == Busy::peer ? 1 : 0)) {
         kernels_.emplace();
+        if (workload.busy == Busy::decode) {
+            matrix_.emplace(context_->handle(), Memory::device, Kernels::matrix_size).fill(0);
+        }
     }
     return {{.plugin_loaded = !loaded_library("libuct_ipcx").empty()},
             links_.front().transports_to((rank_ + 1) % workload.ranks)};
 }
 
-double Worker::run(const Request& request)
+Reply Worker::run(const Request& request)
 {
     std::optional<Load> load;
+    double step_alone = 0;
     if (kernels_) {
-        load.emplace(device_, *kernels_);
+        load.emplace(device_, *kernels_, matrix_ ? matrix_->address() : 0);
+    }
+    if (matrix_) {
+        load->take_mean_step();
+        std::this_thread::sleep_for(std::chrono::milliseconds(30));
+        step_alone = load->take_mean_step();
     }
     std::vector<double> seconds(workload_.threads);
     in_each_thread([&](uint32_t thread) {
@@ -163,12 +173,19 @@ double Worker::run(const Request& request)
         if (request.lead_in > 0) {
             scenarios_[thread]->run(request.lead_in);
         }
+        if (matrix_ && thread == 0) {
+            load->take_mean_step();
+        }
         seconds[thread] = scenarios_[thread]->run(request.rounds);
     });
+    Reply reply{.seconds = std::ranges::max(seconds)};
+    if (const double step = matrix_ ? load->take_mean_step() : 0; step != 0) {
+        reply.lost_seconds = reply.seconds * std::max(1 - step_alone / step, 0.0);
+    }
     if (load) {
         load->stop();
     }
-    return std::ranges::max(seconds);
+    return reply;
 }
 
 // Returns once it runs, so that no round is timed without it.
@@ -195,6 +212,7 @@ void Worker::release()
         scenarios_[thread].reset();
     });
     kernels_.reset();
+    matrix_.reset();
 }
 
 void Worker::in_each_thread(const std::function<void(uint32_t)>& step)
