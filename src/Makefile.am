@@ -210,6 +210,10 @@ plugin_sources = \
     src/uct/md.h \
     src/uct/neighbours.cc \
     src/uct/neighbours.h \
+    src/uct/offer.cc \
+    src/uct/offer.h \
+    src/uct/probe.cc \
+    src/uct/probe.h \
     src/uct/release.cc \
     src/uct/release.h \
     src/uct/runtime.cc \

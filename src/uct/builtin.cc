@@ -1,7 +1,6 @@
 #include "uct/builtin.h"
 
 #include "uct/builtin_keys.h"
-#include "uct/selection.h"
 #include "util/log.h"
 #include "util/mutex.h"
 
@@ -75,7 +74,6 @@ ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_ifac
 {
     const ucs_status_t status = builtin_iface_open(md, worker, params, config, opened);
     if (status == UCS_OK) {
-        note_builtin_iface(*params);
         watch_builtin_iface(md, *opened);
         const Lock lock(estimate_mutex);
         has_asked = true;

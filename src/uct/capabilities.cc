@@ -178,14 +178,19 @@ void allow_any_zcopy(Limits& limits)
 
 } // namespace
 
-ucs_status_t iface_query(uct_iface_h iface, uct_iface_attr_t* attributes)
+ucs_status_t query_without_capabilities(uct_iface_h iface, uct_iface_attr_t* attributes)
 {
     ucx.uct_base_iface_query(iface, attributes);
     attributes->max_num_eps = SIZE_MAX; // An endpoint costs nothing, whatever MAX_NUM_EPS says.
     if (ucx.release->minor >= 22) {
         attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
     }
-    // With no capability, the iface takes no room in the worker's address.
+    return UCS_OK;
+}
+
+ucs_status_t iface_query(uct_iface_h iface, uct_iface_attr_t* attributes)
+{
+    query_without_capabilities(iface, attributes);
     if (Iface::of(iface).device() == Device::mappings) {
         return UCS_OK;
     }

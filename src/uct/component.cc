@@ -4,6 +4,7 @@
 #include "uct/builtin_keys.h"
 #include "uct/md.h"
 #include "uct/neighbours.h"
+#include "uct/probe.h"
 #include "uct/selection.h"
 #include "uct/transport.h"
 #include "util/log.h"
@@ -14,6 +15,7 @@ namespace {
 layout::Component component;
 layout::Transport transport;
 layout::Transport transport_as_builtin;
+layout::Transport probe_transport;
 
 // Not at registration, which may come before the built-in's.
 void meet_builtin(bool replace)
@@ -41,24 +43,16 @@ ucs_status_t query_md_resources(layout::Component* /*self*/, uct_md_resource_des
             return UCS_OK;
         }
         meet_builtin(settings.replace_builtin);
-        const std::span all = allocate_for_ucx<uct_md_resource_desc_t>(md_kinds.size());
+        const std::vector names = begin_offers(has_to_try_names(settings));
+        const std::span all = allocate_for_ucx<uct_md_resource_desc_t>(names.size());
         for (size_t i = 0; i < all.size(); ++i) {
-            md_kinds[i].name.copy(all[i].md_name, sizeof(all[i].md_name) - 1);
+            names[i].copy(all[i].md_name, sizeof(all[i].md_name) - 1);
         }
         *resources = all.data();
         *count = all.size();
         return UCS_OK;
     });
     return UCS_OK;
-}
-
-ucs_status_t query_devices_as_builtin(uct_md_h md, layout::DeviceResource** devices,
-                                      unsigned* count)
-{
-    return guarded("cannot start", [&] {
-        return is_offered_as_builtin() ? transport.query_devices(md, devices, count)
-                                       : UCS_ERR_NO_DEVICE;
-    });
 }
 
 ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
@@ -122,11 +116,12 @@ void register_component()
     ucs_list_head_init(&component.tl_list);
     transport = make_transport("cuda_ipcx");
     transport_as_builtin = make_transport("cuda_ipc");
-    transport_as_builtin.query_devices = query_devices_as_builtin;
+    probe_transport = make_probe_transport();
 
     ucx.uct_component_register(&component);
     ucx.uct_tl_register(&component, &transport);
     ucs_list_add_tail(&component.tl_list, &transport_as_builtin.list);
+    ucs_list_add_tail(&component.tl_list, &probe_transport.list);
 
     // Ahead of UCX's CUDA components, wherever the module was found: the first to detect a buffer's
     // type decides it.

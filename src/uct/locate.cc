@@ -1,8 +1,12 @@
 #include "uct/locate.h"
 
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <link.h>
 
+#include <algorithm>
+#include <array>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -73,6 +77,17 @@ Library libuct_above(const void* address)
     // It may be one of libuct's modules, which are linked to it.
     const Library library = loaded_beside("libuct", "ucs_load_modules", address);
     return library ? library_at(dlsym(library.get(), libuct_symbol)) : nullptr;
+}
+
+bool is_called_from(std::string_view prefix)
+{
+    std::array<void*, 12> callers{};
+    const int count = backtrace(callers.data(), static_cast<int>(callers.size()));
+    return std::ranges::any_of(std::span(callers).first(count), [&](const void* caller) {
+        Dl_info info{};
+        const std::string_view path = dladdr(caller, &info) != 0 ? info.dli_fname : "";
+        return path.substr(path.rfind('/') + 1).starts_with(prefix);
+    });
 }
 
 Library libuct_called_from(const void* address)

@@ -21,6 +21,9 @@ Library loaded_beside(std::string_view part, const char* symbol, const void* add
 // The loaded libuct that uses the libucs in which `address` lies.
 Library libuct_above(const void* address);
 
+// Whether one of the nearest callers lies in a library whose file name begins with `prefix`.
+bool is_called_from(std::string_view prefix);
+
 // The libuct that the code at `address` would have called, were this module not preloaded.
 Library libuct_called_from(const void* address);
 

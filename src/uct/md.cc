@@ -3,6 +3,7 @@
 #include "cuda/device.h"
 #include "uct/builtin.h"
 #include "uct/completion.h"
+#include "uct/probe.h"
 
 #include <cstring>
 
@@ -18,6 +19,9 @@ Span span_of(const void* address, size_t length)
 
 void md_close(uct_md_h md)
 {
+    if (Md::of(md).kind.first_device == Device::cuda) {
+        note_closing(Md::of(md).offer);
+    }
     delete &Md::of(md);
 }
 
@@ -158,12 +162,18 @@ ucs_status_t md_open(layout::Component* component, const char* name, const void*
         if (cuda::devices().empty()) {
             return UCS_ERR_NO_DEVICE;
         }
+        const Offer offer = offer_of(name);
+        if (name == probe_md_name || offer == Offer::nothing) {
+            *opened = open_probe_md(*component, offer);
+            return UCS_OK;
+        }
         Settings settings = settings_from(config);
         settings.sharing.cache.keeps_unused_mappings = builtin_has_cache();
         const auto* const kind = std::ranges::find(md_kinds, name, &MdKind::name);
-        layout::Md* md = new Md{{ops.slots(), component},
-                                Runtime::acquire(settings),
-                                kind != md_kinds.end() ? *kind : md_kinds.front()};
+        layout::Md* md =
+            new Md{{{ops.slots(), component}, settings.replace_builtin ? Offer::both_names : offer},
+                   Runtime::acquire(settings),
+                   kind != md_kinds.end() ? *kind : md_kinds.front()};
         *opened = reinterpret_cast<uct_md_h>(md);
         return UCS_OK;
     });

@@ -2,17 +2,13 @@
 
 #include "cuda/device.h"
 #include "cuda/nvml.h"
+#include "uct/locate.h"
 #include "util/log.h"
-#include "util/mutex.h"
 
 #include <atomic>
-#include <cstring>
 
 namespace ipcx::uct {
 namespace {
-
-std::atomic<bool> is_expected{false}; // ipcx is offered, and UCX_TLS allows it.
-std::atomic<bool> has_had_iface{false};
 
 // UCX_TLS, from the environment or ucx.conf.
 class TransportList {
@@ -21,14 +17,12 @@ public:
 
     [[nodiscard]] bool denies_builtin() const { return denies_ && names_builtin(); }
 
-    [[nodiscard]] bool allows_own_name() const
-    {
-        return names("all") || names("cuda_ipcx") != denies_;
-    }
+    [[nodiscard]] bool denies_own_name() const { return denies_ && names("cuda_ipcx"); }
 
-    [[nodiscard]] bool allows_only_builtin() const
+    [[nodiscard]] bool allows_ipcx() const
     {
-        return !denies_ && names_builtin() && !allows_own_name();
+        return denies_ ? !names("cuda_ipcx")
+                       : names("all") || names("cuda_ipcx") || names_builtin();
     }
 
 private:
@@ -57,16 +51,14 @@ void say_once(const std::string& why)
 
 bool is_to_be_offered(const Settings& settings)
 {
-    is_expected = false;
     const TransportList list;
     if (!settings.enable || list.denies_builtin()) {
         IPCX_LOG(debug, "turned off by UCX_CUDA_IPCX_ENABLE or UCX_TLS");
         return false;
     }
-    const bool is_wanted = list.allows_own_name() || list.allows_only_builtin();
     // UCP needs cuda_copy for GPU memory, and before 1.21 makes no worker if only ipcx has it.
     if (find_component("cuda_cpy") == nullptr) {
-        if (is_wanted && host_has_gpu()) {
+        if (list.allows_ipcx() && host_has_gpu()) {
             say_once("UCX has not loaded its CUDA module. Use a UCX that is built for this CUDA "
                      "release, or set UCX_CUDA_IPCX_ENABLE=n");
         }
@@ -79,7 +71,6 @@ bool is_to_be_offered(const Settings& settings)
         say_once(mistake);
         return false;
     }
-    is_expected = is_wanted;
     return true;
 }
 
@@ -89,36 +80,10 @@ bool is_by_ucp(const uct_iface_params_t& params)
     return (params.field_mask & UCT_IFACE_PARAM_FIELD_FEATURES) != 0;
 }
 
-bool is_offered_as_builtin()
+bool has_to_try_names(const Settings& settings)
 {
-    return read_settings().replace_builtin || TransportList().allows_only_builtin();
-}
-
-void note_own_iface(const uct_iface_params_t& params)
-{
-    has_had_iface = true;
-    if (!is_by_ucp(params)) {
-        return;
-    }
-    // UCP passes the names in its own record of the resource.
-    const auto& [name, device] = params.mode.device;
-    auto* const resource = reinterpret_cast<layout::UcpResource*>(const_cast<char*>(name));
-    static Mutex mutex{LockRank::resource_names};
-    const Lock lock(mutex);
-    if (device == resource->description.dev_name &&
-        resource->name_checksum == ucx.ucs_crc16_string("cuda_ipc")) {
-        std::memcpy(resource->description.tl_name, "cuda_ipcx", sizeof("cuda_ipcx"));
-        resource->name_checksum = ucx.ucs_crc16_string("cuda_ipcx");
-    }
-}
-
-void note_builtin_iface(const uct_iface_params_t& params)
-{
-    if (is_by_ucp(params) && is_expected && !has_had_iface) {
-        say_once(
-            "the program gives UCX a list of transports of its own, which lacks cuda_ipcx. Add "
-            "it there, or set UCX_CUDA_IPCX_REPLACE_BUILTIN=y or UCX_CUDA_IPCX_ENABLE=n");
-    }
+    return !settings.replace_builtin && !TransportList().denies_own_name() &&
+           is_called_from("libucp");
 }
 
 bool host_has_gpu()

@@ -1,4 +1,4 @@
-// Whether ipcx is offered to UCX, and under which names.
+// Whether ipcx is offered to UCX at all, by its settings and by UCX_TLS.
 #pragma once
 
 #include "uct/settings.h"
@@ -10,16 +10,9 @@ bool is_to_be_offered(const Settings& settings);
 
 bool is_by_ucp(const uct_iface_params_t& params);
 
-// UCP's aliases are fixed, and it has read UCX_TLS before it loads a plugin. So ipcx passes a list
-// that allows only the built-in by going by that name too.
-bool is_offered_as_builtin();
-
-// For each iface of ipcx's. Once past the list it takes its own name back, because peers match
-// transports by name, and theirs may have had no list.
-void note_own_iface(const uct_iface_params_t& params);
-
-// For each iface of the built-in's, which UCP opens after ipcx's.
-void note_builtin_iface(const uct_iface_params_t& params);
+// Whether the caller may have a list of transports that allows ipcx only by the built-in's name;
+// see uct/offer.h. Only UCP has such lists.
+bool has_to_try_names(const Settings& settings);
 
 // Makes no CUDA call, which would break a program that forks later.
 bool host_has_gpu();

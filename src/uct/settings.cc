@@ -62,8 +62,8 @@ constexpr std::array table{
     Setting{
         "REPLACE_BUILTIN", "n", "<y|n>",
         [](std::string_view text, Settings& to) { return set_switch(text, to.replace_builtin); },
-        "Take the place of UCX's own cuda_ipc, also in a list of transports that a program\n"
-        "sets itself. This gives up multi-node NVLink and UCX's GPU-side API."},
+        "Take the place of UCX's own cuda_ipc. This gives up multi-node NVLink and UCX's\n"
+        "GPU-side API."},
     Setting{"ENGINE", "auto", "[auto|kernel|driver|bounce]", set_engine,
             "How bytes are copied: by one kernel launch for a whole batch, by the driver's copy\n"
             "calls, or through pinned host memory. auto chooses for each batch, from the\n"

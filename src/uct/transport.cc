@@ -5,7 +5,6 @@
 #include "uct/ep.h"
 #include "uct/md.h"
 #include "uct/neighbours.h"
-#include "uct/selection.h"
 
 #include <cstdio>
 
@@ -174,27 +173,33 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
     return guarded("cannot open the transport", [&] {
         Md::of(md).runtime->note_iface();
         auto iface = std::make_unique<Iface>(*Md::of(md).runtime, worker, *params, opened);
-        const uct_iface_ops_t ops = public_ops();
-        const bool has_stats = (params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) != 0;
-        int initialised_classes = 1;
-        const ucs_status_t status = ucx.uct_base_iface_t_init(
-            iface->handle(), ucx.uct_base_iface_t_class, &initialised_classes, &ops,
-            internal_ops.slots(), md, worker, params, config,
-            has_stats ? params->stats_root : nullptr, "cuda_ipcx");
+        const ucs_status_t status = init_base_iface(iface->handle(), public_ops(), internal_ops, md,
+                                                    worker, *params, config);
         if (status == UCS_OK) {
-            note_own_iface(*params);
+            take_own_name_back(*params);
             *opened = iface.release()->handle();
         }
         return status;
     });
 }
 
+template <Offer Name>
 ucs_status_t query_devices(uct_md_h md, layout::DeviceResource** devices, unsigned* count)
 {
+    if (const Offer offer = OfferingMd::of(md).offer; offer != Name && offer != Offer::both_names) {
+        return UCS_ERR_NO_DEVICE;
+    }
+    const MdKind& kind = Md::of(md).kind;
+    return list_devices(kind.first_device, kind.device_count, devices, count);
+}
+
+} // namespace
+
+ucs_status_t list_devices(Device first, size_t length, layout::DeviceResource** devices,
+                          unsigned* count)
+{
     return guarded("cannot list the devices", [&] {
-        const MdKind& kind = Md::of(md).kind;
-        const auto names = std::span(device_names)
-                               .subspan(static_cast<size_t>(kind.first_device), kind.device_count);
+        const auto names = std::span(device_names).subspan(static_cast<size_t>(first), length);
         const std::span resources = allocate_for_ucx<layout::DeviceResource>(names.size());
         for (size_t i = 0; i < names.size(); ++i) {
             // No system device: the transport serves every GPU alike, and UCP would hold its
@@ -208,13 +213,23 @@ ucs_status_t query_devices(uct_md_h md, layout::DeviceResource** devices, unsign
     });
 }
 
-} // namespace
+ucs_status_t init_base_iface(uct_iface_h iface, const uct_iface_ops_t& ops,
+                             const OpsTable& internal_ops, uct_md_h md, uct_worker_h worker,
+                             const uct_iface_params_t& params, const uct_iface_config_t* config)
+{
+    const bool has_stats = (params.field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) != 0;
+    int initialised_classes = 1;
+    return ucx.uct_base_iface_t_init(iface, ucx.uct_base_iface_t_class, &initialised_classes, &ops,
+                                     internal_ops.slots(), md, worker, &params, config,
+                                     has_stats ? params.stats_root : nullptr, "cuda_ipcx");
+}
 
 layout::Transport make_transport(std::string_view name)
 {
     layout::Transport transport{};
     name.copy(transport.name, sizeof(transport.name) - 1);
-    transport.query_devices = query_devices;
+    transport.query_devices =
+        name == "cuda_ipc" ? query_devices<Offer::builtins_name> : query_devices<Offer::own_name>;
     transport.iface_open = iface_open;
     transport.config = iface_config_entry();
     return transport;

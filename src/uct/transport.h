@@ -2,10 +2,21 @@
 // work.
 #pragma once
 
+#include "uct/device.h"
 #include "uct/ucx.h"
 
 namespace ipcx::uct {
 
+// A transport that has the devices of each memory domain whose offer includes `name`.
 layout::Transport make_transport(std::string_view name);
+
+// Answers UCT's query with `length` devices from `first` on.
+ucs_status_t list_devices(Device first, size_t length, layout::DeviceResource** devices,
+                          unsigned* count);
+
+// Fills UCT's base iface at `iface`. `internal_ops` has to outlive it.
+ucs_status_t init_base_iface(uct_iface_h iface, const uct_iface_ops_t& ops,
+                             const OpsTable& internal_ops, uct_md_h md, uct_worker_h worker,
+                             const uct_iface_params_t& params, const uct_iface_config_t* config);
 
 } // namespace ipcx::uct

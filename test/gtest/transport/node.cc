@@ -55,8 +55,14 @@ void hurry_ucms_own_patches()
     grace_to_restore = std::exchange(ucm_global_opts.bistro_grace_duration, 0);
 }
 
-UcpContext::UcpContext(const NodeOptions& options, const ucp_config_t* config)
+UcpContext::UcpContext(const NodeOptions& options)
 {
+    ucp_config_t* config = nullptr;
+    require_ucs(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
+    const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucp_config_release);
+    if (options.transports != nullptr) {
+        require_ucs(ucp_config_modify(config, "TLS", options.transports), "ucp_config_modify");
+    }
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
     params.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_STREAM |

@@ -23,6 +23,7 @@ struct NodeOptions {
     bool sleeps = false; // Waits on the worker's descriptor, not by polling.
     ucs_thread_mode_t thread_mode = UCS_THREAD_MODE_SINGLE;
     uint64_t more_features = 0;
+    const char* transports = nullptr; // The program's own list, given by ucp_config_modify.
 };
 
 // UCM waits 50 ms in each of its own patches, of which ucp_init makes more than a dozen. This
@@ -32,7 +33,7 @@ void hurry_ucms_own_patches();
 
 class UcpContext {
 public:
-    explicit UcpContext(const NodeOptions& options = {}, const ucp_config_t* config = nullptr);
+    explicit UcpContext(const NodeOptions& options = {});
     UcpContext(const UcpContext&) = delete;
     UcpContext& operator=(const UcpContext&) = delete;
     ~UcpContext();

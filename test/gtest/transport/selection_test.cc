@@ -12,13 +12,13 @@ namespace {
 enum class Carrier { ipcx, builtin, staging };
 
 // UCX's own transport leaves mappings and contexts behind, so here nothing looks for leaks.
-RunResult expect_carrier(Carrier carrier, RunOptions options)
+RunResult expect_carrier(Carrier carrier, RunOptions options, const char* own_list = nullptr)
 {
     options.environment.try_emplace("UCX_TLS", std::nullopt);
     return run_scenario(
         {.options = options, .allows_other_messages = true, .checks_for_leaks = false},
         [&](Rank& rank) {
-            const Node node(rank);
+            const Node node(rank, {.transports = own_list});
             EXPECT_EQ(pass_message(node, mib, 1), carrier == Carrier::ipcx);
             EXPECT_EQ(get_and_put(node, Memory::legacy, Memory::legacy, 100 * kib),
                       carrier == Carrier::ipcx);
@@ -113,23 +113,40 @@ TEST(Selection, ALimitOnEndpointsChangesNothing)
     expect_quiet(expect_carrier(Carrier::ipcx, with({{"UCX_CUDA_IPCX_MAX_NUM_EPS", "0"}})));
 }
 
-TEST(Selection, AProgramsOwnListThatLeavesItOutIsSaidOnce)
+// The first list is Dask's.
+TEST(Selection, AProgramsOwnListSelectsOrExcludesIt)
 {
-    const RunResult result = run_scenario(
-        {.ranks = 1,
-         .options = with({{"UCX_TLS", std::nullopt}}),
-         .messages = {"staying out: the program gives UCX a list"},
-         .checks_for_leaks = false},
-        [](Rank&) {
-            ucp_config_t* config = nullptr;
-            require_ucs(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
-            require_ucs(ucp_config_modify(config, "TLS", "sm,cuda"), "ucp_config_modify");
-            const UcpContext context({}, config);
-            ucp_config_release(config);
-            const Worker first(context);
-            const Worker second(context);
-        });
-    EXPECT_EQ(count_of(result.output.at(0), "staying out"), 1);
+    using Case = std::pair<const char*, Carrier>;
+    for (const auto& [transports, carrier] :
+         {Case{"tcp,cuda_copy,cuda_ipc", Carrier::ipcx}, Case{"sm,tcp,cuda", Carrier::ipcx},
+          Case{"sm,tcp,cuda_copy,cuda_ipcx", Carrier::ipcx}, Case{"^cuda_ipcx", Carrier::builtin},
+          Case{"^cuda_ipc,cuda_ipcx", Carrier::staging}, Case{"sm,cuda_copy", Carrier::staging}}) {
+        SCOPED_TRACE(transports);
+        expect_quiet(expect_carrier(carrier, {}, transports));
+    }
+}
+
+// In sleep mode vLLM excludes the built-in, which would keep a sleeping peer's pages. ipcx keeps
+// none.
+TEST(Selection, AProgramThatExcludesTheBuiltinKeepsIpcx)
+{
+    expect_quiet(expect_carrier(Carrier::ipcx, {}, "^cuda_ipc"));
+}
+
+TEST(Selection, EachContextHasItsOwnList)
+{
+    run_scenario({.options = with({{"UCX_TLS", std::nullopt}})}, [](Rank& rank) {
+        const Node without(rank, {.transports = "sm,cuda_copy"});
+        const Node listing(rank, {.transports = "sm,cuda"});
+        const Node excluding(rank, {.transports = "^cuda_ipcx"});
+        const Node plain(rank);
+        for (const Node* node : {&listing, &plain}) {
+            EXPECT_TRUE(pass_message(*node, mib, 1));
+        }
+        for (const Node* node : {&without, &excluding}) {
+            EXPECT_FALSE(node->worker.has_lane(node->ep(), "cuda_ipcx"));
+        }
+    });
 }
 
 TEST(Selection, ReplacingTheBuiltinServesOldJobScripts)

@@ -1,0 +1,72 @@
+#include "uct/offer.h"
+
+#include "uct/md.h"
+#include "uct/selection.h"
+#include "util/mutex.h"
+
+#include <cstring>
+#include <optional>
+
+namespace ipcx::uct {
+namespace {
+
+// The first of `md_kinds` once more.
+constexpr std::string_view alias_md_name = "cuda_ipcx_alias";
+
+// The first name that the list has not refused. Empty unless this thread is trying names.
+thread_local std::optional<Offer> not_refused;
+
+} // namespace
+
+std::vector<std::string_view> begin_offers(bool tries_names)
+{
+    std::vector<std::string_view> names;
+    names.reserve(md_kinds.size() + 2);
+    for (const MdKind& kind : md_kinds) {
+        names.push_back(kind.name);
+    }
+    not_refused.reset();
+    if (tries_names) {
+        names.insert(names.begin() + 1, {probe_md_name, alias_md_name});
+        not_refused = Offer::own_name;
+    }
+    return names;
+}
+
+Offer offer_of(std::string_view md_name)
+{
+    const Offer offer = not_refused.value_or(Offer::own_name);
+    if (md_name == md_kinds.back().name) {
+        not_refused.reset();
+    }
+    const bool is_its_turn = md_name == alias_md_name
+                                 ? offer == Offer::builtins_name
+                                 : (md_name == probe_md_name) == (offer == Offer::probe);
+    return is_its_turn ? offer : Offer::nothing;
+}
+
+void note_closing(Offer tried)
+{
+    if (not_refused == tried && tried < Offer::nothing) {
+        not_refused = static_cast<Offer>(static_cast<uint8_t>(tried) + 1);
+    }
+}
+
+void take_own_name_back(const uct_iface_params_t& params)
+{
+    if (!is_by_ucp(params)) {
+        return;
+    }
+    // UCP passes the names in its own record of the resource.
+    const auto& [name, device] = params.mode.device;
+    auto* const resource = reinterpret_cast<layout::UcpResource*>(const_cast<char*>(name));
+    static Mutex mutex{LockRank::resource_names};
+    const Lock lock(mutex);
+    if (device == resource->description.dev_name &&
+        resource->name_checksum == ucx.ucs_crc16_string("cuda_ipc")) {
+        std::memcpy(resource->description.tl_name, "cuda_ipcx", sizeof("cuda_ipcx"));
+        resource->name_checksum = ucx.ucs_crc16_string("cuda_ipcx");
+    }
+}
+
+} // namespace ipcx::uct
