@@ -246,6 +246,8 @@ plugin_sources = \
     src/util/mutex.h \
     src/util/parse.cc \
     src/util/parse.h \
+    src/util/process_wide.cc \
+    src/util/process_wide.h \
     src/util/recent.h \
     src/util/recycled.h \
     src/util/ring.h \

@@ -1,19 +1,22 @@
 #pragma once
 
+#include "util/process_wide.h"
+
 namespace ipcx::cuda {
 
-// Marks this thread's driver calls as ipcx's own, which the memory hooks pass over.
+// Marks this thread's driver calls as ipcx's own, which the memory hooks pass over. So do the hooks
+// of the module's other instances, whose locks must not be taken under this instance's.
 class OwnCall {
 public:
-    OwnCall() noexcept { ++depth_; }
+    OwnCall() noexcept { ++depth(); }
     OwnCall(const OwnCall&) = delete;
     OwnCall& operator=(const OwnCall&) = delete;
-    ~OwnCall() { --depth_; }
+    ~OwnCall() { --depth(); }
 
-    static bool is_active() { return depth_ != 0; }
+    static bool is_active() { return depth() != 0; }
 
 private:
-    static inline thread_local unsigned depth_ = 0;
+    static unsigned& depth() { return process_wide().this_thread().own_calls; }
 };
 
 } // namespace ipcx::cuda

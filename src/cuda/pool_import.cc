@@ -138,6 +138,11 @@ bool lies_in_imported_pool(uint64_t address) noexcept
 
 ImportedPool::ImportedPool(const Shareable& shareable)
 {
+    if (const void* importer = nullptr;
+        !process_wide().pool_importer.compare_exchange_strong(importer, &table()) &&
+        importer != &table()) {
+        throw Error(Status::driver_error, "another UCX of this process maps the peers' pools");
+    }
     request(Patch::pool_imports);
     request(Patch::resets); // A thread will free the pool's pointers on a stream, without delay.
     const CaptureGuard capture;

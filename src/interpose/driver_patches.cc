@@ -6,6 +6,7 @@
 #include "cuda/pool_import.h"
 #include "cuda/reset_guard.h"
 #include "util/log.h"
+#include "util/process_wide.h"
 #include "util/status.h"
 #include "util/thread.h"
 
@@ -23,8 +24,6 @@ using cuda::PatchState;
 Divert divert_call = nullptr;
 Services runtime_services;
 
-// UCM makes the entry's page writable and then read-only again, so two patches must not overlap.
-Mutex patching{LockRank::patching};
 std::array<std::atomic<PatchState>, static_cast<size_t>(Patch::resets) + 1> states{};
 
 CUresult unregister_host_memory(void* address)
@@ -100,7 +99,7 @@ std::vector<Call> calls_of(Patch patch)
 PatchState divert_all(const std::vector<Call>& calls)
 {
     PatchState state = PatchState::in_place;
-    const Lock lock(patching);
+    const Lock lock(process_wide().patching);
     for (const Call& call : calls) {
         if (call.entry != nullptr && divert_call(call.entry, call.hook, call.name, call.original)) {
             IPCX_LOG(debug, "patched %s", call.name);
@@ -161,12 +160,16 @@ void allow_driver_patches(Divert divert, Services services)
 
 void hold_patches_for_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS
 {
-    patching.lock();
+    if (process_wide().this_thread().fork_holds++ == 0) {
+        process_wide().patching.lock();
+    }
 }
 
 void release_patches_after_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS
 {
-    patching.unlock();
+    if (--process_wide().this_thread().fork_holds == 0) {
+        process_wide().patching.unlock();
+    }
 }
 
 } // namespace ipcx::interpose

@@ -101,6 +101,7 @@ ucs_status_t rkey_ptr(layout::Component* /*component*/, uct_rkey_t key, void* /*
 
 void register_component()
 {
+    use_plugin_path();
     std::string_view("cuda_ipcx").copy(component.name, sizeof(component.name) - 1);
     component.query_md_resources = query_md_resources;
     component.md_open = md_open;

@@ -19,6 +19,14 @@ constexpr int priority = 1000; // As UCX's own caches.
 std::atomic<MemoryHooks*> active{nullptr};
 bool sees_every_unmap = false; // Set when ipcx steps in.
 
+// A free of the runtime's passes here a second time, as the driver's.
+thread_local bool is_within_free = false;
+
+bool is_passed_over()
+{
+    return is_within_free || cuda::OwnCall::is_active();
+}
+
 // UCM calls the driver or the runtime through a pointer named ucm_orig_NAME. This makes it call
 // `Wrapper` instead, with the old pointer in front of the arguments.
 template <typename Wrapper, typename... Arguments>
@@ -89,7 +97,7 @@ void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*
 {
     // Before a context has memory, none of its kernels can be waiting for a transfer.
     const auto* const self = static_cast<MemoryHooks*>(hooks);
-    if (!cuda::OwnCall::is_active() && active == self && self->contexts_ != nullptr) {
+    if (!is_passed_over() && active == self && self->contexts_ != nullptr) {
         self->contexts_->load_into_current();
     }
 }
@@ -107,7 +115,7 @@ int MemoryHooks::around(Span freed, Call call) noexcept
 template <typename Call>
 int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call call) noexcept
 {
-    if (address == 0 || cuda::OwnCall::is_active()) {
+    if (address == 0 || is_passed_over()) {
         return call();
     }
     if (cuda::take_over_free(address)) {
@@ -121,7 +129,7 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
     if (freed.allocator == cuda::Allocator::none) {
         return call();
     }
-    const cuda::OwnCall own; // A call of the runtime's passes here again as the driver's.
+    is_within_free = true;
     const auto reporting = self->sharing_.exporter.reporting_free();
     const int result = self->around(freed.span, [&] {
         if (stream) {
@@ -132,6 +140,7 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
     if (result == 0 && !stream) {
         self->sharing_.after_free(freed);
     }
+    is_within_free = false;
     return result;
 }
 
@@ -139,7 +148,7 @@ template <typename Call>
 int MemoryHooks::free_host(uint64_t address, Call call) noexcept
 {
     MemoryHooks* const self = active;
-    if (self == nullptr || cuda::OwnCall::is_active()) {
+    if (self == nullptr || is_passed_over()) {
         return call();
     }
     Span freed;
@@ -162,7 +171,7 @@ template <typename Call>
 int MemoryHooks::unmap(Span span, Call call) noexcept
 {
     MemoryHooks* const self = active;
-    if (self == nullptr || cuda::OwnCall::is_active()) {
+    if (self == nullptr || is_passed_over()) {
         return call();
     }
     const auto reporting = self->sharing_.exporter.reporting_free();

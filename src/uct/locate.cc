@@ -1,11 +1,17 @@
 #include "uct/locate.h"
 
+#include "util/descriptor.h"
+#include "util/status.h"
+
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <link.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <span>
 #include <string>
 #include <vector>
@@ -61,12 +67,46 @@ Library library_at(const void* address)
     return Library(dlopen(is_program ? nullptr : object->l_name, RTLD_LAZY | RTLD_NOLOAD));
 }
 
+// The loader knows a library by its file and by its name, so the copy needs a new one of each. The
+// descriptor stays open, or the next copy might get its number and so its name.
+void* load_copy_of(const Library& library)
+{
+    link_map* object = nullptr;
+    const bool is_known = library && dlinfo(library.get(), RTLD_DI_LINKMAP, &object) == 0;
+    const Descriptor file(is_known ? open(object->l_name, O_RDONLY | O_CLOEXEC) : -1);
+    const int copy = memfd_create("libuct_ipcx.so", MFD_CLOEXEC);
+    ssize_t copied = 0;
+    do {
+        copied = sendfile(copy, file.get(), nullptr, INT_MAX);
+    } while (copied > 0);
+    if (copied < 0) {
+        throw system_error(Status::no_memory, "copying the module for a second UCX");
+    }
+    const std::string path = "/proc/self/fd/" + std::to_string(copy);
+    void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) {
+        throw Error(Status::no_memory, "loading the module for a second UCX: %s", dlerror());
+    }
+    return handle;
+}
+
 Library loaded_beside(std::string_view part, const char* symbol, const void* address)
 {
     for (const std::string& path : loaded_with(part)) {
         Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
         if (candidate && base_of(dlsym(candidate.get(), symbol)) == base_of(address)) {
             return candidate;
+        }
+    }
+    return nullptr;
+}
+
+void* first_symbol_in(std::string_view part, const char* symbol)
+{
+    for (const std::string& path : loaded_with(part)) {
+        const Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
+        if (void* const found = candidate ? dlsym(candidate.get(), symbol) : nullptr) {
+            return found;
         }
     }
     return nullptr;

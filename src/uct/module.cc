@@ -1,12 +1,20 @@
-// The module's two ways in.
+// The module's ways in.
+//
+// One instance of the module serves one UCX. A process may have several, such as MPI's and NIXL's.
+// For each later one the module loads a copy of itself. The instances share only what
+// util/process_wide.h lists.
 #include "uct/component.h"
 #include "uct/locate.h"
 #include "uct/selection.h"
 #include "uct/ucx.h"
 #include "util/mutex.h"
 #include "util/parse.h"
+#include "util/process_wide.h"
+#include "util/symbol.h"
 
 #include <dlfcn.h>
+
+#include <algorithm>
 
 namespace ipcx::uct {
 namespace {
@@ -23,36 +31,62 @@ void log_staying_out(void* libuct, const char* reason)
         reinterpret_cast<decltype(&ucs_log_dispatch)>(dlsym(libuct, "ucs_log_dispatch"));
     if (options != nullptr && dispatch != nullptr && options->log_component.log_level >= level) {
         dispatch(__FILE__, __LINE__, "", level, &options->log_component,
-                 "cuda_ipcx: staying out of this UCX: %s. Use one UCX, and an ipcx that knows its "
-                 "release, or set UCX_CUDA_IPCX_ENABLE=n",
+                 "cuda_ipcx: staying out of this UCX: %s. Use an ipcx that knows its release, or "
+                 "set UCX_CUDA_IPCX_ENABLE=n",
                  reason);
+    }
+}
+
+// Each UCX may also have loaded a file of its own, as it does from a wheel.
+void meet_first_instance()
+{
+    if (void* const query = first_symbol_in("libuct_ipcx", "ipcx_process_wide_v1")) {
+        share_process_wide(*static_cast<ProcessWide*>(reinterpret_cast<void* (*)()>(query)()));
     }
 }
 
 void join(Library libuct)
 {
     static Mutex mutex{LockRank::module};
-    static void* joined = nullptr;
-    static void* declined = nullptr;
+    static auto* const seen = new std::vector<void*>; // Threads may outlive exit.
     const Lock lock(mutex);
-    if (!libuct || libuct.get() == joined || libuct.get() == declined) {
+    if (!libuct || std::ranges::count(*seen, libuct.get()) != 0) {
         return;
     }
+    seen->push_back(libuct.get());
+    void* const library =
+        libuct.release(); // Kept loaded, since its lists will point into a module.
     try {
-        if (joined != nullptr) {
-            throw Error(Status::driver_error, "the process has another UCX, which came first");
+        if (has_component(library, "cuda_ipcx")) {
+            return; // Another installation of ipcx came first.
         }
-        bind_ucx(libuct.get());
-        register_component();
-        joined = libuct.release(); // Kept loaded: its lists now point into this module.
+        if (ucx.release == nullptr) {
+            meet_first_instance();
+            bind_ucx(library);
+            register_component();
+        } else {
+            void (*join_copy)(void*) = nullptr;
+            resolve(load_copy_of(library_at(&mutex)), "ipcx_join", join_copy, "the module lacks");
+            join_copy(library);
+        }
     } catch (...) {
-        declined = libuct.get();
-        log_staying_out(libuct.get(), current_error().what());
+        log_staying_out(library, current_error().what());
     }
 }
 
 } // namespace
 } // namespace ipcx::uct
+
+// By this the module hands a libuct to a copy of itself.
+extern "C" __attribute__((visibility("default"))) void ipcx_join(void* libuct)
+{
+    ipcx::uct::join(ipcx::uct::Library(libuct));
+}
+
+extern "C" __attribute__((visibility("default"))) void* ipcx_process_wide_v1()
+{
+    return &ipcx::process_wide();
+}
 
 // From 1.22 on, UCX calls this after it has found the module in its plugin path.
 extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global_init()
@@ -66,8 +100,9 @@ extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global
     return UCS_OK;
 }
 
-// Earlier releases load no plugins. With LD_PRELOAD, this takes the place of the call by which
-// every user of UCT finds the components, however late and under whatever name UCX was loaded.
+// Earlier releases load no plugins. Where the module is preloaded, this takes the place of the call
+// by which every user of UCT finds the components, however late and under whatever name UCX was
+// loaded.
 extern "C" __attribute__((visibility("default"))) ucs_status_t
 uct_query_components(uct_component_h** components, unsigned* num_components)
 {

@@ -232,6 +232,12 @@ std::string first_mistake_in_settings()
     return mistake;
 }
 
+void use_plugin_path()
+{
+    std::array<ucs_config_field_t, 2> fields{{{"PLUGIN_PATH", "", "", 0, text_parser()}}};
+    with_texts("", fields.data(), [](const Texts&) {});
+}
+
 std::string transport_list()
 {
     std::array<ucs_config_field_t, 2> fields{{{"TLS", "all", "", 0, text_parser()}}};

@@ -29,6 +29,10 @@ Settings read_settings();
 // What is wrong with the first bad value, or an empty text.
 std::string first_mistake_in_settings();
 
+// A UCX that loads no plugins would warn that UCX_PLUGIN_PATH is unused, though it is meant for
+// another UCX. Reading the setting counts as its use.
+void use_plugin_path();
+
 // UCX_TLS.
 std::string transport_list();
 

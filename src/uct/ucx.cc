@@ -80,6 +80,15 @@ void bind_ucx(void* library)
     log::set_sink(&ucx_log);
 }
 
+bool has_component(void* library, std::string_view name)
+{
+    const char* why_not = nullptr;
+    auto* const list = static_cast<ucs_list_link_t*>(dlsym(library, "uct_components_list"));
+    return list != nullptr && recognise(library, why_not) != nullptr &&
+           std::ranges::any_of(members_of<layout::Component>(*list),
+                               [&](const auto* each) { return each->name == name; });
+}
+
 ucs_sys_device_t system_device_of(int device)
 {
     const cuda::Device& gpu = cuda::devices()[device];

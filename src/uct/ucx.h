@@ -95,6 +95,9 @@ extern Ucx ucx;
 // `library` is a handle of libuct. Throws, and leaves `ucx` alone, unless it is a known release.
 void bind_ucx(void* library);
 
+// Whether that libuct, which need not be the bound one, is a known release and has the component.
+bool has_component(void* library, std::string_view name);
+
 // UCX's number for a CUDA device, and back.
 ucs_sys_device_t system_device_of(int device);
 int device_of(ucs_sys_device_t system_device);

@@ -26,4 +26,5 @@ EXTRA_DIST += $(app_tests) test/apps/mpi4py_exchange.py test/apps/mpi4py_gain.py
     test/apps/nixl_kv.py test/apps/nixl_kv_agent.py test/apps/nixl_kv_cache.py \
     test/apps/nixl_kv_cases.py test/apps/nixl_kv_run.py test/apps/nixl_kv_table.py \
     test/apps/nixl_offload.py test/apps/nixl_remote.py test/apps/nixl_weights.py \
-    test/apps/perftest_matrix.sh test/apps/qualify.sh test/apps/support
+    test/apps/perftest_matrix.sh test/apps/qualify.sh test/apps/support \
+    test/apps/two_ucxs.py test/apps/ucxx_frames.py

@@ -24,13 +24,21 @@ class Remote:
         self.socket, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, make, arguments), daemon=True)
         self.process.start()
+        theirs.close()  # So that its death ends a wait.
+
+    def post(self, method: str, *arguments: object) -> None:
+        """Starts a call, which `answer` ends."""
+        self.socket.send((method, *arguments))
+
+    def answer(self, seconds: float = TIME_LIMIT_S) -> Any:
+        if not self.socket.poll(seconds):
+            raise RuntimeError(f"the other process gave no answer in {seconds} s")
+        return self.socket.recv()
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*arguments: object) -> Any:
-            self.socket.send((method, *arguments))
-            if not self.socket.poll(TIME_LIMIT_S):
-                raise RuntimeError(f"the target gave no answer in {TIME_LIMIT_S} s")
-            return self.socket.recv()
+            self.post(method, *arguments)
+            return self.answer()
 
         return call
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The module needs nothing but the C library, exports only its two ways in and is never unloaded.
+# The module needs nothing but the C library, exports only its ways in and is never unloaded.
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/../apps/support/script-test.sh"
 
@@ -8,7 +8,7 @@ module=$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0
 [[ $module.0.0 -ef $module ]] || fail "the UCX in NIXL's wheel would not find it"
 
 expect_status 0 nm --dynamic --defined-only "$module"
-[[ $(awk '{ print $NF }' "$output" | xargs) == "ucs_module_global_init uct_query_components" ]] ||
+[[ $(awk '{ print $NF }' "$output" | xargs) == "ipcx_join ipcx_process_wide_v1 ucs_module_global_init uct_query_components" ]] ||
     fail "other exports"
 
 expect_status 0 readelf --dynamic "$module"

@@ -2,8 +2,11 @@
 // UCM takes its time over its own patches too, as it does for users.
 #include "gtest/transport/fixture.h"
 
+#include "util/process_wide.h"
+
 #include <ucm/api/ucm.h>
 
+#include <dlfcn.h>
 #include <sys/wait.h>
 
 #include <deque>
@@ -169,6 +172,20 @@ TEST(Exit, AHandlerUnregistersHostMemoryThatAnOutstandingTransferHasUsed)
         EXPECT_EQ(patched_calls(), Calls{"cuMemHostUnregister"});
         remote.get_and_forget(local.address(), local.size());
         std::exit(0);
+    });
+}
+
+// The test stands in for the instance of the module that serves another UCX.
+TEST(Patches, PoolsAreLeftToTheInstanceThatHasImportedOneFirst)
+{
+    run_nodes({.allows_other_messages = true}, [](Node& node) {
+        void* const module = dlopen("libuct_ipcx.so.0", RTLD_LAZY | RTLD_NOLOAD);
+        const auto query = reinterpret_cast<void* (*)()>(dlsym(module, "ipcx_process_wide_v1"));
+        static_cast<ProcessWide*>(query())->pool_importer = &node;
+        get_and_put(node, Memory::legacy, Memory::pool, mib);
+        pass_message(node, mib, 1, Memory::pool, Memory::pool);
+        EXPECT_EQ(counter("pool_bytes"), 0);
+        EXPECT_FALSE(patched_calls().contains("cuMemPoolImportPointer"));
     });
 }
 
