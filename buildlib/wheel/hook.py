@@ -3,9 +3,12 @@
 IPCX_WHEEL_FROM names a build folder that has them already.
 """
 
+import contextlib
 import os
+import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -35,6 +38,30 @@ def copy_portably(source: Path, target: Path) -> None:
         subprocess.run(["patchelf", "--remove-needed", library, target], check=True)
 
 
+def tell_terminal(text: str) -> None:
+    """pip shows a build's output only if it fails, so progress has to go around pip."""
+    with contextlib.suppress(OSError), open("/dev/tty", "w") as terminal:
+        print(f"\r\x1b[K  ucx-ipcx: {text} ", end="", file=terminal)
+
+
+def build(root: Path, folder: str) -> None:
+    sources = len([*root.glob("src/**/*.cc")])
+    compiled = 0
+    with subprocess.Popen(
+        [root / "buildlib/wheel/build", folder], stderr=subprocess.PIPE, text=True, errors="replace"
+    ) as builder:
+        assert builder.stderr
+        for line in builder.stderr:
+            print(line, end="", file=sys.stderr, flush=True)
+            if stage := re.match(r"build: (.*) in(to)? /", line):
+                tell_terminal(stage[1])
+            elif line.startswith("  CXX "):
+                compiled += 1
+                tell_terminal(f"compiling file {compiled} of {sources}")
+    if builder.returncode != 0:
+        raise RuntimeError("the build failed, as it says above")
+
+
 class AutotoolsHook(BuildHookInterface[WheelBuilderConfig]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
@@ -42,7 +69,7 @@ class AutotoolsHook(BuildHookInterface[WheelBuilderConfig]):
         folder = os.environ.get("IPCX_WHEEL_FROM")
         if not folder:
             folder = f"{self.root}/build-wheel"
-            subprocess.run([f"{self.root}/buildlib/wheel/build", folder], check=True)
+            build(Path(self.root), folder)
 
         self.staged = tempfile.TemporaryDirectory()
         for target, source in FILES.items():

@@ -27,4 +27,4 @@ EXTRA_DIST += $(app_tests) test/apps/mpi4py_exchange.py test/apps/mpi4py_gain.py
     test/apps/nixl_kv_cases.py test/apps/nixl_kv_run.py test/apps/nixl_kv_table.py \
     test/apps/nixl_offload.py test/apps/nixl_remote.py test/apps/nixl_weights.py \
     test/apps/perftest_matrix.sh test/apps/qualify.sh test/apps/support \
-    test/apps/two_ucxs.py test/apps/ucxx_frames.py
+    test/apps/two_ucxs.py test/apps/ucxx_frames.py test/apps/vllm_engine.py test/apps/vllm_pd.py

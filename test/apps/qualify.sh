@@ -13,6 +13,8 @@
 #   perftest   ucx_perftest over both transports
 #   mpi4py     the gain with CuPy and PyTorch
 #   nixl       the gain with a KV cache, its floors, offload to the host, and passing weights
+#   ucxx       UCXX with RMM's memory, over both transports
+#   vllm       a prefill and a decode engine of vLLM, over both transports
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/support/script-test.sh"
 # shellcheck source=test/apps/support/perftest.sh
@@ -85,13 +87,27 @@ step_mpi4py() {
     python3 "$apps/mpi4py_gain.py" expandable
 }
 
-step_nixl() {
-    need_gpu
-    need_python nixl_cu13
-    # The wheel would load another UCX's libnl beside its own, and crash at exit.
+# A wheel's UCX would load the build's libnl beside its own, and crash at exit.
+leave_out_builds_ucx() {
     local path=$LD_LIBRARY_PATH:
     path=${path//"$IPCX_TEST_UCX_LIBDIR:"/}
     export LD_LIBRARY_PATH=${path%:}
+}
+
+# over_both COMMAND...: with ipcx, and with the built-in at its best.
+over_both() {
+    echo "With ipcx:"
+    UCX_CUDA_IPCX_STATS=y expect_status 0 "$@"
+    (($(bytes_moved_by_ipcx "$output") > 0)) || fail "it has not used cuda_ipcx"
+    grep -v '^ipcx\[' "$output"
+    echo "With the built-in:"
+    UCX_CUDA_IPCX_ENABLE=n UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on "$@"
+}
+
+step_nixl() {
+    need_gpu
+    need_python nixl_cu13
+    leave_out_builds_ucx
     env -u UCX_PLUGIN_PATH python3 "$apps/nixl_kv.py" --floors \
         --compare "$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0"
     UCX_CUDA_IPCX_STATS=y expect_status 0 python3 "$apps/nixl_offload.py"
@@ -100,15 +116,30 @@ step_nixl() {
     UCX_CUDA_IPCX_ENABLE=n UCX_RMA_PPLN_ENABLE=y UCX_CUDA_IPC_ENABLE_SAME_PROCESS=y \
         UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on python3 "$apps/nixl_offload.py" --repeats 3
     python3 "$apps/nixl_offload.py" --no-progress-thread
-    local enable
-    for enable in y n; do
-        echo "With UCX_CUDA_IPCX_ENABLE=$enable:"
-        UCX_CUDA_IPCX_ENABLE=$enable python3 "$apps/nixl_weights.py"
-        UCX_CUDA_IPCX_ENABLE=$enable python3 "$apps/nixl_weights.py" --tensors 448 --bytes $((90 << 20))
-    done
+    over_both python3 "$apps/nixl_weights.py"
+    over_both python3 "$apps/nixl_weights.py" --tensors 448 --bytes $((90 << 20))
 }
 
-steps=(stress memcheck matrix bench sweep perftest mpi4py nixl)
+step_ucxx() {
+    need_gpu
+    need_python 'ucxx, rmm'
+    leave_out_builds_ucx
+    local frames=(env "LD_PRELOAD=$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0" python3 "$apps/ucxx_frames.py")
+    over_both "${frames[@]}" --memory rmm-pool
+    over_both "${frames[@]}" --memory rmm-async --frames 10 --size $((1 << 20))
+    over_both "${frames[@]}" --memory rmm-async --frames 10 --size $((15 << 20))
+    over_both "${frames[@]}" --memory rmm-async --size $((2 << 20)) --multi
+}
+
+step_vllm() {
+    need_gpu
+    need_python vllm
+    leave_out_builds_ucx
+    over_both python3 "$apps/vllm_pd.py" --restart
+    over_both python3 "$apps/vllm_pd.py" --sleep --lengths 512 --repeats 1
+}
+
+steps=(stress memcheck matrix bench sweep perftest mpi4py nixl ucxx vllm)
 [[ $# -gt 0 && $1 != -* ]] || fail "name a folder, and perhaps some of: ${steps[*]}"
 folder=$1
 shift
