@@ -33,6 +33,8 @@ plugin_sources = \
     src/copy/completion_stream.h \
     src/copy/contexts.cc \
     src/copy/contexts.h \
+    src/copy/copy_ends.cc \
+    src/copy/copy_ends.h \
     src/copy/engine/batch_call.h \
     src/copy/engine/bounce.cc \
     src/copy/engine/bounce.h \
@@ -63,8 +65,6 @@ plugin_sources = \
     src/copy/scheduler.h \
     src/copy/scheduler_poll.cc \
     src/copy/scheduler_proxy.cc \
-    src/copy/sides.cc \
-    src/copy/sides.h \
     src/copy/worker_context.cc \
     src/copy/worker_context.h \
     src/cuda/alias.cc \
@@ -152,6 +152,7 @@ plugin_sources = \
     src/importer/unpacked_rkey.h \
     src/interpose/driver_patches.cc \
     src/interpose/driver_patches.h \
+    src/proxy/dependencies.h \
     src/proxy/host_copier.cc \
     src/proxy/host_copier.h \
     src/proxy/link.cc \
@@ -159,7 +160,6 @@ plugin_sources = \
     src/proxy/mailbox.h \
     src/proxy/plan.cc \
     src/proxy/plan.h \
-    src/proxy/process.h \
     src/proxy/proxies.cc \
     src/proxy/proxies.h \
     src/proxy/requester.cc \

@@ -93,7 +93,7 @@ private:
 
     // Scattered transfers come in long runs with one key and one local allocation, and need only
     // their ranges checked. Holds, like the local ranges, while an op of the run is outstanding.
-    struct Run {
+    struct LastCheck {
         uint64_t rkey_serial = 0; // A later key may lie at the address of one that has gone.
         Span local;
         uint32_t frees = 0;
@@ -141,7 +141,7 @@ private:
 
     // Only the worker's thread uses these.
     LocalRanges local_ranges_;
-    Run run_;
+    LastCheck run_;
     std::vector<Target> targets_;
     // The keys that have served in the place of posted ones since the last report. The last serves
     // for the key with that serial.

@@ -1,7 +1,7 @@
 // How an operation is checked and becomes ops.
 #include "copy/op_queue.h"
 
-#include "copy/sides.h"
+#include "copy/copy_ends.h"
 #include "util/counters.h"
 
 namespace ipcx::copy {
@@ -155,7 +155,7 @@ OpQueue::Target OpQueue::start_run(const Iov& part, importer::UnpackedRkey& rkey
 {
     const uint32_t frees = free_count.load(std::memory_order_relaxed);
     const LocalRange local = local_ranges_.find(part.local);
-    const Sides sides =
+    const CopyEnds sides =
         sides_of(local, part.local.start, rkey, {part.remote, part.local.length}, local_ranges_);
     Target target{
         &rkey,         nullptr, sides.remote_to_mapped, sides.allocations, {Path::proxy, 0},

@@ -101,13 +101,13 @@ void Exporter::invalidate(const Memh& memh) noexcept
 
 void Exporter::after_free(const cuda::Allocation& allocation) noexcept
 {
-    or_memory_stays([&] { subscribers_->announce_free({allocation.span, allocation.id}, true); });
+    log_and_ignore([&] { subscribers_->announce_free({allocation.span, allocation.id}, true); });
 }
 
 void Exporter::after_unmap(Span span) noexcept
 {
     vmm_ranges_.after_unmap(span);
-    or_memory_stays([&] { subscribers_->announce_unmap(span); });
+    log_and_ignore([&] { subscribers_->announce_unmap(span); });
 }
 
 Time Exporter::look_for_frees(Time now) noexcept
@@ -119,7 +119,7 @@ Time Exporter::look_for_frees(Time now) noexcept
     if (now < next_look_) {
         return next_look_;
     }
-    or_memory_stays([&] {
+    log_and_ignore([&] {
         const std::vector<Chunk> part = subscribers_->list(next_address_, allocations_in_part);
         next_address_ = part.size() == allocations_in_part ? part.back().span.end() : 0;
         for (const Chunk& chunk : part) {
@@ -136,7 +136,7 @@ Time Exporter::look_for_frees(Time now) noexcept
 void Exporter::before_free_on(CUstream stream, const cuda::Allocation& allocation) noexcept
 {
     const Chunk chunk{allocation.span, allocation.id};
-    or_memory_stays([&] {
+    log_and_ignore([&] {
         if (!subscribers_->has(chunk)) {
             return;
         }
@@ -146,7 +146,7 @@ void Exporter::before_free_on(CUstream stream, const cuda::Allocation& allocatio
         } else if (state == cuda::StreamState::busy) {
             cuda::launch_host_function(stream, [weak = std::weak_ptr(subscribers_), chunk] {
                 if (const std::shared_ptr<Subscribers> subscribers = weak.lock()) {
-                    or_memory_stays([&] { subscribers->announce_free(chunk, false); });
+                    log_and_ignore([&] { subscribers->announce_free(chunk, false); });
                 }
             });
             subscribers_->keep_until_announced(allocation);

@@ -11,7 +11,7 @@ namespace ipcx::exporter {
 
 // For work within the program's own free or allocation, which must not fail because of it.
 template <typename Step>
-void or_memory_stays(Step step) noexcept
+void log_and_ignore(Step step) noexcept
 {
     try {
         step();

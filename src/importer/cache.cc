@@ -38,7 +38,7 @@ void try_close_each(RegionTable& table, List list_regions) noexcept
 
 } // namespace
 
-Cache::Cache(const Settings& settings, const channel::Identity& self, Duration timeout)
+Cache::Cache(const CacheSettings& settings, const channel::Identity& self, Duration timeout)
     : self_(self), timeout_(timeout), has_own_limits_(settings.max_regions || settings.max_bytes),
       keeps_unused_(settings.keeps_unused_mappings), table_(settings, self),
       deferred_close_(settings, table_), reclaimer_(table_, deferred_close_, pools_)
@@ -316,7 +316,7 @@ void Cache::displace_stale(const PackedRkey& key, const std::vector<Chunk>& chun
 // On the importing thread, so that the limits hold by the time that the key is unpacked.
 void Cache::close_evicted(const cuda::Context& context) noexcept
 {
-    if (table_.take_news()) {
+    if (table_.consume_wakeup()) {
         try_close_each(table_, [&] { return table_.due(cuda::no_device); });
         reclaimer_.wake();
     }
@@ -328,7 +328,7 @@ void Cache::close_evicted(const cuda::Context& context) noexcept
 
 void Cache::pass_on_news() noexcept
 {
-    if (table_.take_news()) {
+    if (table_.consume_wakeup()) {
         reclaimer_.wake();
     }
 }

@@ -13,7 +13,7 @@ namespace ipcx::importer {
 class Cache {
 public:
     // `timeout` limits each wait for a peer or for another thread.
-    Cache(const Settings& settings, const channel::Identity& self, Duration timeout);
+    Cache(const CacheSettings& settings, const channel::Identity& self, Duration timeout);
 
     // Binds to a region that has the key's memory mapped for `context`, importing it if need be.
     // Throws if it cannot be shared. If the memory or its exporter is gone, the binding fails.

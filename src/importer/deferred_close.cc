@@ -28,7 +28,7 @@ Activity activity_on(uint64_t devices, cuda::nvml::WallTime since)
 
 } // namespace
 
-DeferredClose::DeferredClose(const Settings& settings, RegionTable& table)
+DeferredClose::DeferredClose(const CacheSettings& settings, RegionTable& table)
     : is_enabled_(!settings.reclaim_threshold),
       rescues_allocations_(settings.reclaim_threshold != unlimited), table_(table)
 {

@@ -14,7 +14,7 @@ namespace ipcx::importer {
 // Owns what is known of each GPU's need for memory. For any thread; throws std::bad_alloc.
 class DeferredClose {
 public:
-    DeferredClose(const Settings& settings, RegionTable& table);
+    DeferredClose(const CacheSettings& settings, RegionTable& table);
 
     // All importers together still map so many bytes of that GPU that the exporter has freed.
     // Returns whether `poll` has to begin.

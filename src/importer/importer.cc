@@ -56,7 +56,7 @@ bool was_last_key_out_of_reach()
     return is_last_key_out_of_reach;
 }
 
-Importer::Importer(const Settings& settings, channel::Channel& channel,
+Importer::Importer(const CacheSettings& settings, channel::Channel& channel,
                    const channel::FailedPeers& failed_peers, Fallbacks& fallbacks,
                    std::function<OwnMemory(const PackedRkey&)> find_own)
     : channel_(channel), failed_peers_(failed_peers), fallbacks_(fallbacks),

@@ -22,7 +22,7 @@ struct OwnMemory {
 class Importer {
 public:
     // `find_own` throws if the key is no longer good.
-    Importer(const Settings& settings, channel::Channel& channel,
+    Importer(const CacheSettings& settings, channel::Channel& channel,
              const channel::FailedPeers& failed_peers, Fallbacks& fallbacks,
              std::function<OwnMemory(const PackedRkey&)> find_own);
     Importer(const Importer&) = delete;

@@ -115,7 +115,7 @@ void Reclaimer::run(int device) noexcept
             if (device == cuda::no_device) {
                 waits = poll_drains() || waits;
                 next = std::min(pools_.sweep(Pools::linger), deferred_close_.poll());
-                if (table_.take_news()) {
+                if (table_.consume_wakeup()) {
                     wake();
                 }
                 for (const int each : table_.devices_with_due()) {

@@ -34,7 +34,7 @@ const std::vector<Chunk>& RegionTable::PendingImport::expect(std::vector<Chunk> 
     return chunks_ = std::move(chunks);
 }
 
-RegionTable::RegionTable(const Settings& settings, const channel::Identity& self)
+RegionTable::RegionTable(const CacheSettings& settings, const channel::Identity& self)
     : unmapped_(std::make_shared<CachedRegion>(key_without_memory(self), std::vector<Chunk>(),
                                                nullptr, nullptr)),
       max_regions_(

@@ -95,7 +95,7 @@ public:
         uint64_t devices = 0; // Those that have mapped them, a bit each.
     };
 
-    RegionTable(const Settings& settings, const channel::Identity& self);
+    RegionTable(const CacheSettings& settings, const channel::Identity& self);
 
     // Whether a region serves the key.
     bool has(const PackedRkey& key);
@@ -141,7 +141,7 @@ public:
     [[nodiscard]] bool is_over_limit();
 
     // Whether, since the last call, a region has become due or much memory deferred.
-    bool take_news() { return has_news_.load() && has_news_.exchange(false); }
+    bool consume_wakeup() { return has_news_.load() && has_news_.exchange(false); }
 
     // Legacy regions are due by device, and the others under `cuda::no_device`.
     std::vector<RegionPtr> due(int device);

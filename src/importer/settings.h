@@ -10,7 +10,7 @@ inline constexpr uint64_t unlimited = std::numeric_limits<uint64_t>::max();
 inline constexpr uint64_t default_max_regions = 16384;
 
 // An empty value is "auto".
-struct Settings {
+struct CacheSettings {
     bool keeps_unused_mappings = true;
     std::optional<uint64_t> max_regions;
     std::optional<uint64_t> max_bytes;

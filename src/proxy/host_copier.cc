@@ -1,8 +1,8 @@
 #include "proxy/host_copier.h"
 
 #include "cuda/allocation.h"
+#include "proxy/dependencies.h"
 #include "proxy/mailbox.h"
-#include "proxy/process.h"
 #include "util/counters.h"
 
 #include <cstring>

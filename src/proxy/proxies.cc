@@ -15,8 +15,9 @@ constexpr Duration longest_idle = 250ms;
 
 } // namespace
 
-Proxies::Proxies(const Process& process)
-    : process_(process), slots_(process_, [this] { thread_.wake(); }), servers_(process_),
+Proxies::Proxies(const ProxyDependencies& dependencies)
+    : dependencies_(dependencies), slots_(dependencies_, [this] { thread_.wake(); }),
+      servers_(dependencies_),
       thread_("ipcx-proxy", LockRank::proxy_thread, [this] { return step(); })
 {
 }
@@ -27,7 +28,8 @@ std::shared_ptr<copy::Proxy> Proxies::requester_for(const channel::Identity& own
     auto known = requesters_.find(owner);
     if (known == requesters_.end()) {
         known =
-            requesters_.emplace(owner, std::make_shared<Requester>(process_, slots_, owner)).first;
+            requesters_.emplace(owner, std::make_shared<Requester>(dependencies_, slots_, owner))
+                .first;
     }
     return known->second;
 }

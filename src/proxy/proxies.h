@@ -18,7 +18,7 @@ namespace ipcx::proxy {
 // needed. For any thread; only `requester_for` throws.
 class Proxies {
 public:
-    explicit Proxies(const Process& process);
+    explicit Proxies(const ProxyDependencies& dependencies);
 
     std::shared_ptr<copy::Proxy> requester_for(const channel::Identity& owner);
 
@@ -41,7 +41,7 @@ private:
     Time step() noexcept;
     void free_idle_slots() noexcept;
 
-    const Process process_;
+    const ProxyDependencies dependencies_;
     Slots slots_;
     Servers servers_;
 

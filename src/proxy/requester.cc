@@ -35,8 +35,10 @@ Error explain_refusal(Status status)
 
 } // namespace
 
-Requester::Requester(const Process& process, Slots& slots, const channel::Identity& owner)
-    : process_(process), slots_(slots), owner_(owner), by_host_(process.contexts), by_slot_(process)
+Requester::Requester(const ProxyDependencies& dependencies, Slots& slots,
+                     const channel::Identity& owner)
+    : dependencies_(dependencies), slots_(slots), owner_(owner), by_host_(dependencies.contexts),
+      by_slot_(dependencies)
 {
 }
 
@@ -141,7 +143,7 @@ bool Requester::begin(Time now)
     }
     if (!link_) {
         try {
-            link_.emplace(process_.channel, owner_,
+            link_.emplace(dependencies_.channel, owner_,
                           jobs_.front()->rest().front().grant.registration);
         } catch (...) {
             lose_link(now);
@@ -175,9 +177,9 @@ void Requester::drop_ended_jobs() noexcept
 void Requester::plan(Time now)
 {
     // A process asks itself only where one of its GPUs cannot reach another's memory.
-    const bool is_within_process = owner_ == process_.channel.self();
+    const bool is_within_process = owner_ == dependencies_.channel.self();
     if (!is_within_process && now >= next_slot_try_ && is_worth_a_slot(*jobs_.front())) {
-        const SomeContext some(process_.contexts);
+        const SomeContext some(dependencies_.contexts);
         std::optional<cuda::Context> context =
             copy::inspect_local(jobs_.front()->rest().front().local).context;
         context = context ? context : cuda::Context::any();
@@ -291,7 +293,7 @@ void Requester::lose_link(Time now) noexcept
     phase_ = Phase::idle;
     if (error.status() == Status::no_memory) {
         lacks_link_since_ = lacks_link_since_.value_or(now);
-        if (now - *lacks_link_since_ < process_.channel.timeout()) {
+        if (now - *lacks_link_since_ < dependencies_.channel.timeout()) {
             next_link_try_ = now + pause_between_link_tries;
             return;
         }

@@ -15,7 +15,7 @@ namespace ipcx::proxy {
 // thread.
 class Requester final : public copy::Proxy {
 public:
-    Requester(const Process& process, Slots& slots, const channel::Identity& owner);
+    Requester(const ProxyDependencies& dependencies, Slots& slots, const channel::Identity& owner);
     Requester(const Requester&) = delete;
     Requester& operator=(const Requester&) = delete;
     ~Requester() override;
@@ -44,7 +44,7 @@ private:
     void conclude() noexcept IPCX_REQUIRES(mutex_);
     void lose_link(Time now) noexcept IPCX_REQUIRES(mutex_);
 
-    const Process& process_;
+    const ProxyDependencies& dependencies_;
     Slots& slots_;
     const channel::Identity owner_;
 

@@ -4,9 +4,10 @@
 
 namespace ipcx::proxy {
 
-Server::Server(const Process& process, cuda::FreeGate& gate, const Descriptor& mailbox)
-    : process_(process), gate_(gate), mailbox_(mailbox), by_host_(process.contexts),
-      by_slot_(process)
+Server::Server(const ProxyDependencies& dependencies, cuda::FreeGate& gate,
+               const Descriptor& mailbox)
+    : dependencies_(dependencies), gate_(gate), mailbox_(mailbox), by_host_(dependencies.contexts),
+      by_slot_(dependencies)
 {
 }
 
@@ -133,7 +134,7 @@ importer::RkeyHandle Server::map_slot()
     const std::optional<PackedRkey> key = read_key(packed.data(), why_not);
     // Any other key would have this process map cudaMalloc memory, or copy within its own memory.
     if (!key || key->is_slot == 0 || key->handle_type != HandleType::vmm ||
-        key->exporter == process_.channel.self()) {
+        key->exporter == dependencies_.channel.self()) {
         throw Error(Status::no_channel, "its key is not a slot's");
     }
     // A program may reset its device while a peer uses its host memory. Patches are made one at a
@@ -142,8 +143,8 @@ importer::RkeyHandle Server::map_slot()
         cuda::PinnedHold::is_patched()) {
         cuda::request(cuda::Patch::resets);
     }
-    const SomeContext context(process_.contexts);
-    return process_.importer.map(*key, cuda::allocation_at(copies_.front().at_owner).device);
+    const SomeContext context(dependencies_.contexts);
+    return dependencies_.importer.map(*key, cuda::allocation_at(copies_.front().at_owner).device);
 }
 
 // Fills `granted_` with the copies before the first that its grant does not allow.
@@ -156,7 +157,7 @@ void Server::keep_granted(uint64_t staging_size)
         Span checked;
         for (const RequestedCopy& copy : copies_) {
             if (last == nullptr || *last != copy.grant) {
-                allowance = process_.exporter.registrations().allowance_for(copy.grant);
+                allowance = dependencies_.exporter.registrations().allowance_for(copy.grant);
                 checked = {};
                 last = &copy.grant;
             }

@@ -18,7 +18,7 @@ public:
         all,
     };
 
-    Server(const Process& process, cuda::FreeGate& gate, const Descriptor& mailbox);
+    Server(const ProxyDependencies& dependencies, cuda::FreeGate& gate, const Descriptor& mailbox);
 
     [[nodiscard]] bool has_work() const { return mailbox_->asked != answered_ || is_running_; }
 
@@ -46,7 +46,7 @@ private:
     void refuse_slot() noexcept IPCX_REQUIRES(mutex_);
     void fail(uint32_t copies_made) noexcept IPCX_REQUIRES(mutex_);
 
-    const Process& process_;
+    const ProxyDependencies& dependencies_;
     cuda::FreeGate& gate_;
     const Mailbox mailbox_;
     std::atomic<uint32_t> answered_{0};

@@ -15,7 +15,7 @@ Servers::Exclusion::Exclusion(Servers& servers, Span span, Time deadline) noexce
 
 void Servers::add(const channel::Connection& requester, const Descriptor& mailbox)
 {
-    auto server = std::make_shared<Server>(process_, gate_, mailbox);
+    auto server = std::make_shared<Server>(dependencies_, gate_, mailbox);
     abandon(requester); // A requester uses only its latest mailbox.
     const Lock lock(lock_);
     entries_.push_back({&requester, std::move(server)});

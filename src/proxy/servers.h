@@ -21,7 +21,7 @@ public:
         const cuda::FreeGate::Pass pass_;
     };
 
-    explicit Servers(const Process& process) : process_(process) {}
+    explicit Servers(const ProxyDependencies& dependencies) : dependencies_(dependencies) {}
 
     void add(const channel::Connection& requester, const Descriptor& mailbox);
     // Returns whether there was one. It goes in a later `advance`, once its copies have ended.
@@ -50,7 +50,7 @@ private:
     std::shared_ptr<Server> next_with_work(size_t& index) noexcept;
     void remove(const Server& server) noexcept;
 
-    const Process& process_;
+    const ProxyDependencies& dependencies_;
     cuda::FreeGate gate_;
     std::atomic<bool> has_any_{false};
     SpinLock lock_{LockRank::servers}; // Never held while a request is served.

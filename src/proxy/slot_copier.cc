@@ -12,14 +12,15 @@ SlotCopier::~SlotCopier()
 void SlotCopier::start(Way way, std::span<const Staged> parts, importer::UnpackedRkey& slot)
 {
     if (!queue_) {
-        queue_.emplace(process_.contexts, nullptr,
-                       copy::QueueSettings{process_.forced_engine, process_.channel.timeout()});
+        queue_.emplace(
+            dependencies_.contexts, nullptr,
+            copy::QueueSettings{dependencies_.forced_engine, dependencies_.channel.timeout()});
     }
     iov_.clear();
     for (const auto& [own, offset] : parts) {
         iov_.push_back({own, slot.bounds().start + offset, &slot});
     }
-    const SomeContext context(process_.contexts);
+    const SomeContext context(dependencies_.contexts);
     endpoint_.failure = Status::ok;
     queue_->post(endpoint_, way == Way::into_staging ? copy::Direction::put : copy::Direction::get,
                  iov_, nullptr);

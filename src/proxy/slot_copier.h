@@ -2,15 +2,15 @@
 // moves on.
 #pragma once
 
+#include "proxy/dependencies.h"
 #include "proxy/host_copier.h"
-#include "proxy/process.h"
 
 namespace ipcx::proxy {
 
 // Owns the queue, from its first use. For one thread at a time.
 class SlotCopier {
 public:
-    explicit SlotCopier(const Process& process) : process_(process) {}
+    explicit SlotCopier(const ProxyDependencies& dependencies) : dependencies_(dependencies) {}
     SlotCopier(const SlotCopier&) = delete;
     SlotCopier& operator=(const SlotCopier&) = delete;
     ~SlotCopier();
@@ -26,7 +26,7 @@ public:
     std::optional<Status> poll() noexcept;
 
 private:
-    const Process& process_;
+    const ProxyDependencies& dependencies_;
     std::vector<copy::Iov> iov_;
     copy::Endpoint endpoint_;
     std::optional<copy::OpQueue> queue_;

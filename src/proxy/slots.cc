@@ -14,19 +14,19 @@ constexpr uint64_t modest_length = uint64_t{16} << 20;
 
 } // namespace
 
-Slot::Slot(const Process& process, int device, uint64_t length)
+Slot::Slot(const ProxyDependencies& dependencies, int device, uint64_t length)
     : device_(device), reservation_(length), span_{reservation_.address(), length},
       mapping_(reservation_, span_, cuda::ChunkHandle(device, length))
 {
     cuda::grant_access(span_, device);
-    exporter::Memh memh(process.exporter.credentials(), span_);
+    exporter::Memh memh(dependencies.exporter.credentials(), span_);
     key_ = memh.make_key(span_);
     if (key_.handle_type != HandleType::vmm) {
         throw Error(Status::driver_error, "the driver would not export it");
     }
     key_.is_slot = 1;
-    process.channel.listen();
-    own_key_ = process.importer.map(key_, device);
+    dependencies.channel.listen();
+    own_key_ = dependencies.importer.map(key_, device);
 }
 
 Slots::Lease::Lease(Slots& slots, int device, uint64_t length) noexcept : slots_(slots)
@@ -59,9 +59,10 @@ bool Slots::free_idle(Duration least) noexcept
     const bool has_freed = !old.empty();
     while (!old.empty()) {
         const Span span = old.front().span_;
-        const auto reporting = process_.exporter.reporting_free();
+        const auto reporting = dependencies_.exporter.reporting_free();
         old.pop_front();
-        process_.exporter.after_unmap(span); // The memory is back once the owners have unmapped it.
+        dependencies_.exporter.after_unmap(
+            span); // The memory is back once the owners have unmapped it.
         bytes_ -= span.length;
     }
     return has_freed;
@@ -91,7 +92,7 @@ void Slots::take(std::list<Slot>& to, int device, uint64_t length)
     bytes_ += length;
     try {
         before_new_();
-        to.emplace_back(process_, device, length);
+        to.emplace_back(dependencies_, device, length);
     } catch (...) {
         bytes_ -= length;
         throw;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/vmm.h"
-#include "proxy/process.h"
+#include "proxy/dependencies.h"
 
 #include <list>
 
@@ -13,7 +13,7 @@ namespace ipcx::proxy {
 // the driver refuses.
 class Slot {
 public:
-    Slot(const Process& process, int device, uint64_t length);
+    Slot(const ProxyDependencies& dependencies, int device, uint64_t length);
 
     [[nodiscard]] uint64_t length() const { return span_.length; }
     [[nodiscard]] const PackedRkey& key() const { return key_; }
@@ -61,8 +61,8 @@ public:
     };
 
     // `before_new` comes before each new slot. It throws unless someone will call `free_idle`.
-    Slots(const Process& process, std::function<void()> before_new)
-        : process_(process), before_new_(std::move(before_new))
+    Slots(const ProxyDependencies& dependencies, std::function<void()> before_new)
+        : dependencies_(dependencies), before_new_(std::move(before_new))
     {
     }
 
@@ -74,7 +74,7 @@ public:
 private:
     void take(std::list<Slot>& to, int device, uint64_t length);
 
-    const Process& process_;
+    const ProxyDependencies& dependencies_;
     const std::function<void()> before_new_;
     std::atomic<uint64_t> bytes_{0}; // Of all slots.
     Mutex mutex_{LockRank::slots};

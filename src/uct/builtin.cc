@@ -137,7 +137,7 @@ void watch_builtin()
 {
     if (layout::Component* builtin = find_builtin()) {
         builtin_iface_open = std::exchange(transport_of(*builtin).iface_open, open_watched_iface);
-        stand_in_for_keys(*builtin);
+        hook_builtin_keys(*builtin);
     }
 }
 

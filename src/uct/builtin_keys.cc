@@ -82,7 +82,7 @@ ucs_status_t builtin_unpack(layout::Component* component, const void* packed,
         if (const std::optional<PackedRkey> own_key =
                 serves ? key_beside(own, builtins) : std::nullopt;
             own_key && own_key->checksum == last_mapped_checksum) {
-            *key = lend(runtime->sharing.importer.leave_for_later(*own_key).release());
+            *key = lend(runtime->dispatcher.importer.leave_for_later(*own_key).release());
             *handle = nullptr;
             return UCS_OK;
         }
@@ -161,7 +161,7 @@ void mem_elem_release(uct_md_h md, void* handle)
 
 } // namespace
 
-void stand_in_for_keys(layout::Component& builtin)
+void hook_builtin_keys(layout::Component& builtin)
 {
     original.rkey_unpack = std::exchange(builtin.rkey_unpack, builtin_unpack);
     original.rkey_release = std::exchange(builtin.rkey_release, builtin_release);

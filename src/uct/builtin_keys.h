@@ -12,7 +12,7 @@
 namespace ipcx::uct {
 
 // Once.
-void stand_in_for_keys(layout::Component& builtin);
+void hook_builtin_keys(layout::Component& builtin);
 
 // For each of the built-in's ifaces, as it is opened.
 void watch_builtin_iface(uct_md_h md, uct_iface_h iface);

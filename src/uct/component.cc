@@ -63,8 +63,8 @@ ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
     importer::RkeyHandle rkey =
         runtime == nullptr
             ? nullptr
-            : runtime->sharing.importer.unpack(packed, has_hint ? device_of(params->sys_device)
-                                                                : cuda::no_device);
+            : runtime->dispatcher.importer.unpack(packed, has_hint ? device_of(params->sys_device)
+                                                                   : cuda::no_device);
     note_own_key(packed, rkey && !rkey->is_own() &&
                              rkey->packed().handle_type != HandleType::unshareable &&
                              (!rkey->needs_proxy() || rkey->may_be_mapped_later()));

@@ -63,7 +63,7 @@ ucs_status_t claim_chunks(const cuda::Allocation& first, Span buffer, layout::Me
 
 } // namespace
 
-ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
+ucs_status_t MemoryTypeDetector::query(Span buffer, layout::MemAttr& attributes) noexcept
 {
     try {
         const cuda::Allocation allocation = cuda::allocation_at(buffer.start);
@@ -92,7 +92,7 @@ ucs_status_t Detector::query(Span buffer, layout::MemAttr& attributes) noexcept
 
 // Another memory domain would try to pin the claimed memory, and its failure would be the
 // program's.
-bool Detector::may_claim()
+bool MemoryTypeDetector::may_claim()
 {
     const char* obstacle = nullptr;
     std::call_once(looked_at_others_, [&] {

@@ -15,7 +15,7 @@
 namespace ipcx::uct {
 
 // For any thread.
-class Detector {
+class MemoryTypeDetector {
 public:
     // An error leaves the buffer to the next memory domain.
     ucs_status_t query(Span buffer, layout::MemAttr& attributes) noexcept;

@@ -19,7 +19,7 @@ inline copy::Iov part_of(const void* buffer, size_t length, uint64_t remote, uct
 
 Ep::Ep(Iface& owner, const channel::Identity& peer)
     : uct_ep_t{owner.handle()}, owner_(owner), peer_(peer),
-      in_use_(owner.runtime().sharing.importer.cache(), peer),
+      in_use_(owner.runtime().dispatcher.importer.cache(), peer),
       queued_{.bit = owner.worker().endpoint_bit_of(peer)}
 {
     owner.add(*this);
@@ -102,10 +102,10 @@ Status Ep::take_failure()
     // UCP destroys an endpoint that has failed, and closing the peer's cudaMalloc memory then waits
     // for the program's kernels. That must come no sooner than with the built-in, so with such
     // memory mapped, the death is left to the next transfer or to UCP's other lanes.
-    Sharing& sharing = owner_.runtime().sharing;
+    ChannelDispatcher& dispatcher = owner_.runtime().dispatcher;
     const bool is_gone =
-        found_peer_gone_ || (sharing.failed_peers.contains(peer_) &&
-                             !sharing.importer.cache().maps_legacy_memory_of(peer_));
+        found_peer_gone_ || (dispatcher.failed_peers.contains(peer_) &&
+                             !dispatcher.importer.cache().maps_legacy_memory_of(peer_));
     const Status failure = is_gone ? Status::peer_gone : queued_.failure.load();
     failure_taken_ = failure != Status::ok;
     return failure;

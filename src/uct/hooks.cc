@@ -55,9 +55,9 @@ bool divert(void* entry, void* hook, const char* name, void** original)
 
 } // namespace
 
-MemoryHooks::MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues,
-                         proxy::Servers& servers)
-    : sharing_(sharing), contexts_(contexts), queues_(queues), servers_(servers),
+MemoryHooks::MemoryHooks(ChannelDispatcher& dispatcher, copy::Contexts* contexts,
+                         copy::ProgressThread& queues, proxy::Servers& servers)
+    : dispatcher_(dispatcher), contexts_(contexts), queues_(queues), servers_(servers),
       installed_(ucx.ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, priority, on_allocation,
                                            this) == UCS_OK)
 {
@@ -72,7 +72,7 @@ MemoryHooks::MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::Progr
         static std::once_flag once;
         std::call_once(once, step_in);
         if (sees_every_unmap) {
-            sharing.exporter.vmm_ranges().expect_every_unmap();
+            dispatcher.exporter.vmm_ranges().expect_every_unmap();
         }
     } catch (...) {
         IPCX_LOG(warn, "peers may keep memory that is freed: %s", current_error().what());
@@ -106,7 +106,7 @@ template <typename Call>
 int MemoryHooks::around(Span freed, Call call) noexcept
 {
     const proxy::Servers::Exclusion exclusion(servers_, freed,
-                                              Clock::now() + sharing_.channel.timeout());
+                                              Clock::now() + dispatcher_.channel.timeout());
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     queues_.before_free(freed);
     return call();
@@ -124,21 +124,21 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
     MemoryHooks* const self = active;
     cuda::Allocation freed;
     if (self != nullptr) {
-        exporter::or_memory_stays([&] { freed = cuda::allocation_at(address); });
+        exporter::log_and_ignore([&] { freed = cuda::allocation_at(address); });
     }
     if (freed.allocator == cuda::Allocator::none) {
         return call();
     }
     is_within_free = true;
-    const auto reporting = self->sharing_.exporter.reporting_free();
+    const auto reporting = self->dispatcher_.exporter.reporting_free();
     const int result = self->around(freed.span, [&] {
         if (stream) {
-            self->sharing_.exporter.before_free_on(*stream, freed);
+            self->dispatcher_.exporter.before_free_on(*stream, freed);
         }
         return call();
     });
     if (result == 0 && !stream) {
-        self->sharing_.after_free(freed);
+        self->dispatcher_.after_free(freed);
     }
     is_within_free = false;
     return result;
@@ -152,7 +152,7 @@ int MemoryHooks::free_host(uint64_t address, Call call) noexcept
         return call();
     }
     Span freed;
-    exporter::or_memory_stays([&] { freed = cuda::allocation_at(address).span; });
+    exporter::log_and_ignore([&] { freed = cuda::allocation_at(address).span; });
     return self->around(freed, call);
 }
 
@@ -162,7 +162,7 @@ int MemoryHooks::allocate(uint64_t length, Call call) noexcept
     const int result = call();
     MemoryHooks* const self = active;
     return result == CUDA_ERROR_OUT_OF_MEMORY && self != nullptr &&
-                   self->sharing_.make_room(cuda::no_device, length)
+                   self->dispatcher_.make_room(cuda::no_device, length)
                ? call()
                : result;
 }
@@ -174,10 +174,10 @@ int MemoryHooks::unmap(Span span, Call call) noexcept
     if (self == nullptr || is_passed_over()) {
         return call();
     }
-    const auto reporting = self->sharing_.exporter.reporting_free();
+    const auto reporting = self->dispatcher_.exporter.reporting_free();
     const int result = self->around(span, call);
     if (result == 0) {
-        self->sharing_.exporter.after_unmap(span);
+        self->dispatcher_.exporter.after_unmap(span);
     }
     return result;
 }

@@ -15,8 +15,8 @@ namespace ipcx::uct {
 class MemoryHooks {
 public:
     // `contexts` is null if the kernel is not to be loaded.
-    MemoryHooks(Sharing& sharing, copy::Contexts* contexts, copy::ProgressThread& queues,
-                proxy::Servers& servers);
+    MemoryHooks(ChannelDispatcher& dispatcher, copy::Contexts* contexts,
+                copy::ProgressThread& queues, proxy::Servers& servers);
     MemoryHooks(const MemoryHooks&) = delete;
     MemoryHooks& operator=(const MemoryHooks&) = delete;
     ~MemoryHooks();
@@ -38,7 +38,7 @@ private:
     template <typename Call>
     int around(Span freed, Call call) noexcept;
 
-    Sharing& sharing_;
+    ChannelDispatcher& dispatcher_;
     copy::Contexts* contexts_;
     copy::ProgressThread& queues_;
     proxy::Servers& servers_;

@@ -34,7 +34,7 @@ Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& pa
         error_handler_argument_ = params.err_handler_arg;
     }
     worker_->ifaces.reserve(worker_->ifaces.size() + 1);
-    runtime.sharing.failed_peers.subscribe(this, [this] { notice_failure(); });
+    runtime.dispatcher.failed_peers.subscribe(this, [this] { notice_failure(); });
     worker_->ifaces.push_back(this);
 }
 
@@ -45,7 +45,7 @@ Iface::~Iface()
         delete *eps_.begin();
     }
     queue().disarm();
-    runtime_.sharing.failed_peers.unsubscribe(this);
+    runtime_.dispatcher.failed_peers.unsubscribe(this);
     ucx.ucs_callbackq_remove_oneshot(
         &worker_->handle->progress_q, this, [](const ucs_callbackq_elem_t*, void*) { return 1; },
         nullptr);
@@ -59,7 +59,7 @@ const char* Iface::why_unreachable(const layout::AddressParams& peer) const
     if (const char* const reason = why_foreign(device_, peer)) {
         return reason;
     }
-    const bool is_own = identity_in(peer.iface_addr) == runtime_.sharing.channel.self();
+    const bool is_own = identity_in(peer.iface_addr) == runtime_.dispatcher.channel.self();
     // Before 1.21, UCP would take any device of ipcx's for its own copies between host and GPU.
     if (is_own && is_by_ucp_ && (device_ == Device::cuda || ucx.release->minor < 21)) {
         return "the same process";
@@ -86,7 +86,7 @@ void Iface::add(Ep& ep)
     if (!is_for_host_memory(device_) && !has_just_connected_shared_memory()) {
         has_peer_by_network_ = true;
     }
-    if (runtime_.sharing.failed_peers.contains(ep.peer())) {
+    if (runtime_.dispatcher.failed_peers.contains(ep.peer())) {
         notice_failure();
     }
 }

@@ -76,14 +76,14 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
                      uct_mem_h* registered)
 {
     return guarded("cannot register memory", [&] {
-        Sharing& sharing = Md::of(md).runtime->sharing;
+        ChannelDispatcher& dispatcher = Md::of(md).runtime->dispatcher;
         const Span span = span_of(address, length);
         const Memh::Use use{is_for_a_message(*params),
                             is_for_host_memory(Md::of(md).kind.first_device)};
-        auto memh = std::make_unique<Memh>(sharing.exporter.credentials(), span, use);
+        auto memh = std::make_unique<Memh>(dispatcher.exporter.credentials(), span, use);
         if (Md::of(md).kind.first_device == Device::mappings &&
             !Md::of(md).runtime->is_inherited()) {
-            sharing.exporter.registrations().add_user_mapping(span, memh->id());
+            dispatcher.exporter.registrations().add_user_mapping(span, memh->id());
         }
         *registered = memh.release();
         return UCS_OK;
@@ -101,7 +101,7 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
     }
     const std::unique_ptr<Memh> memh(static_cast<Memh*>(params->memh));
     if (Runtime& runtime = *Md::of(md).runtime; !runtime.is_inherited()) {
-        exporter::Registrations& registrations = runtime.sharing.exporter.registrations();
+        exporter::Registrations& registrations = runtime.dispatcher.exporter.registrations();
         runtime.wait_for_requests(Md::of(md).kind.first_device == Device::mappings
                                       ? registrations.remove_user_mapping(memh->span())
                                       : registrations.remove(memh->id()));
@@ -124,7 +124,7 @@ ucs_status_t mkey_pack(uct_md_h md, uct_mem_h handle, void* address, size_t leng
     // A registration may cover more or less than the buffer. The first version of this call names
     // no buffer.
     auto& memh = *static_cast<Memh*>(handle);
-    Md::of(md).runtime->sharing.exporter.pack(
+    Md::of(md).runtime->dispatcher.exporter.pack(
         memh, address == nullptr ? memh.span() : span_of(address, length), packed);
     return UCS_OK;
 }
@@ -168,7 +168,7 @@ ucs_status_t md_open(layout::Component* component, const char* name, const void*
             return UCS_OK;
         }
         Settings settings = settings_from(config);
-        settings.sharing.cache.keeps_unused_mappings = builtin_has_cache();
+        settings.dispatcher.cache.keeps_unused_mappings = builtin_has_cache();
         const auto* const kind = std::ranges::find(md_kinds, name, &MdKind::name);
         layout::Md* md =
             new Md{{{ops.slots(), component}, settings.replace_builtin ? Offer::both_names : offer},

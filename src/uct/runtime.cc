@@ -45,25 +45,26 @@ static_assert(std::is_trivially_destructible_v<Mutex>);
 } // namespace
 
 Runtime::Runtime(copy::Contexts& kept, const Settings& settings)
-    : timeout(settings.sharing.channel.timeout), forced_engine(settings.engine),
-      sharing(settings.sharing), contexts(kept), progress_thread(timeout),
-      proxies({sharing.channel, sharing.exporter, sharing.importer, contexts, forced_engine})
+    : timeout(settings.dispatcher.channel.timeout), forced_engine(settings.engine),
+      dispatcher(settings.dispatcher), contexts(kept), progress_thread(timeout),
+      proxies(
+          {dispatcher.channel, dispatcher.exporter, dispatcher.importer, contexts, forced_engine})
 {
-    sharing.proxies = &proxies;
+    dispatcher.proxies = &proxies;
 }
 
 Runtime::~Runtime()
 {
-    sharing.importer.stop(Time::max());
+    dispatcher.importer.stop(Time::max());
     proxies.stop(Time::max());
-    sharing.channel.stop(); // Its thread calls the proxies.
+    dispatcher.channel.stop(); // Its thread calls the proxies.
 }
 
 void Runtime::note_iface()
 {
     std::call_once(first_iface_, [this] {
         enlarge_descriptor_table();
-        hooks_.emplace(sharing, uses_kernel() ? &contexts : nullptr, progress_thread,
+        hooks_.emplace(dispatcher, uses_kernel() ? &contexts : nullptr, progress_thread,
                        proxies.servers());
     });
 }
@@ -83,13 +84,13 @@ bool Runtime::make_room(int device, uint64_t length)
 {
     const Lock lock(process_mutex);
     Runtime* const runtime = running;
-    return runtime != nullptr && runtime->sharing.make_room(device, length);
+    return runtime != nullptr && runtime->dispatcher.make_room(device, length);
 }
 
 void Runtime::invalidate(const exporter::Memh& memh) noexcept
 {
-    sharing.exporter.invalidate(memh);
-    sharing.importer.cache().invalidate_own(memh.id());
+    dispatcher.exporter.invalidate(memh);
+    dispatcher.importer.cache().invalidate_own(memh.id());
 }
 
 // No time limit is needed, since those copies wait for no peer.
@@ -135,7 +136,7 @@ uint64_t Runtime::lend_pointer(importer::UnpackedRkey& rkey, Span remote)
 {
     importer::RkeyHandle best = rkey.best_for(remote);
     if (Runtime* const runtime = current(); runtime != nullptr && !best->is_final_for(remote)) {
-        runtime->sharing.importer.map_late(rkey);
+        runtime->dispatcher.importer.map_late(rkey);
         best = rkey.best_for(remote);
     }
     if (best.get() != &rkey) {
@@ -158,14 +159,14 @@ void Runtime::before_fork()
     interpose::hold_patches_for_fork();
     process_mutex.lock();
     if (Runtime* runtime = running) {
-        runtime->sharing.channel.before_fork();
+        runtime->dispatcher.channel.before_fork();
     }
 }
 
 void Runtime::after_fork_in_parent()
 {
     if (Runtime* runtime = running) {
-        runtime->sharing.channel.after_fork_in_parent();
+        runtime->dispatcher.channel.after_fork_in_parent();
     }
     process_mutex.unlock();
     interpose::release_patches_after_fork();
@@ -177,7 +178,7 @@ void Runtime::after_fork_in_child()
         runtime->inherited_ = true;
         MemoryHooks::ignore();
         runtime->proxies.servers().after_fork_in_child();
-        runtime->sharing.channel.after_fork_in_child();
+        runtime->dispatcher.channel.after_fork_in_child();
     }
     lasting = nullptr;
     prints_stats = false;
@@ -195,10 +196,10 @@ void Runtime::at_exit(int status, void* /*unused*/)
         const Lock lock(process_mutex, std::adopt_lock);
         if (Runtime* const runtime = running) {
             MemoryHooks::ignore();
-            runtime->sharing.importer.stop(Clock::now() + runtime->timeout);
+            runtime->dispatcher.importer.stop(Clock::now() + runtime->timeout);
             runtime->proxies.stop(Clock::now() + runtime->timeout);
             runtime->progress_thread.prepare_exit();
-            runtime->sharing.prepare_exit(status == 0);
+            runtime->dispatcher.prepare_exit(status == 0);
         }
     }
     if (prints_stats) {

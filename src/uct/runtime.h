@@ -30,7 +30,7 @@ public:
     // Does the progress thread's work once, unless UCX is being opened or closed.
     static void advance_transfers();
 
-    // Sharing::make_room, for a caller that nothing else keeps UCX from closing under.
+    // ChannelDispatcher::make_room, for a caller that nothing else keeps UCX from closing under.
     static bool make_room(int device, uint64_t length);
 
     // See UnpackedRkey::lend_pointer. Maps the key first if that was left for later.
@@ -52,11 +52,11 @@ public:
 
     const Duration timeout;
     const std::optional<copy::Engine> forced_engine;
-    Sharing sharing;
+    ChannelDispatcher dispatcher;
     copy::Contexts& contexts;
     copy::ProgressThread progress_thread;
     proxy::Proxies proxies;
-    Detector detector;
+    MemoryTypeDetector detector;
 
 private:
     Runtime(copy::Contexts& kept, const Settings& settings);

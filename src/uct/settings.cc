@@ -50,7 +50,7 @@ bool set_timeout(std::string_view text, Settings& settings)
     const std::optional<Duration> timeout = parse_duration(text);
     const bool valid = timeout && *timeout >= 1ms && *timeout <= 1h;
     if (valid) {
-        settings.sharing.channel.timeout = *timeout;
+        settings.dispatcher.channel.timeout = *timeout;
     }
     return valid;
 }
@@ -70,7 +70,7 @@ constexpr std::array table{
             "completion times that it sees."},
     Setting{"DIR", "", "a directory",
             [](std::string_view text, Settings& to) {
-                to.sharing.channel.directory = text;
+                to.dispatcher.channel.directory = text;
                 return true;
             },
             "A directory that the processes share, for the control channel's sockets. Needed only\n"
@@ -78,13 +78,14 @@ constexpr std::array table{
     Setting{"TIMEOUT", "2s", "a time from 1ms to 60min, such as 500ms or 10s", set_timeout,
             "How long to wait for a peer's answer on the control channel, and for running copies\n"
             "when an endpoint closes. A free waits for importers no longer than this or 500ms."},
-    Setting{"STRICT", "n", "<y|n>",
-            [](std::string_view text, Settings& to) { return set_switch(text, to.sharing.strict); },
-            "Log an error for every buffer that cannot be shared directly, not just a line for\n"
-            "the first of each cause. The data still arrives, by proxy or by UCX's staging."},
+    Setting{
+        "STRICT", "n", "<y|n>",
+        [](std::string_view text, Settings& to) { return set_switch(text, to.dispatcher.strict); },
+        "Log an error for every buffer that cannot be shared directly, not just a line for\n"
+        "the first of each cause. The data still arrives, by proxy or by UCX's staging."},
     Setting{"RECLAIM_THRESH", "auto", "auto, inf, or a size such as 0 or 4G",
             [](std::string_view text, Settings& to) {
-                return set_limit(text, to.sharing.cache.reclaim_threshold);
+                return set_limit(text, to.dispatcher.cache.reclaim_threshold);
             },
             "When a background thread closes mappings of cudaMalloc memory that its owner has\n"
             "freed. Such a close waits for the process's running kernels and stalls its launches.\n"
@@ -94,13 +95,13 @@ constexpr std::array table{
             " inf    - never; they close at the process's own next cudaFree."},
     Setting{"CACHE_MAX_REGIONS", "auto", "auto, inf, or a number",
             [](std::string_view text, Settings& to) {
-                return set_limit(text, to.sharing.cache.max_regions);
+                return set_limit(text, to.dispatcher.cache.max_regions);
             },
             "How many of peers' allocations stay mapped, least recently used going first. One in\n"
             "use never goes. auto is 16384."},
     Setting{"CACHE_MAX_SIZE", "auto", "auto, inf, or a size such as 8G",
             [](std::string_view text, Settings& to) {
-                return set_limit(text, to.sharing.cache.max_bytes);
+                return set_limit(text, to.dispatcher.cache.max_bytes);
             },
             "How many bytes of peers' memory stay mapped. auto is no limit."},
     Setting{"STATS", "n", "<y|n>",

@@ -12,7 +12,7 @@ struct Settings {
     bool replace_builtin = false;
     bool stats = false;
     std::optional<copy::Engine> engine; // Empty: chosen for each batch.
-    SharingSettings sharing;
+    DispatcherSettings dispatcher;
 };
 
 // For UCX's parser.

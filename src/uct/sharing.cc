@@ -6,14 +6,14 @@
 
 namespace ipcx::uct {
 
-Sharing::Sharing(const SharingSettings& settings)
+ChannelDispatcher::ChannelDispatcher(const DispatcherSettings& settings)
     : fallbacks(settings.strict), channel(channel::draw_random(), settings.channel, *this),
       exporter(channel), importer(settings.cache, channel, failed_peers, fallbacks,
                                   [this](const PackedRkey& key) { return find_own(key); })
 {
 }
 
-importer::OwnMemory Sharing::find_own(const PackedRkey& key)
+importer::OwnMemory ChannelDispatcher::find_own(const PackedRkey& key)
 {
     return {key.token.newest != unknown_newest
                 ? key.token.newest
@@ -21,10 +21,10 @@ importer::OwnMemory Sharing::find_own(const PackedRkey& key)
             exporter.vmm_ranges().find(key.user_mapping())};
 }
 
-void Sharing::after_free(const cuda::Allocation& allocation) noexcept
+void ChannelDispatcher::after_free(const cuda::Allocation& allocation) noexcept
 {
     exporter.after_free(allocation);
-    exporter::or_memory_stays([&] {
+    exporter::log_and_ignore([&] {
         if (allocation.allocator == cuda::Allocator::legacy &&
             exporter.subscribers().freed_bytes_on(cuda::devices().at(allocation.device).uuid) >=
                 least_large_allocation) {
@@ -38,13 +38,13 @@ void Sharing::after_free(const cuda::Allocation& allocation) noexcept
     });
 }
 
-bool Sharing::make_room(int device, uint64_t length) noexcept
+bool ChannelDispatcher::make_room(int device, uint64_t length) noexcept
 {
     if (exiting_) {
         return false;
     }
     bool was_held = proxies != nullptr && proxies->make_room();
-    exporter::or_memory_stays([&] {
+    exporter::log_and_ignore([&] {
         const std::optional<cuda::Context> context =
             device == cuda::no_device ? cuda::Context::current() : cuda::Context::on_device(device);
         if (!context) {
@@ -69,7 +69,7 @@ bool Sharing::make_room(int device, uint64_t length) noexcept
     return was_held;
 }
 
-void Sharing::prepare_exit(bool in_good_order) noexcept
+void ChannelDispatcher::prepare_exit(bool in_good_order) noexcept
 {
     exiting_ = true;
     channel.prepare_exit(in_good_order);
@@ -77,8 +77,8 @@ void Sharing::prepare_exit(bool in_good_order) noexcept
     importer.cache().prepare_exit();
 }
 
-void Sharing::on_message(const std::shared_ptr<channel::Connection>& connection,
-                         channel::Message& message)
+void ChannelDispatcher::on_message(const std::shared_ptr<channel::Connection>& connection,
+                                   channel::Message& message)
 {
     if (connection->is_outgoing()) {
         importer.cache().on_notice(connection, message);
@@ -93,7 +93,7 @@ void Sharing::on_message(const std::shared_ptr<channel::Connection>& connection,
     }
 }
 
-void Sharing::on_end(const channel::Connection& connection, channel::Ending ending)
+void ChannelDispatcher::on_end(const channel::Connection& connection, channel::Ending ending)
 {
     exporter.subscribers().forget(connection);
     if (proxies != nullptr && !exiting_) {

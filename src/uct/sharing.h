@@ -7,20 +7,20 @@
 
 namespace ipcx::uct {
 
-struct SharingSettings {
+struct DispatcherSettings {
     channel::ChannelSettings channel;
-    importer::Settings cache;
+    importer::CacheSettings cache;
     bool strict = false;
 };
 
 // The part of the runtime that needs no UCX. It owns the channel, and draws a new identity each
 // time that UCX opens. For any thread.
-class Sharing final : private channel::ChannelHandler {
+class ChannelDispatcher final : private channel::ChannelHandler {
 public:
-    explicit Sharing(const SharingSettings& settings);
-    Sharing(const Sharing&) = delete;
-    Sharing& operator=(const Sharing&) = delete;
-    ~Sharing() { channel.stop(); }
+    explicit ChannelDispatcher(const DispatcherSettings& settings);
+    ChannelDispatcher(const ChannelDispatcher&) = delete;
+    ChannelDispatcher& operator=(const ChannelDispatcher&) = delete;
+    ~ChannelDispatcher() { channel.stop(); }
 
     // After the program's cuMemFree.
     void after_free(const cuda::Allocation& allocation) noexcept;

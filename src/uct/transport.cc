@@ -153,7 +153,7 @@ uct_iface_ops_t public_ops()
         return UCS_OK;
     };
     ops.iface_get_address = [](uct_iface_h iface, uct_iface_addr_t* address) {
-        write_iface_address(Iface::of(iface).runtime().sharing.channel.self(), address);
+        write_iface_address(Iface::of(iface).runtime().dispatcher.channel.self(), address);
         return UCS_OK;
     };
     ops.iface_is_reachable = ucx.uct_base_iface_is_reachable;

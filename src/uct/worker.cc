@@ -30,7 +30,7 @@ Worker::Worker(Runtime& runtime, uct_worker_h handle)
                                  return runtime.proxies.requester_for(owner);
                              },
                              [&runtime](importer::UnpackedRkey& rkey, Span remote) {
-                                 return runtime.sharing.importer.key_for_transfer(rkey, remote);
+                                 return runtime.dispatcher.importer.key_for_transfer(rkey, remote);
                              }})
 {
     // No kernel can be waiting for a worker that does not exist yet.

@@ -38,7 +38,7 @@ struct Owner {
     exporter::Exporter exporter{channel};
     importer::Importer importer{{}, channel, failed_peers, fallbacks, {}};
     copy::Contexts contexts;
-    const proxy::Process process{channel, exporter, importer, contexts, {}};
+    const proxy::ProxyDependencies process{channel, exporter, importer, contexts, {}};
     cuda::FreeGate gate;
     const Descriptor descriptor = proxy::Mailbox::create();
     const proxy::Mailbox mailbox{descriptor};

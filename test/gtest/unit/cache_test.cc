@@ -13,9 +13,9 @@ uint64_t seed_count()
     return on_simcuda() ? 3 : 1;
 }
 
-uct::SharingSettings small_limits()
+uct::DispatcherSettings small_limits()
 {
-    uct::SharingSettings settings = patient_settings();
+    uct::DispatcherSettings settings = patient_settings();
     settings.cache.max_regions = max_regions;
     settings.cache.max_bytes = max_bytes;
     return settings;
@@ -380,7 +380,7 @@ TEST(Cache, ClosesADeadLegacyMappingAtNoFreeInAnotherContext)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner(with_devices(2), [](const Owner& owner) {
-        uct::SharingSettings settings = patient_settings();
+        uct::DispatcherSettings settings = patient_settings();
         settings.cache.reclaim_threshold = importer::unlimited;
         Instance instance(settings);
         const PackedRkey key = owner.allocate({});

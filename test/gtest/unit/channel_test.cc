@@ -92,9 +92,9 @@ void expect_descriptors_return(const Owner& owner, size_t baseline)
     EXPECT_TRUE(eventually([&] { return owner.open_descriptors() == baseline; }));
 }
 
-uct::SharingSettings with_timeout(Duration timeout)
+uct::DispatcherSettings with_timeout(Duration timeout)
 {
-    uct::SharingSettings settings = patient_settings();
+    uct::DispatcherSettings settings = patient_settings();
     settings.channel.timeout = timeout;
     return settings;
 }
@@ -471,7 +471,7 @@ TEST(Channel, CrossesNetworkNamespacesThroughADirectoryOfAnyLength)
         // A socket's path holds 107 bytes, of which its own name takes 38.
         for (const size_t length : {68, 69, 70, 71, 240}) {
             SCOPED_TRACE(length);
-            uct::SharingSettings settings = patient_settings();
+            uct::DispatcherSettings settings = patient_settings();
             std::string& directory = settings.channel.directory = folder.path() + "/d";
             directory.resize(std::max(length, directory.size()), 'd');
             std::filesystem::create_directory(directory);
@@ -492,7 +492,7 @@ TEST(Channel, WarnsOnceOfAMissingDirectoryAndDoesWithout)
     const TemporaryFolder folder;
     with_owner([&](const Owner& owner) {
         for (const size_t length : {4, 200}) {
-            uct::SharingSettings settings = patient_settings();
+            uct::DispatcherSettings settings = patient_settings();
             settings.channel.directory = folder.path() + "/" + std::string(length, 'm');
             owner.restart(settings.channel.directory);
             Instance instance(settings);

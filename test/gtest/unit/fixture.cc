@@ -56,7 +56,7 @@ std::unique_ptr<Buffer> make_buffer(Holdings& holdings, const Shape& shape)
 
 // `release` frees `span`, which is one allocation or whole chunks.
 template <typename Release>
-void free_and_report(uct::Sharing& sharing, Span span, Hooks hooks, Release release)
+void free_and_report(uct::ChannelDispatcher& sharing, Span span, Hooks hooks, Release release)
 {
     const cuda::Allocation allocation = cuda::allocation_at(span.start);
     if (hooks == Hooks::in_stream) {
@@ -151,15 +151,15 @@ bool FailingAllocation::has_fired()
     return allocation_failed;
 }
 
-uct::SharingSettings patient_settings()
+uct::DispatcherSettings patient_settings()
 {
-    uct::SharingSettings settings;
+    uct::DispatcherSettings settings;
     settings.channel.timeout = ample_time;
     settings.cache.reclaim_threshold = 0;
     return settings;
 }
 
-Instance::Instance(const uct::SharingSettings& settings) : sharing(settings)
+Instance::Instance(const uct::DispatcherSettings& settings) : sharing(settings)
 {
     cuda::devices(); // Loads the driver.
 }
@@ -287,7 +287,7 @@ void Owner::restart(const std::string& directory, Duration timeout) const
         for (auto& [address, held] : holdings.held) {
             held.memh.reset();
         }
-        uct::SharingSettings settings = patient_settings();
+        uct::DispatcherSettings settings = patient_settings();
         settings.channel = {path.data(), timeout};
         holdings.instance.emplace(settings);
     });

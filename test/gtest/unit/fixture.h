@@ -83,17 +83,17 @@ private:
     std::mt19937_64 random_;
 };
 
-uct::SharingSettings patient_settings();
+uct::DispatcherSettings patient_settings();
 
 // ipcx in one process.
 struct Instance {
-    explicit Instance(const uct::SharingSettings& settings = patient_settings());
+    explicit Instance(const uct::DispatcherSettings& settings = patient_settings());
 
     // Null unless it is mapped. VMM chunks are mapped at once, as they would be at their second
     // use.
     RkeyHandle unpack(const PackedRkey& key, int device = 0);
 
-    uct::Sharing sharing;
+    uct::ChannelDispatcher sharing;
 
 private:
     // So that a free with Hooks::off stays unreported for as long as a test needs.

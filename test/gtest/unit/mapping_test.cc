@@ -14,9 +14,9 @@ using simulator::call_count;
 
 constexpr Shape in_common_pool{.kind = HandleType::pool, .in_common_pool = true};
 
-uct::SharingSettings keeping_nothing()
+uct::DispatcherSettings keeping_nothing()
 {
-    uct::SharingSettings settings = patient_settings();
+    uct::DispatcherSettings settings = patient_settings();
     settings.cache.max_regions = 0;
     return settings;
 }

@@ -1,16 +1,16 @@
-#include "copy/sides.h"
+#include "copy/copy_ends.h"
 
 #include "cuda/allocation.h"
 
 namespace ipcx::copy {
 namespace {
 
-Sides by_proxy(const LocalRange& local, const importer::UnpackedRkey& rkey)
+CopyEnds by_proxy(const LocalRange& local, const importer::UnpackedRkey& rkey)
 {
     return {.context = {}, .one = local, .checked = rkey.bounds(), .is_alias = local.is_alias};
 }
 
-Sides with_mapped(const LocalRange& local, const importer::UnpackedRkey& rkey)
+CopyEnds with_mapped(const LocalRange& local, const importer::UnpackedRkey& rkey)
 {
     const cuda::Context context = local.context ? *local.context : rkey.context();
     // The key may have been mapped for another of this process's GPUs.
@@ -42,16 +42,16 @@ bool lets_in(const LocalRange& range, Span part, int device)
     return true;
 }
 
-Sides with_own(const LocalRange& local, const LocalRange& remote, Span granted)
+CopyEnds with_own(const LocalRange& local, const LocalRange& remote, Span granted)
 {
     const bool is_remote_on_host = !remote.context;
     const LocalRange& one = is_remote_on_host ? remote : local;
     const LocalRange& other = is_remote_on_host ? local : remote;
-    Sides sides{.context = one.context ? one.context : other.context,
-                .one = one,
-                .checked = granted.contains(remote.span) ? remote.span : granted,
-                .allocations = local.span.start + mix(remote.span.start),
-                .is_alias = local.is_alias || remote.is_alias};
+    CopyEnds sides{.context = one.context ? one.context : other.context,
+                   .one = one,
+                   .checked = granted.contains(remote.span) ? remote.span : granted,
+                   .allocations = local.span.start + mix(remote.span.start),
+                   .is_alias = local.is_alias || remote.is_alias};
     if (!other.context) {
         sides.context = importer::context_for_import(cuda::no_device, cuda::no_device);
         return sides;
@@ -63,8 +63,8 @@ Sides with_own(const LocalRange& local, const LocalRange& remote, Span granted)
 
 } // namespace
 
-Sides sides_of(const LocalRange& local, uint64_t local_start, const importer::UnpackedRkey& rkey,
-               Span remote, LocalRanges& ranges)
+CopyEnds sides_of(const LocalRange& local, uint64_t local_start, const importer::UnpackedRkey& rkey,
+                  Span remote, LocalRanges& ranges)
 {
     if (rkey.needs_proxy()) {
         return by_proxy(local, rkey);
@@ -74,7 +74,7 @@ Sides sides_of(const LocalRange& local, uint64_t local_start, const importer::Un
     }
     const Span granted = require_granted(rkey.own_allowance(), remote);
     const LocalRange& target = ranges.find(remote);
-    Sides sides = with_own(local, target, granted);
+    CopyEnds sides = with_own(local, target, granted);
     if (local.context && target.context && local.context->device != target.context->device) {
         sides.other.is_on_same_gpu = false;
         if (local.needs_grant || target.needs_grant) {

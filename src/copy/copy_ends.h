@@ -6,7 +6,7 @@
 
 namespace ipcx::copy {
 
-struct Sides {
+struct CopyEnds {
     std::optional<cuda::Context> context; // That makes the copy. Without one, a proxy does.
     LocalRange one;                       // The side in host memory, or else the local one.
     OtherSide other{};
@@ -18,7 +18,7 @@ struct Sides {
 
 // The key has passed its check of `remote`, and `local` has the transfer's own buffer, which begins
 // at `local_start`. Throws if the memory cannot be reached.
-Sides sides_of(const LocalRange& local, uint64_t local_start, const importer::UnpackedRkey& rkey,
-               Span remote, LocalRanges& ranges);
+CopyEnds sides_of(const LocalRange& local, uint64_t local_start, const importer::UnpackedRkey& rkey,
+                  Span remote, LocalRanges& ranges);
 
 } // namespace ipcx::copy

@@ -7,7 +7,7 @@
 
 namespace ipcx::proxy {
 
-struct Process {
+struct ProxyDependencies {
     channel::Channel& channel;
     exporter::Exporter& exporter;
     importer::Importer& importer;
