@@ -4,9 +4,10 @@ noinst_LTLIBRARIES += src/libipcx.la
 src_libipcx_la_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fvisibility=hidden -ffunction-sections
 src_libipcx_la_LIBADD = -ldl
 if SANITIZED
-nodist_src_libipcx_la_SOURCES = unity/src/channel.cc unity/src/copy.cc unity/src/cuda.cc \
+nodist_src_libipcx_la_SOURCES = unity/src/channel.cc unity/src/compat.cc unity/src/copy.cc \
+    unity/src/cuda.cc \
     unity/src/exporter.cc unity/src/importer.cc unity/src/interpose.cc unity/src/proxy.cc \
-    unity/src/rkey.cc unity/src/uct.cc unity/src/util.cc
+    unity/src/rkey.cc unity/src/runtime.cc unity/src/uct.cc unity/src/util.cc
 unity_sources += $(plugin_sources)
 else
 src_libipcx_la_SOURCES = $(plugin_sources)
@@ -24,6 +25,13 @@ plugin_sources = \
     src/channel/message.h \
     src/channel/socket.cc \
     src/channel/socket.h \
+    src/compat/layout.h \
+    src/compat/locate.cc \
+    src/compat/locate.h \
+    src/compat/release.cc \
+    src/compat/release.h \
+    src/compat/ucx.cc \
+    src/compat/ucx.h \
     src/copy/batch.cc \
     src/copy/batch.h \
     src/copy/blocking.cc \
@@ -150,8 +158,21 @@ plugin_sources = \
     src/importer/successors.h \
     src/importer/unpacked_rkey.cc \
     src/importer/unpacked_rkey.h \
+    src/interpose/builtin.cc \
+    src/interpose/builtin.h \
+    src/interpose/builtin_keys.cc \
+    src/interpose/builtin_keys.h \
     src/interpose/driver_patches.cc \
     src/interpose/driver_patches.h \
+    src/interpose/eager.cc \
+    src/interpose/eager.h \
+    src/interpose/foreign.h \
+    src/interpose/memory_hooks.cc \
+    src/interpose/memory_hooks.h \
+    src/interpose/neighbours.cc \
+    src/interpose/neighbours.h \
+    src/interpose/ucp_records.cc \
+    src/interpose/ucp_records.h \
     src/proxy/dependencies.h \
     src/proxy/host_copier.cc \
     src/proxy/host_copier.h \
@@ -179,57 +200,41 @@ plugin_sources = \
     src/rkey/grant.h \
     src/rkey/packed_rkey.cc \
     src/rkey/packed_rkey.h \
+    src/runtime/channel_dispatcher.cc \
+    src/runtime/channel_dispatcher.h \
+    src/runtime/runtime.cc \
+    src/runtime/runtime.h \
+    src/runtime/settings.h \
+    src/runtime/stats.cc \
+    src/runtime/stats.h \
     src/uct/address.cc \
     src/uct/address.h \
-    src/uct/builtin.cc \
-    src/uct/builtin.h \
-    src/uct/builtin_keys.cc \
-    src/uct/builtin_keys.h \
     src/uct/capabilities.cc \
     src/uct/capabilities.h \
     src/uct/completion.h \
     src/uct/component.cc \
     src/uct/component.h \
-    src/uct/detector.cc \
-    src/uct/detector.h \
     src/uct/device.h \
-    src/uct/eager.cc \
-    src/uct/eager.h \
     src/uct/ep.cc \
     src/uct/ep.h \
-    src/uct/hooks.cc \
-    src/uct/hooks.h \
     src/uct/host_lane.cc \
     src/uct/host_lane.h \
     src/uct/iface.cc \
     src/uct/iface.h \
-    src/uct/layout.h \
-    src/uct/locate.cc \
-    src/uct/locate.h \
     src/uct/md.cc \
     src/uct/md.h \
-    src/uct/neighbours.cc \
-    src/uct/neighbours.h \
+    src/uct/memory_type.cc \
+    src/uct/memory_type.h \
     src/uct/offer.cc \
     src/uct/offer.h \
     src/uct/probe.cc \
     src/uct/probe.h \
-    src/uct/release.cc \
-    src/uct/release.h \
-    src/uct/runtime.cc \
-    src/uct/runtime.h \
     src/uct/selection.cc \
     src/uct/selection.h \
     src/uct/settings.cc \
     src/uct/settings.h \
-    src/uct/sharing.cc \
-    src/uct/sharing.h \
-    src/uct/stats.cc \
-    src/uct/stats.h \
     src/uct/transport.cc \
     src/uct/transport.h \
-    src/uct/ucx.cc \
-    src/uct/ucx.h \
     src/uct/worker.cc \
     src/uct/worker.h \
     src/util/assert.h \

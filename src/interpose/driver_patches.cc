@@ -1,16 +1,19 @@
 #include "interpose/driver_patches.h"
 
+#include "compat/ucx.h"
 #include "cuda/driver.h"
 #include "cuda/patch.h"
 #include "cuda/pinned.h"
 #include "cuda/pool_import.h"
 #include "cuda/reset_guard.h"
+#include "runtime/runtime.h"
 #include "util/log.h"
 #include "util/process_wide.h"
 #include "util/status.h"
 #include "util/thread.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <vector>
 
@@ -21,9 +24,6 @@ using namespace std::chrono_literals;
 using cuda::Patch;
 using cuda::PatchState;
 
-Divert divert_call = nullptr;
-Services runtime_services;
-
 std::array<std::atomic<PatchState>, static_cast<size_t>(Patch::resets) + 1> states{};
 
 CUresult unregister_host_memory(void* address)
@@ -32,7 +32,7 @@ CUresult unregister_host_memory(void* address)
     // At exit there is no progress thread, and only this one can learn that the copies have ended.
     for (const Time deadline = Clock::now() + 10s;
          !unregistering.wait_for_copies(1ms) && Clock::now() < deadline;) {
-        runtime_services.advance_transfers();
+        Runtime::advance_transfers();
     }
     return cuda::driver.cuMemHostUnregister(address);
 }
@@ -44,7 +44,7 @@ CUresult create_chunk(CUmemGenericAllocationHandle* handle, size_t length,
     const CUresult result = create();
     return result == CUDA_ERROR_OUT_OF_MEMORY &&
                    properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-                   runtime_services.make_room(properties->location.id, length)
+                   Runtime::make_room(properties->location.id, length)
                ? create()
                : result;
 }
@@ -101,7 +101,8 @@ PatchState divert_all(const std::vector<Call>& calls)
     PatchState state = PatchState::in_place;
     const Lock lock(process_wide().patching);
     for (const Call& call : calls) {
-        if (call.entry != nullptr && divert_call(call.entry, call.hook, call.name, call.original)) {
+        if (call.entry != nullptr && ucx.ucm_bistro_patch(call.entry, call.hook, call.name,
+                                                          call.original, nullptr) == UCS_OK) {
             IPCX_LOG(debug, "patched %s", call.name);
         } else {
             IPCX_LOG(diag, "the program's calls of %s go unseen", call.name);
@@ -149,15 +150,7 @@ PatchState request_patch(Patch patch) noexcept
     return state;
 }
 
-} // namespace
-
-void allow_driver_patches(Divert divert, Services services)
-{
-    divert_call = divert;
-    runtime_services = services;
-    cuda::patcher = request_patch;
-}
-
+// A fork waits for the patch that is under way, or the child would spin at that entry for ever.
 void hold_patches_for_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS
 {
     if (process_wide().this_thread().fork_holds++ == 0) {
@@ -170,6 +163,15 @@ void release_patches_after_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS
     if (--process_wide().this_thread().fork_holds == 0) {
         process_wide().patching.unlock();
     }
+}
+
+} // namespace
+
+void allow_driver_patches()
+{
+    // Registered after the runtime's handlers, so a fork waits here before it takes their locks.
+    pthread_atfork(hold_patches_for_fork, release_patches_after_fork, release_patches_after_fork);
+    cuda::patcher = request_patch;
 }
 
 } // namespace ipcx::interpose

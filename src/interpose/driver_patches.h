@@ -1,26 +1,11 @@
-// Has UCM divert the driver calls that cuda/patch.h names to ipcx, each when it is first requested.
+// Patches the code of the driver calls that cuda/patch.h names, so that ipcx sees the program make
+// them. UCM does the patching, and holds a call's entry closed for 50 ms meanwhile.
 #pragma once
-
-#include <cstdint>
 
 namespace ipcx::interpose {
 
-// Diverts the function at `entry` to `hook`, after it has stored in `original` how to reach the
-// function's own code. Meanwhile, for 50 ms, callers spin at the entry. Returns whether it worked.
-using Divert = bool (*)(void* entry, void* hook, const char* name, void** original);
-
-// What the diverted calls need of the rest of ipcx.
-struct Services {
-    void (*advance_transfers)() = nullptr; // For a call that has to wait for transfers.
-    // An allocation has been refused. Returns whether it is worth another try.
-    bool (*make_room)(int device, uint64_t length) = nullptr;
-};
-
-// Patches nothing yet.
-void allow_driver_patches(Divert divert, Services services);
-
-// A fork waits for the patch that is under way, or the child would spin at that entry for ever.
-void hold_patches_for_fork();
-void release_patches_after_fork();
+// From this call on, cuda::request has a thread make the patch that it is asked for. The call
+// itself patches nothing, and is to be made only once.
+void allow_driver_patches();
 
 } // namespace ipcx::interpose

@@ -2,15 +2,17 @@
 
 #include "copy/batch.h"
 #include "cuda/device.h"
+#include "interpose/builtin.h"
+#include "interpose/neighbours.h"
 #include "uct/address.h"
-#include "uct/builtin.h"
 #include "uct/iface.h"
-#include "uct/neighbours.h"
 
 #include <algorithm>
 
 namespace ipcx::uct {
 namespace {
+
+using interpose::BuiltinEstimate;
 
 constexpr size_t max_iov = 16; // UCP passes no more.
 
@@ -36,7 +38,8 @@ uct_ppn_bandwidth_t bandwidth()
 // What the built-in tells UCP, or if there is no built-in, what UCX 1.22's would tell it.
 BuiltinEstimate estimate_of_builtin(Iface& iface)
 {
-    if (const std::optional<BuiltinEstimate> known = builtin_estimate(iface.worker().handle)) {
+    if (const std::optional<BuiltinEstimate> known =
+            interpose::builtin_estimate(iface.worker().handle)) {
         return *known;
     }
     BuiltinEstimate assumed;
@@ -151,7 +154,7 @@ layout::PerfAttr estimate(Iface& iface, bool is_get, ucs_memory_type_t local,
     // host to host through GPU fragments. Within a process it would also leave eager far sooner.
     const bool is_put_from_host = !is_get && !is_local_on_gpu;
     const bool is_by_network =
-        iface.has_peer_by_network() || (!is_get && !has_priced_shared_memory());
+        iface.has_peer_by_network() || (!is_get && !interpose::has_priced_shared_memory());
     if (is_for_host_memory(iface.device()) ||
         (is_by_network && (is_put_from_host || iface.device() == Device::process))) {
         layout::PerfAttr never{};

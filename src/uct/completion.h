@@ -1,6 +1,7 @@
+// Reports the end of a transfer to UCX.
 #pragma once
 
-#include "uct/ucx.h"
+#include "compat/ucx.h"
 
 namespace ipcx::uct {
 

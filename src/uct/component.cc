@@ -1,12 +1,14 @@
 #include "uct/component.h"
 
-#include "uct/builtin.h"
-#include "uct/builtin_keys.h"
+#include "interpose/builtin.h"
+#include "interpose/builtin_keys.h"
+#include "interpose/neighbours.h"
+#include "interpose/ucp_records.h"
 #include "uct/md.h"
-#include "uct/neighbours.h"
 #include "uct/probe.h"
 #include "uct/selection.h"
 #include "uct/transport.h"
+#include "uct/worker.h"
 #include "util/log.h"
 
 namespace ipcx::uct {
@@ -22,11 +24,11 @@ void meet_builtin(bool replace)
 {
     static std::once_flag once;
     std::call_once(once, [replace] {
-        watch_neighbours();
+        interpose::watch_neighbours(Worker::meet);
         if (replace) {
-            silence_builtin();
+            interpose::silence_builtin();
         } else {
-            watch_builtin();
+            interpose::watch_builtin();
         }
     });
 }
@@ -65,9 +67,9 @@ ucs_status_t rkey_unpack(layout::Component* /*component*/, const void* packed,
             ? nullptr
             : runtime->dispatcher.importer.unpack(packed, has_hint ? device_of(params->sys_device)
                                                                    : cuda::no_device);
-    note_own_key(packed, rkey && !rkey->is_own() &&
-                             rkey->packed().handle_type != HandleType::unshareable &&
-                             (!rkey->needs_proxy() || rkey->may_be_mapped_later()));
+    interpose::note_own_key(packed, rkey && !rkey->is_own() &&
+                                        rkey->packed().handle_type != HandleType::unshareable &&
+                                        (!rkey->needs_proxy() || rkey->may_be_mapped_later()));
     if (!rkey) {
         // UCP then stages the data. After any other error its sender would wait for ever.
         return UCS_ERR_UNREACHABLE;
@@ -121,13 +123,10 @@ void register_component()
 
     ucx.uct_component_register(&component);
     ucx.uct_tl_register(&component, &transport);
+    // UCX would list the settings once more for each transport that is registered with it.
     ucs_list_add_tail(&component.tl_list, &transport_as_builtin.list);
     ucs_list_add_tail(&component.tl_list, &probe_transport.list);
-
-    // Ahead of UCX's CUDA components, wherever the module was found: the first to detect a buffer's
-    // type decides it.
-    ucs_list_del(&component.list);
-    ucs_list_add_head(ucx.uct_components_list, &component.list);
+    interpose::put_component_first(component);
 }
 
 } // namespace ipcx::uct

@@ -8,16 +8,17 @@
 namespace ipcx::uct {
 
 enum class Device : uint8_t {
-    cuda,    // Other processes' GPU memory.
-    process, // This process's.
-    // Put and get on what UCX classes as host memory, in any process. See HostLane.
-    host,     // On the endpoints that cma serves,
-    host_net, // and on those that have only a network for it.
-    // Carries nothing. UCP keeps a memory domain only if it has a device; see Registrations.
+    cuda,     // Reaches the GPU memory of other processes.
+    process,  // Reaches the GPU memory of this process.
+    host,     // Reaches host memory, for put and get, on the endpoints that cma serves.
+    host_net, // Reaches host memory, for put and get, on the other endpoints. See uct/host_lane.h.
+    // Carries nothing. Its memory domain exists to see each ucp_mem_map and ucp_mem_unmap, and UCP
+    // keeps a memory domain only if it has a device.
     mappings,
 };
 
-// Under any other name than the built-in's, UCP would stripe each message over both transports.
+// The first device has the name of the built-in's device. Under any other name, UCP would stripe
+// each message over both transports.
 inline constexpr std::array device_names{"cuda", "process", "host", "host_net", "mappings"};
 
 inline bool is_for_host_memory(Device device)

@@ -5,8 +5,8 @@
 
 namespace ipcx::uct {
 
-// What a uct_ep_h of ipcx's points to. UCX's own thread may create one; everything else is for the
-// worker's thread.
+// Turns UCT's calls on an endpoint into posts to the worker's queue. A uct_ep_h of ipcx's points to
+// an Ep. UCX's own thread may create an Ep, and after that only the worker's thread may use it.
 class Ep : public uct_ep_t {
 public:
     Ep(Iface& owner, const channel::Identity& peer);
@@ -27,13 +27,15 @@ public:
     ucs_status_t flush(bool cancel, uct_completion_t* completion);
     void fence();
 
-    // Why the endpoint has failed, once. Otherwise ok.
+    // Returns why the endpoint has failed. It returns Status::ok if the endpoint has not failed, or
+    // if an earlier call has returned the failure.
     Status take_failure();
 
 private:
     ucs_status_t post(copy::Direction direction, std::span<const copy::Iov> parts,
                       uct_completion_t* completion);
-    ucs_status_t refuse() noexcept; // For the exception being handled.
+    // Turns the exception that is being handled into the status of a refused transfer.
+    ucs_status_t refuse() noexcept;
 
     Iface& owner_;
     const channel::Identity peer_;

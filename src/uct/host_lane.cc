@@ -7,16 +7,14 @@ namespace ipcx::uct {
 void HostLane::fill_in(uct_iface_attr_t& attributes)
 {
     attributes.bandwidth = bandwidth_;
-    if (opened_ != nullptr && static_cast<const void*>(&attributes) == opened_ + 1) {
-        kept_by_ucp_ = &attributes;
-    }
+    kept_by_ucp_.note_query(attributes);
 }
 
 void HostLane::meet(uct_iface_h neighbour, ucs_sys_device_t device, bool is_cuda_copy)
 {
     constexpr uint64_t zcopy = UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY;
     uct_iface_attr_t theirs{};
-    if (kept_by_ucp_ == nullptr || neighbour->ops.iface_query(neighbour, &theirs) != UCS_OK) {
+    if (!kept_by_ucp_.is_found() || neighbour->ops.iface_query(neighbour, &theirs) != UCS_OK) {
         return;
     }
     const bool is_network = (theirs.cap.flags & UCT_IFACE_FLAG_INTER_NODE) != 0;
@@ -28,12 +26,12 @@ void HostLane::meet(uct_iface_h neighbour, ucs_sys_device_t device, bool is_cuda
     }
     bandwidth_ = with_no_rival;
     for (const Rival& rival : rivals_) {
-        claim_share_of(rival);
+        take_share_of(rival);
     }
-    kept_by_ucp_->bandwidth = bandwidth_;
+    kept_by_ucp_.correct_bandwidth(bandwidth_);
 }
 
-void HostLane::claim_share_of(const Rival& rival)
+void HostLane::take_share_of(const Rival& rival)
 {
     constexpr double share = 1.0 / 3;
     ucs_sys_dev_distance_t distance{0, std::numeric_limits<double>::max()};

@@ -1,29 +1,34 @@
-// The bandwidth that a device for host memory claims when UCP selects lanes.
+// The bandwidth that ipcx's two devices for host memory, `host` and `host_net`, report to UCP.
 //
-// UCP drops every lane for host memory that has less than a quarter of the fastest one's bandwidth.
-// To be kept, and to push no other lane out, a device claims a third of what the fastest of the
-// worker's other transports does. cma drops out in another pid namespace, and where an endpoint
-// needs keys that can be invalidated. `host` drops out with it, and `host_net` looks only at
-// networks. UCP holds each transport to the bandwidth between its device and the GPU.
+// UCP drops every lane for host memory that has less than a quarter of the fastest lane's
+// bandwidth. To be kept, and to push no other lane out, a device reports a third of what the
+// fastest of its rivals does. A rival is another transport of the worker that can put and get.
+//
+// The fastest rival is usually cma. But cma drops out for a peer in another pid namespace, and
+// where an endpoint needs keys that can be invalidated. `host` drops out with cma, and `host_net`,
+// whose only rivals are networks, serves those endpoints.
 #pragma once
 
+#include "compat/ucx.h"
+#include "interpose/ucp_records.h"
 #include "uct/device.h"
-#include "uct/ucx.h"
 
 namespace ipcx::uct {
 
-// For the thread that creates the worker; constant after that.
+// Works out the bandwidth of one iface. Only the thread that creates the worker changes a HostLane.
 class HostLane {
 public:
-    // `opened` is where UCT stores the iface's handle for UCP, or null without that.
-    HostLane(Device device, const uct_iface_h* opened) : device_(device), opened_(opened) {}
+    // `opened` is where UCT stores the iface's handle for UCP. It is null for other users of UCT.
+    HostLane(Device device, const uct_iface_h* opened) : device_(device), kept_by_ucp_(opened) {}
 
-    // UCP asks before it opens the other transports, and keeps the answer next to the handle. So
-    // the answer is corrected there.
+    // Writes the bandwidth into the answer to a query of the iface.
     void fill_in(uct_iface_attr_t& attributes);
+
+    // Takes note of another transport's iface, and corrects the answer that UCP has kept.
     void meet(uct_iface_h neighbour, ucs_sys_device_t device, bool is_cuda_copy);
 
-    // If a network is the fastest, the other device serves every endpoint.
+    // False for `host` if a network is its fastest rival, since `host_net` then serves every
+    // endpoint.
     [[nodiscard]] bool is_needed() const
     {
         return device_ == Device::host_net || !is_network_fastest_;
@@ -36,11 +41,11 @@ private:
         bool is_network;
     };
 
-    void claim_share_of(const Rival& rival);
+    // UCP limits a rival to the bandwidth between the rival's device and the GPU, and so does this.
+    void take_share_of(const Rival& rival);
 
     const Device device_;
-    const uct_iface_h* const opened_;
-    uct_iface_attr_t* kept_by_ucp_ = nullptr;
+    interpose::KeptAttributes kept_by_ucp_;
     std::vector<Rival> rivals_;
     ucs_sys_device_t gpu_ = UCS_SYS_DEVICE_ID_UNKNOWN;
     static constexpr uct_ppn_bandwidth_t with_no_rival{.dedicated = 1 << 20, .shared = 0};

@@ -1,9 +1,8 @@
 #include "uct/iface.h"
 
+#include "interpose/neighbours.h"
 #include "uct/address.h"
 #include "uct/ep.h"
-#include "uct/neighbours.h"
-#include "uct/selection.h"
 
 namespace ipcx::uct {
 namespace {
@@ -21,7 +20,7 @@ Device device_named(std::string_view name)
 Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params,
              const uct_iface_h* opened)
     : runtime_(runtime), worker_(Worker::open(runtime, worker)),
-      device_(device_named(params.mode.device.dev_name)), is_by_ucp_(is_by_ucp(params)),
+      device_(device_named(params.mode.device.dev_name)), is_by_ucp_(interpose::is_by_ucp(params)),
       has_rma_(!is_by_ucp_ || (params.features & UCT_IFACE_FEATURE_FLUSH_REMOTE) != 0),
       host_lane_(device_, is_by_ucp_ ? opened : nullptr),
       storage_(2 + ucx.uct_base_iface_t_class->size / sizeof(std::max_align_t))
@@ -83,7 +82,7 @@ void Iface::add(Ep& ep)
         const Lock lock(eps_mutex_);
         eps_.insert(&ep);
     }
-    if (!is_for_host_memory(device_) && !has_just_connected_shared_memory()) {
+    if (!is_for_host_memory(device_) && !interpose::has_just_connected_shared_memory()) {
         has_peer_by_network_ = true;
     }
     if (runtime_.dispatcher.failed_peers.contains(ep.peer())) {

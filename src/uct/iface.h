@@ -1,4 +1,4 @@
-// One worker's end of a device: whom it reaches, its wake-ups, and telling endpoints of failures.
+// ipcx's UCT iface, of which a worker has one for each device.
 #pragma once
 
 #include "uct/host_lane.h"
@@ -11,8 +11,9 @@ namespace ipcx::uct {
 
 class Ep;
 
-// Owns its event descriptor and the endpoints that UCX has not destroyed. For
-// the worker's thread, unless a member says otherwise.
+// Decides which peers a device reaches, wakes a worker that sleeps, and tells UCX of endpoints that
+// have failed. An Iface owns its event descriptor, and the endpoints that UCX has not destroyed.
+// Only the worker's thread may use it, unless a member says otherwise.
 class Iface {
 public:
     // `opened` is where UCT will store the handle.
@@ -33,17 +34,19 @@ public:
     copy::OpQueue& queue() { return worker_->queue; }
     std::vector<copy::Iov>& scratch_parts() { return parts_; }
 
-    // Null if the peer can be reached, or else the reason. For any thread.
+    // Returns null if the iface reaches `peer`, and otherwise the reason. Any thread may call this.
     [[nodiscard]] const char* why_unreachable(const layout::AddressParams& peer) const;
 
-    // Also on UCX's own thread, which makes an endpoint when a peer connects.
+    // These two list and unlist an endpoint. UCX's own thread calls them too, since it makes an
+    // endpoint when a peer connects.
     void add(Ep& ep);
     void remove(Ep& ep);
 
     // Whether UCP's own messages to some peer go by a network transport.
     [[nodiscard]] bool has_peer_by_network() const { return has_peer_by_network_; }
 
-    // From any thread. The next progress of the worker tells the endpoints that have failed.
+    // Has the worker's next progress call report the endpoints that have failed. Any thread may
+    // call this.
     void notice_failure();
 
     unsigned progress() noexcept
@@ -54,8 +57,8 @@ public:
 
     ucs_status_t flush(uct_completion_t* completion);
 
-    // After each post. UCP arms this iface only once a protocol has used it, and the worker may
-    // sleep by then.
+    // To be called after each post. The first call arms the iface, because UCP does so only once a
+    // protocol has used the iface, and the worker may be asleep by then.
     void note_post() noexcept
     {
         if (!std::exchange(has_posted_, true) && event_ && !queue().arm(*event_)) {
@@ -81,11 +84,11 @@ private:
     std::vector<std::max_align_t> storage_;
 
     std::optional<EventFd> event_;
-    std::atomic<const EventFd*> made_event_{nullptr}; // For other threads.
+    std::atomic<const EventFd*> made_event_{nullptr}; // Other threads read `event_` through this.
     bool has_posted_ = false;
 
     std::vector<copy::Iov> parts_;
-    // Not held around the error handler, which takes UCP's locks.
+    // This lock is not held around the error handler, which takes UCP's locks.
     Mutex eps_mutex_{LockRank::endpoints};
     std::unordered_set<Ep*> eps_ IPCX_GUARDED_BY(eps_mutex_);
     std::atomic<bool> has_peer_by_network_{false};

@@ -1,9 +1,11 @@
 #include "uct/md.h"
 
 #include "cuda/device.h"
-#include "uct/builtin.h"
+#include "interpose/builtin.h"
 #include "uct/completion.h"
+#include "uct/memory_type.h"
 #include "uct/probe.h"
+#include "uct/settings.h"
 
 #include <cstring>
 
@@ -129,9 +131,10 @@ ucs_status_t mkey_pack(uct_md_h md, uct_mem_h handle, void* address, size_t leng
     return UCS_OK;
 }
 
-ucs_status_t mem_query(uct_md_h md, const void* address, size_t length, layout::MemAttr* attributes)
+ucs_status_t mem_query(uct_md_h /*md*/, const void* address, size_t length,
+                       layout::MemAttr* attributes)
 {
-    return Md::of(md).runtime->detector.query(span_of(address, length), *attributes);
+    return query_memory_type(span_of(address, length), *attributes);
 }
 
 ucs_status_t detect_memory_type(uct_md_h md, const void* address, size_t length,
@@ -168,7 +171,7 @@ ucs_status_t md_open(layout::Component* component, const char* name, const void*
             return UCS_OK;
         }
         Settings settings = settings_from(config);
-        settings.dispatcher.cache.keeps_unused_mappings = builtin_has_cache();
+        settings.dispatcher.cache.keeps_unused_mappings = interpose::builtin_has_cache();
         const auto* const kind = std::ranges::find(md_kinds, name, &MdKind::name);
         layout::Md* md =
             new Md{{{ops.slots(), component}, settings.replace_builtin ? Offer::both_names : offer},

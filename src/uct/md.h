@@ -1,19 +1,22 @@
-// The memory domains: registration, and packing keys.
+// ipcx's memory domains, which register memory and pack its keys.
 #pragma once
 
+#include "compat/ucx.h"
+#include "runtime/runtime.h"
 #include "uct/device.h"
 #include "uct/offer.h"
-#include "uct/runtime.h"
 
 namespace ipcx::uct {
 
+// One of ipcx's memory domains, with the run of devices that belong to it.
 struct MdKind {
     std::string_view name;
     Device first_device;
     size_t device_count;
 };
 
-// If one of them registered both sorts of memory, its lane would push out cma's or InfiniBand's.
+// GPU memory and host memory have separate memory domains. If one domain registered both, its lane
+// would push out cma's or InfiniBand's.
 inline constexpr std::array md_kinds{
     MdKind{"cuda_ipcx", Device::cuda, 2}, MdKind{"cuda_ipcx_host", Device::host, 1},
     MdKind{"cuda_ipcx_net", Device::host_net, 1}, MdKind{"cuda_ipcx_map", Device::mappings, 1}};
@@ -28,6 +31,7 @@ struct OfferingMd : layout::Md {
     }
 };
 
+// What a uct_md_h of ipcx's points to, unless the domain offers nothing or is the probe.
 struct Md : OfferingMd {
     Runtime::Handle runtime;
     const MdKind& kind;

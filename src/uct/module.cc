@@ -3,10 +3,10 @@
 // One instance of the module serves one UCX. A process may have several, such as MPI's and NIXL's.
 // For each later one the module loads a copy of itself. The instances share only what
 // util/process_wide.h lists.
+#include "compat/locate.h"
+#include "compat/ucx.h"
 #include "uct/component.h"
-#include "uct/locate.h"
 #include "uct/selection.h"
-#include "uct/ucx.h"
 #include "util/mutex.h"
 #include "util/parse.h"
 #include "util/process_wide.h"
@@ -80,7 +80,7 @@ void join(Library libuct)
 // By this the module hands a libuct to a copy of itself.
 extern "C" __attribute__((visibility("default"))) void ipcx_join(void* libuct)
 {
-    ipcx::uct::join(ipcx::uct::Library(libuct));
+    ipcx::uct::join(ipcx::Library(libuct));
 }
 
 extern "C" __attribute__((visibility("default"))) void* ipcx_process_wide_v1()
@@ -91,7 +91,8 @@ extern "C" __attribute__((visibility("default"))) void* ipcx_process_wide_v1()
 // From 1.22 on, UCX calls this after it has found the module in its plugin path.
 extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global_init()
 {
-    using namespace ipcx::uct;
+    using namespace ipcx;
+    using uct::join;
     try {
         join(libuct_above(__builtin_return_address(0)));
     } catch (...) {
@@ -106,7 +107,8 @@ extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global
 extern "C" __attribute__((visibility("default"))) ucs_status_t
 uct_query_components(uct_component_h** components, unsigned* num_components)
 {
-    using namespace ipcx::uct;
+    using namespace ipcx;
+    using uct::join;
     try {
         Library libuct = libuct_called_from(__builtin_return_address(0));
         const auto query = reinterpret_cast<decltype(&uct_query_components)>(

@@ -1,10 +1,7 @@
 #include "uct/offer.h"
 
 #include "uct/md.h"
-#include "uct/selection.h"
-#include "util/mutex.h"
 
-#include <cstring>
 #include <optional>
 
 namespace ipcx::uct {
@@ -49,23 +46,6 @@ void note_closing(Offer tried)
 {
     if (not_refused == tried && tried < Offer::nothing) {
         not_refused = static_cast<Offer>(static_cast<uint8_t>(tried) + 1);
-    }
-}
-
-void take_own_name_back(const uct_iface_params_t& params)
-{
-    if (!is_by_ucp(params)) {
-        return;
-    }
-    // UCP passes the names in its own record of the resource.
-    const auto& [name, device] = params.mode.device;
-    auto* const resource = reinterpret_cast<layout::UcpResource*>(const_cast<char*>(name));
-    static Mutex mutex{LockRank::resource_names};
-    const Lock lock(mutex);
-    if (device == resource->description.dev_name &&
-        resource->name_checksum == ucx.ucs_crc16_string("cuda_ipc")) {
-        std::memcpy(resource->description.tl_name, "cuda_ipcx", sizeof("cuda_ipcx"));
-        resource->name_checksum = ucx.ucs_crc16_string("cuda_ipcx");
     }
 }
 

@@ -12,8 +12,7 @@
 //   cuda_ipc     The list allows the built-in, and the other domains use this name too.
 #pragma once
 
-#include "uct/ucx.h"
-
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
@@ -24,18 +23,14 @@ enum class Offer : uint8_t { own_name, probe, builtins_name, nothing, both_names
 
 inline constexpr std::string_view probe_md_name = "cuda_ipcx_probe";
 
-// Gives the names of the memory domains that the calling thread is about to open. With
+// Returns the names of the memory domains that the calling thread is about to open. With
 // `tries_names` these include the two that the second and the third try need.
 std::vector<std::string_view> begin_offers(bool tries_names);
 
-// What the memory domain of that name offers, which the calling thread is opening.
+// Returns what a memory domain offers, which the calling thread is opening under `md_name`.
 Offer offer_of(std::string_view md_name);
 
-// For the closing of a memory domain that has tried a name.
+// To be called when one of the three memory domains that try a name is closed.
 void note_closing(Offer tried);
-
-// Renames UCP's record of a resource that has passed the list as cuda_ipc. Peers match transports
-// by name, and a peer may have had no list.
-void take_own_name_back(const uct_iface_params_t& params);
 
 } // namespace ipcx::uct

@@ -2,11 +2,13 @@
 // Whether UCP keeps them shows what sort of list it has; see uct/offer.h.
 #pragma once
 
+#include "compat/ucx.h"
 #include "uct/offer.h"
 
 namespace ipcx::uct {
 
-// Also for a memory domain that is to offer nothing. Throws std::bad_alloc.
+// Opens the probe's memory domain, or with Offer::nothing one that has no transport. It may throw
+// std::bad_alloc.
 uct_md_h open_probe_md(layout::Component& component, Offer offer);
 
 layout::Transport make_probe_transport();

@@ -1,8 +1,8 @@
 #include "uct/selection.h"
 
+#include "compat/locate.h"
 #include "cuda/device.h"
 #include "cuda/nvml.h"
-#include "uct/locate.h"
 #include "util/log.h"
 
 #include <atomic>
@@ -72,12 +72,6 @@ bool is_to_be_offered(const Settings& settings)
         return false;
     }
     return true;
-}
-
-// Only UCP states its features.
-bool is_by_ucp(const uct_iface_params_t& params)
-{
-    return (params.field_mask & UCT_IFACE_PARAM_FIELD_FEATURES) != 0;
 }
 
 bool has_to_try_names(const Settings& settings)

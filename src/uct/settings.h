@@ -1,39 +1,31 @@
 // The UCX_CUDA_IPCX_* settings, each declared once with its help text.
 #pragma once
 
-#include "copy/route.h"
-#include "uct/sharing.h"
-#include "uct/ucx.h"
+#include "compat/ucx.h"
+#include "runtime/settings.h"
 
 namespace ipcx::uct {
 
-struct Settings {
-    bool enable = true;
-    bool replace_builtin = false;
-    bool stats = false;
-    std::optional<copy::Engine> engine; // Empty: chosen for each batch.
-    DispatcherSettings dispatcher;
-};
-
-// For UCX's parser.
+// These two return the tables from which UCX's parser reads the settings of a memory domain and of
+// an iface.
 ucs_config_global_list_entry_t md_config_entry();
 ucs_config_global_list_entry_t iface_config_entry();
 
-// From what UCX's parser has filled in for `md_config_entry`.
+// Converts the values that UCX's parser has read with the table of `md_config_entry`.
 Settings settings_from(const void* md_config);
 
-// From the environment and ucx.conf, for decisions that come before there is a memory domain. A bad
-// value counts as its default, silently.
+// Reads the settings from the environment and ucx.conf, for decisions that come before there is a
+// memory domain. A bad value silently counts as its default.
 Settings read_settings();
 
-// What is wrong with the first bad value, or an empty text.
+// Describes the first bad value among the settings. The text is empty if there is none.
 std::string first_mistake_in_settings();
 
-// A UCX that loads no plugins would warn that UCX_PLUGIN_PATH is unused, though it is meant for
-// another UCX. Reading the setting counts as its use.
+// A UCX that loads no plugins would warn that UCX_PLUGIN_PATH is unused, though the variable is
+// meant for another UCX. This call reads the variable, which counts as its use.
 void use_plugin_path();
 
-// UCX_TLS.
+// Returns UCX_TLS, from the environment or ucx.conf.
 std::string transport_list();
 
 } // namespace ipcx::uct

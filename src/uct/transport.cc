@@ -1,10 +1,12 @@
 #include "uct/transport.h"
 
+#include "interpose/memory_hooks.h"
+#include "interpose/neighbours.h"
 #include "uct/address.h"
 #include "uct/capabilities.h"
 #include "uct/ep.h"
 #include "uct/md.h"
-#include "uct/neighbours.h"
+#include "uct/settings.h"
 
 #include <cstdio>
 
@@ -81,7 +83,7 @@ int iface_is_reachable(uct_iface_h iface, const layout::ReachableParams* params)
 {
     using Params = layout::ReachableParams;
     constexpr uint64_t wants_reason = Params::has_info_string | Params::has_info_string_length;
-    note_lane_selection();
+    interpose::note_lane_selection();
     const char* reason = Iface::of(iface).why_unreachable(params->addresses);
     if (reason != nullptr && (params->addresses.field_mask & wants_reason) == wants_reason &&
         params->info_string != nullptr) {
@@ -171,12 +173,12 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
                                         {"ep_put_sgl_zcopy", ep_sgl_zcopy<copy::Direction::put>},
                                         {"ep_get_sgl_zcopy", ep_sgl_zcopy<copy::Direction::get>}});
     return guarded("cannot open the transport", [&] {
-        Md::of(md).runtime->note_iface();
+        Md::of(md).runtime->note_iface(interpose::hook_memory_calls);
         auto iface = std::make_unique<Iface>(*Md::of(md).runtime, worker, *params, opened);
         const ucs_status_t status = init_base_iface(iface->handle(), public_ops(), internal_ops, md,
                                                     worker, *params, config);
         if (status == UCS_OK) {
-            take_own_name_back(*params);
+            interpose::take_own_name_back(*params);
             *opened = iface.release()->handle();
         }
         return status;

@@ -2,12 +2,13 @@
 // work.
 #pragma once
 
+#include "compat/ucx.h"
 #include "uct/device.h"
-#include "uct/ucx.h"
 
 namespace ipcx::uct {
 
-// A transport that has the devices of each memory domain whose offer includes `name`.
+// Returns ipcx's transport under `name`. It lists the devices of each memory domain that offers
+// that name; see uct/offer.h.
 layout::Transport make_transport(std::string_view name);
 
 // Answers UCT's query with `length` devices from `first` on.

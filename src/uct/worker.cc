@@ -1,5 +1,6 @@
 #include "uct/worker.h"
 
+#include "interpose/eager.h"
 #include "uct/completion.h"
 #include "uct/iface.h"
 
@@ -18,6 +19,24 @@ std::map<uct_worker_h, std::weak_ptr<Worker>>& all_workers() IPCX_REQUIRES(worke
 unsigned serve_requests(void* servers)
 {
     return static_cast<proxy::Servers*>(servers)->advance(proxy::Server::Effort::all);
+}
+
+double bandwidth_from_host(uct_iface_h cuda_copy)
+{
+    using Perf = layout::PerfAttr;
+    double highest = 0;
+    for (const ucs_memory_type_t target : {UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED}) {
+        Perf perf{};
+        perf.field_mask = Perf::has_operation | Perf::has_local_memory_type |
+                          Perf::has_remote_memory_type | Perf::wants_bandwidth;
+        perf.operation = Perf::get_zcopy;
+        perf.local_memory_type = target;
+        perf.remote_memory_type = UCS_MEMORY_TYPE_HOST;
+        if (ucx.uct_iface_estimate_perf(cuda_copy, &perf) == UCS_OK) {
+            highest = std::max(highest, perf.bandwidth.dedicated + perf.bandwidth.shared);
+        }
+    }
+    return highest;
 }
 
 } // namespace
@@ -65,6 +84,23 @@ std::shared_ptr<Worker> Worker::find(uct_worker_h handle)
     const Lock lock(workers_mutex);
     const auto known = all_workers().find(handle);
     return known != all_workers().end() ? known->second.lock() : nullptr;
+}
+
+void Worker::meet(const interpose::NeighbourIface& neighbour)
+{
+    const std::shared_ptr<Worker> worker = find(neighbour.worker);
+    if (!worker) {
+        return;
+    }
+    if (neighbour.is_cuda_copy) {
+        interpose::serve_eager_copies(neighbour.iface);
+        worker->cuda_copy_from_host = bandwidth_from_host(neighbour.iface);
+    }
+    for (Iface* const each : worker->ifaces) {
+        if (is_for_host_memory(each->device())) {
+            each->host_lane().meet(neighbour.iface, neighbour.device, neighbour.is_cuda_copy);
+        }
+    }
 }
 
 uint64_t Worker::endpoint_bit_of(const channel::Identity& peer)

@@ -1,9 +1,9 @@
-// What the ifaces of one worker share: a queue, so that its transfers keep their order whichever
-// lane they take.
+// The state that all of ipcx's ifaces on one UCT worker share.
 #pragma once
 
 #include "copy/op_queue.h"
-#include "uct/runtime.h"
+#include "interpose/neighbours.h"
+#include "runtime/runtime.h"
 
 #include <map>
 
@@ -11,7 +11,9 @@ namespace ipcx::uct {
 
 class Iface;
 
-// Lives as long as any of its ifaces. For the worker's thread, unless a member says otherwise.
+// Gives a worker's ifaces one queue, so that its transfers keep their order whichever lane they
+// take. A Worker lives as long as any of those ifaces. Only the worker's thread may use it, unless
+// a member says otherwise.
 class Worker {
 public:
     Worker(Runtime& runtime, uct_worker_h handle);
@@ -19,21 +21,27 @@ public:
     Worker& operator=(const Worker&) = delete;
     ~Worker();
 
-    // For any thread. The first makes one if need be; the second gives null then.
+    // Returns the Worker for `handle`, and makes one if there is none. Any thread may call this.
     static std::shared_ptr<Worker> open(Runtime& runtime, uct_worker_h handle);
-    static std::shared_ptr<Worker> find(uct_worker_h handle);
 
-    // The same for all lanes to a peer, so that a flag follows them all. For any thread.
+    // Takes note of another transport's iface, if ipcx has an iface on the same worker.
+    static void meet(const interpose::NeighbourIface& neighbour);
+
+    // Returns the bit by which the queue knows the endpoints to `peer`. All lanes to a peer get the
+    // same bit, so that a flag waits for the transfers on all of them. Any thread may call this.
     uint64_t endpoint_bit_of(const channel::Identity& peer);
 
     uct_worker* const handle;
     std::vector<Iface*> ifaces;
-    // What cuda_copy tells UCP of its copies from host memory, in bytes a second, once it is open.
+    // The bytes a second that cuda_copy promises UCP for its copies from host memory. This is zero
+    // until cuda_copy's iface is open.
     double cuda_copy_from_host = 0;
+    // The failure of a transfer that the next flush of an iface has to report.
     Status unflushed_failure = Status::ok;
     copy::OpQueue queue;
 
 private:
+    static std::shared_ptr<Worker> find(uct_worker_h handle);
     void on_failed_transfer(Status failure);
 
     uct_worker_cb_id_t serving_ = UCS_CALLBACKQ_ID_NULL;

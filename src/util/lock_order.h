@@ -12,7 +12,7 @@ namespace ipcx {
 enum class LockRank : uint8_t {
     // interpose: a fork waits for a patch before it takes any other lock
     patching,
-    // uct
+    // uct, interpose and runtime
     module,
     process,
     resource_names,

@@ -32,3 +32,13 @@ check_line 1 copy '#include <ucs/type/status.h>'
 check_line 1 copy '#include <uct/api/uct.h>'
 check_line 1 importer 'driver().cuMemFree(address);'
 check_line 1 elsewhere '#include <vector>'
+check_line 1 runtime '#include "interpose/eager.h"'
+
+for write in 'const_cast<Slot*>(table)[1] = hook;' 'iface->ops.ep_create = hook;' \
+    'std::exchange(iface->ops.ep_put_short, hook);' 'ucx.ucm_bistro_patch(entry);' \
+    'reinterpret_cast<layout::UcpResource*>(name);' 'mprotect(page, size, PROT_WRITE);'; do
+    check_line 0 interpose "$write"
+    check_line 1 uct "$write"
+    expect_text 'to interpose'
+done
+check_line 0 uct 'iface->ops.iface_query(iface, &attributes);'

@@ -1,8 +1,8 @@
 #include "tools/info/ucp_library.h"
 
+#include "compat/locate.h"
+#include "compat/release.h"
 #include "tools/info/locate.h"
-#include "uct/locate.h"
-#include "uct/release.h"
 
 #include <dlfcn.h>
 #include <stdexcept>
@@ -41,9 +41,9 @@ std::string UcpLibrary::path() const
 
 std::string UcpLibrary::why_unknown() const
 {
-    const uct::Library libuct = uct::library_at(find("uct_release_component_list"));
+    const Library libuct = library_at(find("uct_release_component_list"));
     const char* why_not = "";
-    return uct::recognise(libuct.get(), why_not) != nullptr ? "" : why_not;
+    return recognise(libuct.get(), why_not) != nullptr ? "" : why_not;
 }
 
 // UCX prints what it has from the environment and from every ucx.conf.

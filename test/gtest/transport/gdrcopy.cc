@@ -1,8 +1,8 @@
 #include "gtest/transport/gdrcopy.h"
 
-#include "uct/locate.h"
+#include "compat/locate.h"
+#include "compat/ucx.h"
 #include "uct/settings.h"
-#include "uct/ucx.h"
 #include "gtest/support/buffers.h"
 #include "gtest/support/cuda_check.h"
 
@@ -12,9 +12,6 @@
 
 namespace ipcx::test {
 namespace {
-
-namespace layout = uct::layout;
-using uct::ucx;
 
 constexpr std::string_view name = "gdr_copy";
 constexpr uct_ppn_bandwidth_t get_bandwidth{.dedicated = 250.0 * mib, .shared = 0};
@@ -59,11 +56,11 @@ ucs_status_t md_open(layout::Component* /*self*/, const char* /*name*/, const vo
                      uct_md_h* opened)
 {
     using Call = ucs_status_t (*)(uct_md_h);
-    static const uct::OpsTable ops(ucx.release->md_ops, {{"close", Call(succeed)},
-                                                         {"query", md_query},
-                                                         {"mem_reg", mem_reg},
-                                                         {"mem_dereg", Call(succeed)},
-                                                         {"mkey_pack", Call(succeed)}});
+    static const OpsTable ops(ucx.release->md_ops, {{"close", Call(succeed)},
+                                                    {"query", md_query},
+                                                    {"mem_reg", mem_reg},
+                                                    {"mem_dereg", Call(succeed)},
+                                                    {"mkey_pack", Call(succeed)}});
     static layout::Md md{ops.slots(), &component};
     *opened = reinterpret_cast<uct_md_h>(&md);
     return UCS_OK;
@@ -145,10 +142,10 @@ uct_iface_ops_t public_ops()
 ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t* params,
                         const uct_iface_config_t* config, uct_iface_h* opened)
 {
-    static const uct::OpsTable internal_ops(ucx.release->iface_ops,
-                                            {{"iface_query_v2", ucx.uct_iface_base_query_v2},
-                                             {"iface_estimate_perf", estimate_perf},
-                                             {"iface_is_reachable_v2", is_reachable}});
+    static const OpsTable internal_ops(ucx.release->iface_ops,
+                                       {{"iface_query_v2", ucx.uct_iface_base_query_v2},
+                                        {"iface_estimate_perf", estimate_perf},
+                                        {"iface_is_reachable_v2", is_reachable}});
     const uct_iface_ops_t ops = public_ops();
     int initialised_classes = 1;
     *opened = reinterpret_cast<uct_iface_h>(new Iface);
@@ -161,14 +158,14 @@ ucs_status_t iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params
 
 void add_gdrcopy()
 {
-    uct::bind_ucx(uct::library_at(reinterpret_cast<void*>(uct_md_open)).get());
+    bind_ucx(library_at(reinterpret_cast<void*>(uct_md_open)).get());
 
     name.copy(transport.name, name.size());
     transport.config = uct::iface_config_entry();
     transport.config.prefix = "GDR_COPY_";
     transport.iface_open = iface_open;
     transport.query_devices = [](uct_md_h, layout::DeviceResource** devices, unsigned* count) {
-        *devices = uct::allocate_for_ucx<layout::DeviceResource>(*count = 1).data();
+        *devices = allocate_for_ucx<layout::DeviceResource>(*count = 1).data();
         **devices = {"cuda", UCT_DEVICE_TYPE_ACC, UCS_SYS_DEVICE_ID_UNKNOWN};
         return UCS_OK;
     };
@@ -178,7 +175,7 @@ void add_gdrcopy()
     component.md_config = {name.data(), "GDR_COPY_", no_fields.data(), 1, {}, 0};
     component.cm_config = {"", "", nullptr, 0, {}, 0};
     component.query_md_resources = [](auto*, uct_md_resource_desc_t** resources, unsigned* count) {
-        *resources = uct::allocate_for_ucx<uct_md_resource_desc_t>(*count = 1).data();
+        *resources = allocate_for_ucx<uct_md_resource_desc_t>(*count = 1).data();
         name.copy((*resources)->md_name, name.size());
         return UCS_OK;
     };

@@ -84,8 +84,8 @@ TEST(Lanes, IpcxClaimsNoMoreThanUcpCreditsANetworkWith)
 {
     constexpr ucs_sys_device_t gpu = 1;
     constexpr ucs_sys_device_t far_nic = 2;
-    uct::ucx.ucs_topo_get_distance = [](ucs_sys_device_t one, ucs_sys_device_t other,
-                                        ucs_sys_dev_distance_t* distance) {
+    ucx.ucs_topo_get_distance = [](ucs_sys_device_t one, ucs_sys_device_t other,
+                                   ucs_sys_dev_distance_t* distance) {
         distance->bandwidth = one == far_nic && other == gpu ? 3e8 : 1e18;
         return UCS_OK;
     };

@@ -2,12 +2,11 @@
 // with work under way, and invalidating a registration.
 #include "gtest/transport/fixture.h"
 
-#include "uct/layout.h"
+#include "compat/layout.h"
 
 #include <ucs/async/async_fwd.h>
 
-extern "C" ucs_status_t uct_md_mem_dereg_v2(uct_md_h md,
-                                            const ipcx::uct::layout::DeregParams* params);
+extern "C" ucs_status_t uct_md_mem_dereg_v2(uct_md_h md, const ipcx::layout::DeregParams* params);
 
 namespace ipcx::test {
 namespace {
@@ -95,7 +94,7 @@ public:
 
     void invalidate()
     {
-        using Params = uct::layout::DeregParams;
+        using Params = layout::DeregParams;
         Completion done;
         const Params params{Params::has_memh | Params::has_flags | Params::has_completion,
                             Params::invalidate, std::exchange(registration, nullptr), &done};

@@ -13,9 +13,9 @@ uint64_t seed_count()
     return on_simcuda() ? 3 : 1;
 }
 
-uct::DispatcherSettings small_limits()
+DispatcherSettings small_limits()
 {
-    uct::DispatcherSettings settings = patient_settings();
+    DispatcherSettings settings = patient_settings();
     settings.cache.max_regions = max_regions;
     settings.cache.max_bytes = max_bytes;
     return settings;
@@ -380,7 +380,7 @@ TEST(Cache, ClosesADeadLegacyMappingAtNoFreeInAnotherContext)
 {
     SKIP_UNLESS_SIMCUDA();
     with_owner(with_devices(2), [](const Owner& owner) {
-        uct::DispatcherSettings settings = patient_settings();
+        DispatcherSettings settings = patient_settings();
         settings.cache.reclaim_threshold = importer::unlimited;
         Instance instance(settings);
         const PackedRkey key = owner.allocate({});
@@ -390,7 +390,7 @@ TEST(Cache, ClosesADeadLegacyMappingAtNoFreeInAnotherContext)
         const auto is_closed_by_a_free_on = [&](int device) {
             const PrimaryContext context(device);
             const LegacyBuffer own(kib);
-            instance.sharing.after_free(cuda::allocation_at(own.address()));
+            instance.dispatcher.after_free(cuda::allocation_at(own.address()));
             return counted(Counter::mapped_regions) == 0;
         };
         EXPECT_FALSE(eventually([&] { return is_closed_by_a_free_on(1); }, 50ms));

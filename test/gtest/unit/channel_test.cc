@@ -92,9 +92,9 @@ void expect_descriptors_return(const Owner& owner, size_t baseline)
     EXPECT_TRUE(eventually([&] { return owner.open_descriptors() == baseline; }));
 }
 
-uct::DispatcherSettings with_timeout(Duration timeout)
+DispatcherSettings with_timeout(Duration timeout)
 {
-    uct::DispatcherSettings settings = patient_settings();
+    DispatcherSettings settings = patient_settings();
     settings.channel.timeout = timeout;
     return settings;
 }
@@ -248,10 +248,10 @@ TEST(Channel, DoesNotBlameACallerForItsOwnDelay)
         const VmmBuffer buffer({chunk_size});
         constexpr auto timeout = 300ms;
         Instance instance(with_timeout(timeout));
-        exporter::Memh memh(instance.sharing.exporter.credentials(),
+        exporter::Memh memh(instance.dispatcher.exporter.credentials(),
                             {buffer.address(), buffer.size()});
         PackedRkey key;
-        instance.sharing.exporter.pack(memh, memh.span(), &key);
+        instance.dispatcher.exporter.pack(memh, memh.span(), &key);
         const std::vector<std::byte> request = encode(request_for(key));
 
         // While the thread is held up in the driver, a caller speaks in good time.
@@ -338,7 +338,7 @@ TEST(Channel, TellsANewImporterOfKeysThatWereWithdrawnBeforeItCame)
     with_owner([](const Owner& owner) {
         const PackedRkey key = owner.allocate({});
         owner.run([address = key.bounds.start](Holdings& holdings) {
-            holdings.instance->sharing.exporter.invalidate(*holdings.at(address).memh);
+            holdings.instance->dispatcher.exporter.invalidate(*holdings.at(address).memh);
         });
         Instance instance;
         const RkeyHandle rkey = instance.unpack(key);
@@ -400,7 +400,7 @@ TEST(Channel, ThatIsRefusedLeavesNoMappingUnwatched)
             const PackedRkey held = owner.allocate(shape);
             instance.unpack(idle);
             RkeyHandle rkey = instance.unpack(held);
-            instance.sharing.channel.connect(held.exporter)->refuse(Refusal::overloaded);
+            instance.dispatcher.channel.connect(held.exporter)->refuse(Refusal::overloaded);
             EXPECT_TRUE(mapped_regions_become(1));
             EXPECT_TRUE(shows_owners_bytes(instance.unpack(held), owner));
             EXPECT_TRUE(shows_owners_bytes(rkey, owner));
@@ -423,13 +423,13 @@ TEST(Channel, TellsAGoodbyeFromADeath)
         EXPECT_TRUE(instance.unpack(first));
         owner.restart();
         EXPECT_TRUE(mapped_regions_become(0));
-        EXPECT_FALSE(instance.sharing.failed_peers.contains(first.exporter));
+        EXPECT_FALSE(instance.dispatcher.failed_peers.contains(first.exporter));
 
         const PackedRkey second = owner.key_for(first.bounds);
         EXPECT_TRUE(instance.unpack(second));
         owner.kill();
         EXPECT_TRUE(mapped_regions_become(0));
-        EXPECT_TRUE(instance.sharing.failed_peers.contains(second.exporter));
+        EXPECT_TRUE(instance.dispatcher.failed_peers.contains(second.exporter));
         EXPECT_EQ(instance.unpack(second)->check(second.bounds), Status::peer_gone);
     });
 }
@@ -471,7 +471,7 @@ TEST(Channel, CrossesNetworkNamespacesThroughADirectoryOfAnyLength)
         // A socket's path holds 107 bytes, of which its own name takes 38.
         for (const size_t length : {68, 69, 70, 71, 240}) {
             SCOPED_TRACE(length);
-            uct::DispatcherSettings settings = patient_settings();
+            DispatcherSettings settings = patient_settings();
             std::string& directory = settings.channel.directory = folder.path() + "/d";
             directory.resize(std::max(length, directory.size()), 'd');
             std::filesystem::create_directory(directory);
@@ -492,7 +492,7 @@ TEST(Channel, WarnsOnceOfAMissingDirectoryAndDoesWithout)
     const TemporaryFolder folder;
     with_owner([&](const Owner& owner) {
         for (const size_t length : {4, 200}) {
-            uct::DispatcherSettings settings = patient_settings();
+            DispatcherSettings settings = patient_settings();
             settings.channel.directory = folder.path() + "/" + std::string(length, 'm');
             owner.restart(settings.channel.directory);
             Instance instance(settings);
@@ -578,7 +578,7 @@ TEST(Channel, SurvivesAForkWhoseChildHidesNoDeath)
         const PackedRkey key = owner.allocate(two_chunks);
         EXPECT_TRUE(instance.unpack(key));
         owner.run([lifeline = to_child.second.fd()](Holdings& holdings) {
-            channel::Channel& channel = holdings.instance->sharing.channel;
+            channel::Channel& channel = holdings.instance->dispatcher.channel;
             channel.before_fork();
             if (checked(fork(), "fork") == 0) {
                 channel.after_fork_in_child();
@@ -593,7 +593,7 @@ TEST(Channel, SurvivesAForkWhoseChildHidesNoDeath)
 
         owner.kill();
         EXPECT_TRUE(
-            eventually([&] { return instance.sharing.failed_peers.contains(key.exporter); }));
+            eventually([&] { return instance.dispatcher.failed_peers.contains(key.exporter); }));
         EXPECT_THROW(Caller{key}, Error);
         to_child.first.write_value(true);
     });

@@ -282,7 +282,7 @@ TEST(Import, WorksOnceTheOwnerHasDescriptorsAgain)
         for (size_t left = 0; left <= 5; ++left) {
             SCOPED_TRACE(left);
             owner.restart();
-            uct::DispatcherSettings hasty = patient_settings();
+            DispatcherSettings hasty = patient_settings();
             hasty.channel.timeout = 100ms;
             owner.run([left](Holdings& holdings) { holdings.shortage.emplace(left); });
             Instance(hasty).unpack(owner.key_for(span));
@@ -386,9 +386,9 @@ TEST(Close, AfterAResetIsSilentAndActivatesNoContext)
     });
 }
 
-uct::DispatcherSettings keeping(uint64_t regions)
+DispatcherSettings keeping(uint64_t regions)
 {
-    uct::DispatcherSettings settings = patient_settings();
+    DispatcherSettings settings = patient_settings();
     settings.cache.max_regions = regions;
     return settings;
 }

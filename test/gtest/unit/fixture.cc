@@ -56,17 +56,17 @@ std::unique_ptr<Buffer> make_buffer(Holdings& holdings, const Shape& shape)
 
 // `release` frees `span`, which is one allocation or whole chunks.
 template <typename Release>
-void free_and_report(uct::ChannelDispatcher& sharing, Span span, Hooks hooks, Release release)
+void free_and_report(ChannelDispatcher& dispatcher, Span span, Hooks hooks, Release release)
 {
     const cuda::Allocation allocation = cuda::allocation_at(span.start);
     if (hooks == Hooks::in_stream) {
-        sharing.exporter.before_free_on(nullptr, allocation);
+        dispatcher.exporter.before_free_on(nullptr, allocation);
     }
     release();
     if (hooks == Hooks::on && allocation.allocator == cuda::Allocator::vmm) {
-        sharing.exporter.after_unmap(span);
+        dispatcher.exporter.after_unmap(span);
     } else if (hooks == Hooks::on) {
-        sharing.after_free(allocation);
+        dispatcher.after_free(allocation);
     }
 }
 
@@ -151,22 +151,22 @@ bool FailingAllocation::has_fired()
     return allocation_failed;
 }
 
-uct::DispatcherSettings patient_settings()
+DispatcherSettings patient_settings()
 {
-    uct::DispatcherSettings settings;
+    DispatcherSettings settings;
     settings.channel.timeout = ample_time;
     settings.cache.reclaim_threshold = 0;
     return settings;
 }
 
-Instance::Instance(const uct::DispatcherSettings& settings) : sharing(settings)
+Instance::Instance(const DispatcherSettings& settings) : dispatcher(settings)
 {
     cuda::devices(); // Loads the driver.
 }
 
 RkeyHandle Instance::unpack(const PackedRkey& key, int device)
 {
-    RkeyHandle rkey = sharing.importer.unpack(&key, device);
+    RkeyHandle rkey = dispatcher.importer.unpack(&key, device);
     if (!rkey || !rkey->needs_proxy() || rkey->check(key.bounds) != Status::ok) {
         return rkey;
     }
@@ -174,11 +174,11 @@ RkeyHandle Instance::unpack(const PackedRkey& key, int device)
         return nullptr;
     }
     try {
-        return sharing.importer.map(key, device);
+        return dispatcher.importer.map(key, device);
     } catch (...) {
         const Error error = current_error();
-        sharing.fallbacks.report(fallback_reason_of(error.status(), false), key.bounds.length,
-                                 error.what());
+        dispatcher.fallbacks.report(fallback_reason_of(error.status(), false), key.bounds.length,
+                                    error.what());
         return nullptr;
     }
 }
@@ -199,7 +199,7 @@ void Holdings::free(uint64_t address, Hooks hooks)
 {
     const Buffer& buffer = *at(address).buffer;
     const Span span{buffer.address(), buffer.size()};
-    free_and_report(instance->sharing, span, hooks, [&] { held.erase(span.start); });
+    free_and_report(instance->dispatcher, span, hooks, [&] { held.erase(span.start); });
 }
 
 PackedRkey Owner::allocate(const Shape& shape) const
@@ -220,12 +220,12 @@ PackedRkey Owner::key_for(Span span) const
     return run([span](Holdings& holdings) {
         auto& [buffer, memh] = holdings.at(span.start);
         if (!memh) {
-            memh =
-                std::make_unique<exporter::Memh>(holdings.instance->sharing.exporter.credentials(),
-                                                 Span{buffer->address(), buffer->size()});
+            memh = std::make_unique<exporter::Memh>(
+                holdings.instance->dispatcher.exporter.credentials(),
+                Span{buffer->address(), buffer->size()});
         }
         PackedRkey key;
-        holdings.instance->sharing.exporter.pack(*memh, span, &key);
+        holdings.instance->dispatcher.exporter.pack(*memh, span, &key);
         return key;
     });
 }
@@ -240,7 +240,7 @@ void Owner::replace_chunk(uint64_t address, Hooks hooks) const
     run([address, hooks](Holdings& holdings) {
         auto& buffer = static_cast<VmmBuffer&>(*holdings.at(address).buffer);
         const size_t index = (address - buffer.address()) / chunk_size;
-        free_and_report(holdings.instance->sharing, {address, chunk_size}, hooks,
+        free_and_report(holdings.instance->dispatcher, {address, chunk_size}, hooks,
                         [&] { buffer.unmap_chunk(index); });
         buffer.map_chunk(index);
         holdings.stamp(address);
@@ -287,7 +287,7 @@ void Owner::restart(const std::string& directory, Duration timeout) const
         for (auto& [address, held] : holdings.held) {
             held.memh.reset();
         }
-        uct::DispatcherSettings settings = patient_settings();
+        DispatcherSettings settings = patient_settings();
         settings.channel = {path.data(), timeout};
         holdings.instance.emplace(settings);
     });

@@ -4,7 +4,7 @@
 
 #include "copy/op_queue.h"
 #include "cuda/device.h"
-#include "uct/sharing.h"
+#include "runtime/channel_dispatcher.h"
 #include "util/counters.h"
 #include "util/log.h"
 #include "gtest/support/buffers.h"
@@ -83,21 +83,21 @@ private:
     std::mt19937_64 random_;
 };
 
-uct::DispatcherSettings patient_settings();
+DispatcherSettings patient_settings();
 
 // ipcx in one process.
 struct Instance {
-    explicit Instance(const uct::DispatcherSettings& settings = patient_settings());
+    explicit Instance(const DispatcherSettings& settings = patient_settings());
 
     // Null unless it is mapped. VMM chunks are mapped at once, as they would be at their second
     // use.
     RkeyHandle unpack(const PackedRkey& key, int device = 0);
 
-    uct::ChannelDispatcher sharing;
+    ChannelDispatcher dispatcher;
 
 private:
     // So that a free with Hooks::off stays unreported for as long as a test needs.
-    const exporter::Counted no_look_for_frees_ = sharing.exporter.reporting_free();
+    const exporter::Counted no_look_for_frees_ = dispatcher.exporter.reporting_free();
 };
 
 // A worker's queue and what it needs of its process, with the kernel loaded.

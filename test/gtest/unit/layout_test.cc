@@ -1,7 +1,7 @@
 // What src/uct declares of UCX's private structures, against the libuct in $IPCX_TEST_UCX_LIBDIR.
+#include "compat/locate.h"
+#include "compat/release.h"
 #include "config.h"
-#include "uct/locate.h"
-#include "uct/release.h"
 #include "gtest/support/run_ranks.h"
 
 #include <dlfcn.h>
@@ -18,7 +18,7 @@
 namespace ipcx::test {
 namespace {
 
-using namespace uct::layout;
+using namespace layout;
 
 std::string libuct_path()
 {
@@ -30,14 +30,14 @@ std::string libuct_path()
 }
 
 // Only in a rank: UCX's constructors must not run in the process that forks the others.
-const uct::Release& installed_release()
+const Release& installed_release()
 {
     void* library = dlopen(libuct_path().c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (library == nullptr) {
         throw std::runtime_error(dlerror());
     }
     const char* why_not = "";
-    const uct::Release* release = uct::recognise(library, why_not);
+    const Release* release = recognise(library, why_not);
     if (release == nullptr) {
         throw std::runtime_error(std::string("libuct is not recognised: ") + why_not);
     }
@@ -227,7 +227,7 @@ void expect_parameters(const DebugInfo& info)
     expect_layout<ReachableParams>(info, "uct_iface_is_reachable_params", Extent::start, addresses);
 }
 
-void expect_attributes(const DebugInfo& info, const uct::Release& release)
+void expect_attributes(const DebugInfo& info, const Release& release)
 {
     expect_layout<MdAttr>(info, "uct_md_attr_v2_t", Extent::start,
                           {MEMBER(MdAttr, field_mask), MEMBER(MdAttr, max_alloc),
@@ -265,7 +265,7 @@ void expect_attributes(const DebugInfo& info, const uct::Release& release)
     expect_layout<MemAttr>(info, "uct_md_mem_attr_v2", Extent::start, members);
 }
 
-void expect_flags(const DebugInfo& info, const uct::Release& release)
+void expect_flags(const DebugInfo& info, const Release& release)
 {
     using Flags = std::map<std::string, uint64_t>;
     Flags flags{{"UCT_MD_FLAG_LAST", MdAttr::invalidate_rma}, // Where the private flags begin.
@@ -312,14 +312,14 @@ void expect_flags(const DebugInfo& info, const uct::Release& release)
     }
 }
 
-void expect_slots(const DebugInfo& info, const std::string& table, uct::Names names, Extent extent)
+void expect_slots(const DebugInfo& info, const std::string& table, Names names, Extent extent)
 {
     std::vector<Member> ours;
     for (const char* name : names) {
         ours.push_back({name, ours.size() * sizeof(Slot), sizeof(Slot)});
     }
     std::vector<Member> theirs = info.members_of(table);
-    EXPECT_LE(theirs.size(), uct::OpsTable::size) << table;
+    EXPECT_LE(theirs.size(), OpsTable::size) << table;
     if (extent == Extent::start) {
         theirs.resize(std::min(theirs.size(), ours.size()));
     }
@@ -329,7 +329,7 @@ void expect_slots(const DebugInfo& info, const std::string& table, uct::Names na
 TEST(Layout, IsThatOfLibuctsDebugInformation)
 {
     run_ranks(1, [](Rank&) {
-        const uct::Release& release = installed_release();
+        const Release& release = installed_release();
         const DebugInfo info(libuct_path());
         SCOPED_TRACE(std::string("UCX ") + release.name);
         expect_our_structures(info);
@@ -357,21 +357,21 @@ TEST(Layout, TheInstalledReleaseIsRecognised)
 
 TEST(Layout, AnotherLibraryIsNotRecognised)
 {
-    const uct::Library library = uct::library_at(reinterpret_cast<void*>(&std::terminate));
+    const Library library = library_at(reinterpret_cast<void*>(&std::terminate));
     ASSERT_TRUE(library);
     const char* why_not = "";
-    EXPECT_EQ(uct::recognise(library.get(), why_not), nullptr);
+    EXPECT_EQ(recognise(library.get(), why_not), nullptr);
     EXPECT_TRUE(std::string_view(why_not).starts_with("it is not UCX")) << why_not;
 }
 
 TEST(Layout, NoOtherReleasesAttributesPassForTheInstalledOnes)
 {
     run_ranks(1, [](Rank&) {
-        const uct::Release& installed = installed_release();
-        const uct::Library library(dlopen(libuct_path().c_str(), RTLD_LAZY));
-        for (const uct::Release& release : uct::known_releases()) {
+        const Release& installed = installed_release();
+        const Library library(dlopen(libuct_path().c_str(), RTLD_LAZY));
+        for (const Release& release : known_releases()) {
             if (installed.minor >= 22 && release.minor >= 22) {
-                EXPECT_EQ(uct::has_attribute_order(library.get(), release), &release == &installed)
+                EXPECT_EQ(has_attribute_order(library.get(), release), &release == &installed)
                     << release.name;
             }
         }
@@ -388,20 +388,20 @@ ucs_status_t dispatch(const Slot* slots, const char* op)
 
 TEST(Layout, AReleasesSymbolsWithAnotherSlotOrderAreNotRecognised)
 {
-    const uct::Release& imitated = uct::known_releases().front();
-    for (const uct::Names names : {imitated.iface_ops, imitated.md_ops}) {
+    const Release& imitated = known_releases().front();
+    for (const Names names : {imitated.iface_ops, imitated.md_ops}) {
         for (size_t slot = 0; slot < names.size(); ++slot) {
             dispatched_slots[names[slot]] = slot;
         }
     }
-    const uct::Library program(dlopen(nullptr, RTLD_LAZY));
+    const Library program(dlopen(nullptr, RTLD_LAZY));
     const char* why_not = "";
-    ASSERT_EQ(uct::recognise(program.get(), why_not), &imitated) << why_not;
+    ASSERT_EQ(recognise(program.get(), why_not), &imitated) << why_not;
 
     for (const char* op : {"iface_estimate_perf", "iface_is_reachable_v2", "ep_is_connected",
                            "mem_dereg", "mkey_pack", "detect_memory_type"}) {
         ++dispatched_slots[op];
-        EXPECT_EQ(uct::recognise(program.get(), why_not), nullptr) << op;
+        EXPECT_EQ(recognise(program.get(), why_not), nullptr) << op;
         EXPECT_TRUE(std::string_view(why_not).starts_with("its tables")) << why_not;
         --dispatched_slots[op];
     }

@@ -14,9 +14,9 @@ using simulator::call_count;
 
 constexpr Shape in_common_pool{.kind = HandleType::pool, .in_common_pool = true};
 
-uct::DispatcherSettings keeping_nothing()
+DispatcherSettings keeping_nothing()
 {
-    uct::DispatcherSettings settings = patient_settings();
+    DispatcherSettings settings = patient_settings();
     settings.cache.max_regions = 0;
     return settings;
 }
@@ -323,7 +323,7 @@ TEST(VmmImport, TakesTheMostChunksWithFewDescriptorsAndNoMore)
         const size_t descriptors = open_descriptors();
         {
             Instance instance;
-            const RkeyHandle rkey = instance.sharing.importer.map(owner.key_for(most), 0);
+            const RkeyHandle rkey = instance.dispatcher.importer.map(owner.key_for(most), 0);
             ASSERT_TRUE(rkey);
             EXPECT_EQ(rkey->region().chunk_count(), 65536);
             for (const uint64_t address : {most.start, most.end() - chunk_size}) {

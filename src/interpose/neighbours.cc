@@ -1,10 +1,13 @@
-#include "uct/neighbours.h"
+#include "interpose/neighbours.h"
 
-#include "uct/eager.h"
-#include "uct/iface.h"
-#include "uct/selection.h"
+#include "interpose/foreign.h"
+#include "interpose/ucp_records.h"
 
-namespace ipcx::uct {
+#include <algorithm>
+#include <memory>
+#include <mutex>
+
+namespace ipcx::interpose {
 namespace {
 
 struct Neighbour {
@@ -14,6 +17,7 @@ struct Neighbour {
 };
 
 const std::vector<Neighbour>* neighbours = nullptr; // Threads may outlive exit.
+void (*report_opened)(const NeighbourIface&) = nullptr;
 
 thread_local bool has_connected = false;
 thread_local bool was_priced = false;
@@ -44,33 +48,6 @@ void watch_shared_memory(uct_iface_h iface)
     });
 }
 
-// UCP passes the names in its own record of the resource.
-ucs_sys_device_t system_device_in(const uct_iface_params_t& params)
-{
-    const auto& [name, device] = params.mode.device;
-    const auto* const resource = reinterpret_cast<const uct_tl_resource_desc_t*>(name);
-    return is_by_ucp(params) && device == resource->dev_name ? resource->sys_device
-                                                             : UCS_SYS_DEVICE_ID_UNKNOWN;
-}
-
-double bandwidth_from_host(uct_iface_h cuda_copy)
-{
-    using Perf = layout::PerfAttr;
-    double highest = 0;
-    for (const ucs_memory_type_t target : {UCS_MEMORY_TYPE_CUDA, UCS_MEMORY_TYPE_CUDA_MANAGED}) {
-        Perf perf{};
-        perf.field_mask = Perf::has_operation | Perf::has_local_memory_type |
-                          Perf::has_remote_memory_type | Perf::wants_bandwidth;
-        perf.operation = Perf::get_zcopy;
-        perf.local_memory_type = target;
-        perf.remote_memory_type = UCS_MEMORY_TYPE_HOST;
-        if (ucx.uct_iface_estimate_perf(cuda_copy, &perf) == UCS_OK) {
-            highest = std::max(highest, perf.bandwidth.dedicated + perf.bandwidth.shared);
-        }
-    }
-    return highest;
-}
-
 void note_opened(std::string_view component, uct_worker_h worker, uct_iface_h iface,
                  ucs_sys_device_t device)
 {
@@ -79,19 +56,7 @@ void note_opened(std::string_view component, uct_worker_h worker, uct_iface_h if
     } else if (component == "self") {
         watch_shared_memory<1>(iface);
     }
-    const std::shared_ptr<Worker> own = Worker::find(worker);
-    if (!own) {
-        return;
-    }
-    if (component == "cuda_cpy") {
-        serve_eager_copies(iface);
-        own->cuda_copy_from_host = bandwidth_from_host(iface);
-    }
-    for (Iface* const each : own->ifaces) {
-        if (is_for_host_memory(each->device())) {
-            each->host_lane().meet(iface, device, component == "cuda_cpy");
-        }
-    }
+    report_opened({worker, iface, device, component == "cuda_cpy"});
 }
 
 ucs_status_t open_neighbour(uct_md_h md, uct_worker_h worker, const uct_iface_params_t* params,
@@ -115,23 +80,22 @@ ucs_status_t open_neighbour(uct_md_h md, uct_worker_h worker, const uct_iface_pa
 
 } // namespace
 
-void watch_neighbours()
+void watch_neighbours(void (*on_opened)(const NeighbourIface&))
 {
+    report_opened = on_opened;
     auto all = std::make_unique<std::vector<Neighbour>>();
-    std::vector<layout::Transport*> transports;
-    for (layout::Component* const component : components()) {
-        // ipcx itself, and the built-in, which uct/builtin.cc watches.
+    for (const layout::Component* const component : components()) {
+        // ipcx itself, and the built-in, which interpose/builtin.cc watches.
         if (std::string_view(component->name).starts_with("cuda_ipc")) {
             continue;
         }
-        for (layout::Transport* const transport : transports_of(*component)) {
+        for (const layout::Transport* const transport : transports_of(*component)) {
             all->push_back({component, transport, transport->iface_open});
-            transports.push_back(transport);
         }
     }
     neighbours = all.release();
-    for (layout::Transport* const transport : transports) {
-        transport->iface_open = open_neighbour;
+    for (const Neighbour& each : *neighbours) {
+        writable(*each.transport).iface_open = open_neighbour;
     }
 }
 
@@ -150,4 +114,4 @@ bool has_priced_shared_memory()
     return was_priced;
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx::interpose

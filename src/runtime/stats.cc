@@ -1,6 +1,6 @@
-#include "uct/stats.h"
+#include "runtime/stats.h"
 
-#include "uct/ucx.h"
+#include "compat/ucx.h"
 #include "util/counters.h"
 
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <cinttypes>
 #include <cstdio>
 
-namespace ipcx::uct {
+namespace ipcx {
 namespace {
 
 void show_counter(void* /*object*/, ucs_string_buffer_t* text, void* /*pointer*/, uint64_t index)
@@ -41,4 +41,4 @@ void print_counters() noexcept
     (void)std::fwrite(text.data(), 1, length, stderr);
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx

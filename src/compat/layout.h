@@ -1,5 +1,6 @@
 // The private structures of UCT that a transport needs and no UCX install has headers for. Members
-// carry UCX's names: a test compares them with the debug information of the real libuct.
+// carry UCX's names, and a test compares them with the debug information of the real libuct. The
+// comment on a structure's first line gives UCX's name for that structure.
 #pragma once
 
 #include <ucs/config/parser.h>
@@ -9,7 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace ipcx::uct::layout {
+namespace ipcx::layout {
 
 // Any entry of a table of functions.
 using Slot = void (*)();
@@ -66,7 +67,7 @@ struct Transport { // uct_tl
     ucs_list_link_t list;
 };
 
-// Only UCX reads it; this is room enough.
+// Enough bytes for a uct_iface_config_t, which ipcx allocates and only UCX reads.
 inline constexpr size_t iface_config_size = 256;
 
 struct BaseIfaceHead { // uct_base_iface
@@ -156,7 +157,7 @@ struct PerfAttr { // uct_perf_attr_t
     uint64_t flags;
 };
 
-// The release says what the values are. Bit N of the mask asks for value N.
+// Release::iface_attributes says what each of `values` is. Bit N of `field_mask` asks for value N.
 struct IfaceAttrV2 { // uct_iface_attr_v2_t, from 1.22 on
     static constexpr uint64_t can_put_sgl_zcopy = 1U << 0;
     static constexpr uint64_t can_get_sgl_zcopy = 1U << 1;
@@ -165,7 +166,7 @@ struct IfaceAttrV2 { // uct_iface_attr_v2_t, from 1.22 on
     uint64_t values[8];
 };
 
-// Both begin like this.
+// The members with which both uct_ep_is_connected_params and uct_iface_is_reachable_params begin.
 struct AddressParams { // uct_ep_is_connected_params
     static constexpr uint64_t has_device_addr = 1U << 0;
     static constexpr uint64_t has_iface_addr = 1U << 1;
@@ -186,4 +187,4 @@ struct ReachableParams { // uct_iface_is_reachable_params
 
 // NOLINTEND(modernize-avoid-c-arrays)
 
-} // namespace ipcx::uct::layout
+} // namespace ipcx::layout

@@ -1,42 +1,45 @@
 // The UCX releases that ipcx knows, and how to tell them apart. libuct has no version function.
 #pragma once
 
-#include "uct/layout.h"
+#include "compat/layout.h"
 
 #include <array>
 #include <initializer_list>
 #include <span>
 #include <string_view>
-#include <utility>
 
-namespace ipcx::uct {
+namespace ipcx {
 
 using Names = std::span<const char* const>;
 
+// What differs between the releases of UCX that ipcx knows.
 struct Release {
     const char* name;
     int minor;
+    // libuct exports all of `has_symbols` in this release, and none of `lacks_symbols`.
     Names has_symbols;
     Names lacks_symbols;
     Names iface_ops;              // The members of uct_iface_internal_ops, in order.
-    Names md_ops;                 // Those of uct_md_ops.
+    Names md_ops;                 // The members of uct_md_ops, in order.
     Names iface_attributes{};     // The first members of uct_iface_attr_v2_t, after its mask.
-    size_t zeroed_attributes = 0; // How many of its members uct_iface_base_query_v2 answers for.
+    size_t zeroed_attributes = 0; // How many `iface_attributes` uct_iface_base_query_v2 clears.
 
     [[nodiscard]] bool has_iface_op(std::string_view op) const;
 };
 
 std::span<const Release> known_releases();
 
-// uct_iface_attr_v2_t has changed in place. libuct's default query shows its order, by clearing
-// just what it is asked for.
+// Whether the libuct in `library` orders uct_iface_attr_v2_t as `release` says. That order has
+// changed between releases. libuct's default query reveals it, by clearing just the members that
+// are asked for.
 bool has_attribute_order(void* library, const Release& release);
 
-// `library` is a handle of libuct. Gives null for a release that is not known, and says why.
+// Returns the release of `library`, which is a handle of libuct. For a release that ipcx does not
+// know, the call returns null and sets `why_not`.
 const Release* recognise(void* library, const char*& why_not);
 
-// Functions in one release's order. Any other slot, and some spare ones after the last, answer
-// "unsupported".
+// A table of ipcx's functions for UCT, in the order that one release of UCX expects. A slot for
+// which ipcx gives no function answers "unsupported", and so do some spare slots after the last.
 class OpsTable {
 public:
     struct Op {
@@ -60,14 +63,7 @@ private:
     std::array<layout::Slot, size> slots_{};
 };
 
-// In one of UCX's own tables, which are writable. Returns the function that was there.
-template <typename Pointer>
-Pointer replace_slot(const layout::Slot* table, size_t slot, Pointer replacement)
-{
-    return reinterpret_cast<Pointer>(std::exchange(const_cast<layout::Slot*>(table)[slot],
-                                                   reinterpret_cast<layout::Slot>(replacement)));
-}
-
+// The function for every slot that ipcx does not implement.
 ucs_status_t unsupported();
 
-} // namespace ipcx::uct
+} // namespace ipcx

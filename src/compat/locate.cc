@@ -1,4 +1,4 @@
-#include "uct/locate.h"
+#include "compat/locate.h"
 
 #include "util/descriptor.h"
 #include "util/status.h"
@@ -16,7 +16,7 @@
 #include <string>
 #include <vector>
 
-namespace ipcx::uct {
+namespace ipcx {
 namespace {
 
 // Only libuct defines it, and nothing interposes it.
@@ -149,4 +149,4 @@ Library libuct_called_from(const void* address)
     return nullptr;
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx

@@ -1,4 +1,4 @@
-#include "uct/ucx.h"
+#include "compat/ucx.h"
 
 #include "cuda/device.h"
 #include "util/log.h"
@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-namespace ipcx::uct {
+namespace ipcx {
 namespace {
 
 constexpr const char* not_exported = "it does not export";
@@ -28,9 +28,9 @@ constexpr log::Sink ucx_log{
     }};
 
 template <typename Member>
-std::vector<Member*> members_of(ucs_list_link_t& head)
+std::vector<const Member*> members_of(const ucs_list_link_t& head)
 {
-    std::vector<Member*> members;
+    std::vector<const Member*> members;
     for (ucs_list_link_t* link = head.next; link != &head; link = link->next) {
         members.push_back(ucs_container_of(link, Member, list));
     }
@@ -143,29 +143,29 @@ ucs_status_t to_ucs(Status status)
     return UCS_ERR_IO_ERROR;
 }
 
-std::vector<layout::Component*> components()
+std::vector<const layout::Component*> components()
 {
     return members_of<layout::Component>(*ucx.uct_components_list);
 }
 
-std::vector<layout::Transport*> transports_of(layout::Component& component)
+std::vector<const layout::Transport*> transports_of(const layout::Component& component)
 {
     return members_of<layout::Transport>(component.tl_list);
 }
 
-layout::Component* find_component(std::string_view name)
+const layout::Component* find_component(std::string_view name)
 {
-    const std::vector<layout::Component*> all = components();
+    const std::vector<const layout::Component*> all = components();
     const auto found =
         std::ranges::find_if(all, [&](const auto* each) { return each->name == name; });
     return found == all.end() ? nullptr : *found;
 }
 
-layout::Transport* find_transport(std::string_view component_name)
+const layout::Transport* find_transport(std::string_view component_name)
 {
-    layout::Component* const component = find_component(component_name);
+    const layout::Component* const component = find_component(component_name);
     const auto all =
-        component == nullptr ? std::vector<layout::Transport*>() : transports_of(*component);
+        component == nullptr ? std::vector<const layout::Transport*>() : transports_of(*component);
     return all.empty() ? nullptr : all.front();
 }
 
@@ -176,4 +176,4 @@ ucs_status_t report_current_error(const char* failure) noexcept
     return to_ucs(error.status());
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx

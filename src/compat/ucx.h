@@ -1,8 +1,9 @@
-// UCX's entry points, taken at run time from the UCX that has loaded the module. Python wheels
-// carry UCX under other library names, so the module is not linked to any.
+// The functions and variables of UCX that ipcx uses, and small helpers around them. They are looked
+// up at run time in the UCX that has loaded the module. The module is not linked to any UCX,
+// because Python wheels carry UCX under other library names.
 #pragma once
 
-#include "uct/release.h"
+#include "compat/release.h"
 #include "util/status.h"
 
 #include <ucm/api/ucm.h>
@@ -50,8 +51,9 @@
     X(uct_worker_progress_register_safe)                                                           \
     X(uct_worker_progress_unregister_safe)
 
-namespace ipcx::uct {
+namespace ipcx {
 
+// A pointer to each function and variable of UCX that ipcx uses, under its own name.
 struct Ucx {
     const Release* release = nullptr;
 
@@ -60,7 +62,7 @@ struct Ucx {
     IPCX_PUBLIC_UCX_SYMBOLS(IPCX_UCX_MEMBER)
 #undef IPCX_UCX_MEMBER
 
-    // Exported, but in no installed header.
+    // UCX exports the members below, but declares them in no installed header.
     uint64_t (*ucs_get_system_id)() = nullptr;
     uint16_t (*ucs_crc16_string)(const char*) = nullptr;
     ucs_status_t (*ucm_bistro_patch)(void* entry, void* replacement, const char* name,
@@ -71,7 +73,7 @@ struct Ucx {
     void (*uct_component_register)(layout::Component*) = nullptr;
     void (*uct_tl_register)(layout::Component*, layout::Transport*) = nullptr;
     void* (*ucs_calloc)(size_t count, size_t size, const char* name) = nullptr;
-    // Only a build with statistics reads the last two arguments.
+    // Only a UCX that is built with statistics reads the last two arguments of this function.
     ucs_status_t (*uct_base_iface_t_init)(uct_iface_h, ucs_class_t*, int*, const uct_iface_ops_t*,
                                           const layout::Slot*, uct_md_h, uct_worker_h,
                                           const uct_iface_params_t*, const uct_iface_config_t*,
@@ -83,31 +85,35 @@ struct Ucx {
     layout::Slot uct_base_rkey_compare = nullptr;
     ucs_status_t (*uct_iface_estimate_perf)(uct_iface_h, layout::PerfAttr*) = nullptr;
 
-    // Null in the releases that lack them.
+    // The members below are null in the releases of UCX that lack them.
     ucs_status_t (*uct_iface_base_query_v2)(uct_iface_h, layout::IfaceAttrV2*) = nullptr;
-    void* uct_md_mem_elem_release = nullptr; // Some builds of 1.22 have it.
+    void* uct_md_mem_elem_release = nullptr; // Some builds of 1.22 have this one.
     decltype(&::ucs_topo_find_device_by_bus_id_and_user_value) find_device_with_value = nullptr;
 };
 
-// Filled by `bind_ucx`.
+// The UCX that this instance of the module serves. `bind_ucx` fills it.
 extern Ucx ucx;
 
-// `library` is a handle of libuct. Throws, and leaves `ucx` alone, unless it is a known release.
+// Fills `ucx` from `library`, which is a handle of libuct. Unless ipcx knows that release, the call
+// throws and leaves `ucx` alone.
 void bind_ucx(void* library);
 
-// Whether that libuct, which need not be the bound one, is a known release and has the component.
+// Whether `library` is the libuct of a known release, and has a component of that name. The library
+// need not be the one that `ucx` is bound to.
 bool has_component(void* library, std::string_view name);
 
-// UCX's number for a CUDA device, and back.
+// These two convert between a CUDA device's ordinal and UCX's number for that device.
 ucs_sys_device_t system_device_of(int device);
 int device_of(ucs_sys_device_t system_device);
 
 ucs_status_t to_ucs(Status status);
 
-std::vector<layout::Component*> components();
-std::vector<layout::Transport*> transports_of(layout::Component& component);
+// UCT's components and their transports are constant here, since only src/interpose may change
+// them.
+std::vector<const layout::Component*> components();
+std::vector<const layout::Transport*> transports_of(const layout::Component& component);
 
-// A zeroed array that UCX will free. Throws std::bad_alloc.
+// Allocates a zeroed array that UCX will free, or throws std::bad_alloc.
 template <typename T>
 std::span<T> allocate_for_ucx(size_t count)
 {
@@ -118,14 +124,17 @@ std::span<T> allocate_for_ucx(size_t count)
     return {array, count};
 }
 
-// The component of that name, or null.
-layout::Component* find_component(std::string_view name);
+// Returns the component of that name, or null.
+const layout::Component* find_component(std::string_view name);
 
-// The first transport of the component of that name, or null.
-layout::Transport* find_transport(std::string_view component_name);
+// Returns the first transport of the component of that name, or null.
+const layout::Transport* find_transport(std::string_view component_name);
 
-// Runs `action` at the boundary, which no exception may cross. `failure` names what has failed.
+// Logs the exception that is being handled, after the words in `failure`, and returns its status.
 ucs_status_t report_current_error(const char* failure) noexcept;
+
+// Runs `action` for a call from UCX, into which no exception may pass. If the action throws, the
+// error is logged after the words in `failure`, and returned as a status.
 template <typename Action>
 ucs_status_t guarded(const char* failure, Action action) noexcept
 {
@@ -136,4 +145,4 @@ ucs_status_t guarded(const char* failure, Action action) noexcept
     }
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx

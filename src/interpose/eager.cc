@@ -1,9 +1,9 @@
-#include "uct/eager.h"
+#include "interpose/eager.h"
 
 #include "copy/blocking.h"
-#include "uct/runtime.h"
+#include "runtime/runtime.h"
 
-namespace ipcx::uct {
+namespace ipcx::interpose {
 namespace {
 
 using namespace std::chrono_literals;
@@ -47,4 +47,4 @@ void serve_eager_copies(uct_iface_h cuda_copy)
     }
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx::interpose

@@ -1,7 +1,6 @@
-#include "uct/runtime.h"
+#include "runtime/runtime.h"
 
-#include "interpose/driver_patches.h"
-#include "uct/stats.h"
+#include "runtime/stats.h"
 #include "util/counters.h"
 #include "util/mutex.h"
 #include "util/thread.h"
@@ -13,7 +12,7 @@
 
 #include <cstdlib>
 
-namespace ipcx::uct {
+namespace ipcx {
 namespace {
 
 // None of this has a destructor, so exit runs no driver call, and threads may go on using it.
@@ -60,12 +59,11 @@ Runtime::~Runtime()
     dispatcher.channel.stop(); // Its thread calls the proxies.
 }
 
-void Runtime::note_iface()
+void Runtime::note_iface(std::shared_ptr<void> (*hook_memory_calls)(Runtime&))
 {
-    std::call_once(first_iface_, [this] {
+    std::call_once(first_iface_, [&] {
         enlarge_descriptor_table();
-        hooks_.emplace(dispatcher, uses_kernel() ? &contexts : nullptr, progress_thread,
-                       proxies.servers());
+        memory_hooks_ = hook_memory_calls(*this);
     });
 }
 
@@ -118,7 +116,7 @@ Runtime::Handle Runtime::acquire(const Settings& settings)
     return Handle(running);
 }
 
-void Runtime::Release::operator()(Runtime* runtime) const
+void Runtime::Unreference::operator()(Runtime* runtime) const
 {
     const Lock lock(process_mutex);
     if (!runtime->inherited_ && --runtime->users_ == 0) {
@@ -156,7 +154,6 @@ void Runtime::install_process_handlers()
 
 void Runtime::before_fork()
 {
-    interpose::hold_patches_for_fork();
     process_mutex.lock();
     if (Runtime* runtime = running) {
         runtime->dispatcher.channel.before_fork();
@@ -169,14 +166,13 @@ void Runtime::after_fork_in_parent()
         runtime->dispatcher.channel.after_fork_in_parent();
     }
     process_mutex.unlock();
-    interpose::release_patches_after_fork();
 }
 
 void Runtime::after_fork_in_child()
 {
     if (Runtime* runtime = running.exchange(nullptr)) {
         runtime->inherited_ = true;
-        MemoryHooks::ignore();
+        runtime->follows_memory_calls_ = false;
         runtime->proxies.servers().after_fork_in_child();
         runtime->dispatcher.channel.after_fork_in_child();
     }
@@ -186,7 +182,6 @@ void Runtime::after_fork_in_child()
         value = 0;
     }
     process_mutex.unlock();
-    interpose::release_patches_after_fork();
 }
 
 void Runtime::at_exit(int status, void* /*unused*/)
@@ -195,7 +190,7 @@ void Runtime::at_exit(int status, void* /*unused*/)
     if (process_mutex.try_lock()) {
         const Lock lock(process_mutex, std::adopt_lock);
         if (Runtime* const runtime = running) {
-            MemoryHooks::ignore();
+            runtime->follows_memory_calls_ = false;
             runtime->dispatcher.importer.stop(Clock::now() + runtime->timeout);
             runtime->proxies.stop(Clock::now() + runtime->timeout);
             runtime->progress_thread.prepare_exit();
@@ -207,4 +202,4 @@ void Runtime::at_exit(int status, void* /*unused*/)
     }
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx

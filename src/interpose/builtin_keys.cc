@@ -1,13 +1,14 @@
-#include "uct/builtin_keys.h"
+#include "interpose/builtin_keys.h"
 
 #include "copy/blocking.h"
-#include "uct/runtime.h"
+#include "interpose/foreign.h"
+#include "runtime/runtime.h"
 
 #include <sys/uio.h>
 
 #include <cstring>
 
-namespace ipcx::uct {
+namespace ipcx::interpose {
 namespace {
 
 using importer::UnpackedRkey;
@@ -200,4 +201,4 @@ void note_own_key(const void* packed, bool is_mapped)
     last_own_key = reinterpret_cast<uintptr_t>(packed);
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx::interpose

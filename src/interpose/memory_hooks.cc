@@ -1,23 +1,24 @@
-#include "uct/hooks.h"
+#include "interpose/memory_hooks.h"
 
+#include "compat/locate.h"
+#include "compat/ucx.h"
 #include "cuda/own_call.h"
 #include "cuda/pool_import.h"
 #include "interpose/driver_patches.h"
-#include "uct/locate.h"
-#include "uct/runtime.h"
 #include "util/log.h"
 
 #include <dlfcn.h>
 
 #include <string>
 
-namespace ipcx::uct {
+namespace ipcx::interpose {
 namespace {
 
 constexpr int priority = 1000; // As UCX's own caches.
 
-std::atomic<MemoryHooks*> active{nullptr};
-bool sees_every_unmap = false; // Set when ipcx steps in.
+// The runtime that gets the reports. It outlives each hook that has seen it here.
+std::atomic<Runtime*> hooked_runtime{nullptr};
+bool sees_every_unmap = false; // Set when UCM's pointers are replaced.
 
 // A free of the runtime's passes here a second time, as the driver's.
 thread_local bool is_within_free = false;
@@ -25,6 +26,12 @@ thread_local bool is_within_free = false;
 bool is_passed_over()
 {
     return is_within_free || cuda::OwnCall::is_active();
+}
+
+Runtime* listener()
+{
+    Runtime* const runtime = hooked_runtime;
+    return runtime != nullptr && runtime->follows_memory_calls() ? runtime : nullptr;
 }
 
 // UCM calls the driver or the runtime through a pointer named ucm_orig_NAME. This makes it call
@@ -48,72 +55,27 @@ bool has_patched_driver(void* ucm)
     return slot != nullptr && *slot != dlsym(ucm, "ucm_orig_cuMemFreeHost_dlsym");
 }
 
-bool divert(void* entry, void* hook, const char* name, void** original)
-{
-    return ucx.ucm_bistro_patch(entry, hook, name, original, nullptr) == UCS_OK;
-}
-
-} // namespace
-
-MemoryHooks::MemoryHooks(ChannelDispatcher& dispatcher, copy::Contexts* contexts,
-                         copy::ProgressThread& queues, proxy::Servers& servers)
-    : dispatcher_(dispatcher), contexts_(contexts), queues_(queues), servers_(servers),
-      installed_(ucx.ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, priority, on_allocation,
-                                           this) == UCS_OK)
-{
-    if (!installed_) {
-        IPCX_LOG(diag,
-                 "UCX's memory hooks are off: peers hear of frees late, registered VMM ranges "
-                 "go by proxy, and a context made after the worker gets only driver copies");
-        return;
-    }
-    active = this;
-    try {
-        static std::once_flag once;
-        std::call_once(once, step_in);
-        if (sees_every_unmap) {
-            dispatcher.exporter.vmm_ranges().expect_every_unmap();
-        }
-    } catch (...) {
-        IPCX_LOG(warn, "peers may keep memory that is freed: %s", current_error().what());
-    }
-}
-
-MemoryHooks::~MemoryHooks()
-{
-    ignore();
-    if (installed_) {
-        // Takes UCM's write lock, and so waits for the calls that have seen this object.
-        ucx.ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, on_allocation, this);
-    }
-}
-
-void MemoryHooks::ignore()
-{
-    active = nullptr;
-}
-
-void MemoryHooks::on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*/, void* hooks)
+void on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*/, void* /*argument*/)
 {
     // Before a context has memory, none of its kernels can be waiting for a transfer.
-    const auto* const self = static_cast<MemoryHooks*>(hooks);
-    if (!is_passed_over() && active == self && self->contexts_ != nullptr) {
-        self->contexts_->load_into_current();
+    Runtime* const runtime = listener();
+    if (runtime != nullptr && runtime->uses_kernel() && !is_passed_over()) {
+        runtime->contexts.load_into_current();
     }
 }
 
 template <typename Call>
-int MemoryHooks::around(Span freed, Call call) noexcept
+int around_free(Runtime& runtime, Span freed, Call call) noexcept
 {
-    const proxy::Servers::Exclusion exclusion(servers_, freed,
-                                              Clock::now() + dispatcher_.channel.timeout());
+    const proxy::Servers::Exclusion exclusion(runtime.proxies.servers(), freed,
+                                              Clock::now() + runtime.timeout);
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
-    queues_.before_free(freed);
+    runtime.progress_thread.before_free(freed);
     return call();
 }
 
 template <typename Call>
-int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call call) noexcept
+int free_on_gpu(uint64_t address, std::optional<CUstream> stream, Call call) noexcept
 {
     if (address == 0 || is_passed_over()) {
         return call();
@@ -121,68 +83,68 @@ int MemoryHooks::free(uint64_t address, std::optional<CUstream> stream, Call cal
     if (cuda::take_over_free(address)) {
         return 0;
     }
-    MemoryHooks* const self = active;
+    Runtime* const runtime = listener();
     cuda::Allocation freed;
-    if (self != nullptr) {
+    if (runtime != nullptr) {
         exporter::log_and_ignore([&] { freed = cuda::allocation_at(address); });
     }
     if (freed.allocator == cuda::Allocator::none) {
         return call();
     }
     is_within_free = true;
-    const auto reporting = self->dispatcher_.exporter.reporting_free();
-    const int result = self->around(freed.span, [&] {
+    const auto reporting = runtime->dispatcher.exporter.reporting_free();
+    const int result = around_free(*runtime, freed.span, [&] {
         if (stream) {
-            self->dispatcher_.exporter.before_free_on(*stream, freed);
+            runtime->dispatcher.exporter.before_free_on(*stream, freed);
         }
         return call();
     });
     if (result == 0 && !stream) {
-        self->dispatcher_.after_free(freed);
+        runtime->dispatcher.after_free(freed);
     }
     is_within_free = false;
     return result;
 }
 
 template <typename Call>
-int MemoryHooks::free_host(uint64_t address, Call call) noexcept
+int free_host(uint64_t address, Call call) noexcept
 {
-    MemoryHooks* const self = active;
-    if (self == nullptr || is_passed_over()) {
+    Runtime* const runtime = listener();
+    if (runtime == nullptr || is_passed_over()) {
         return call();
     }
     Span freed;
     exporter::log_and_ignore([&] { freed = cuda::allocation_at(address).span; });
-    return self->around(freed, call);
+    return around_free(*runtime, freed, call);
 }
 
 template <typename Call>
-int MemoryHooks::allocate(uint64_t length, Call call) noexcept
+int allocate(uint64_t length, Call call) noexcept
 {
     const int result = call();
-    MemoryHooks* const self = active;
-    return result == CUDA_ERROR_OUT_OF_MEMORY && self != nullptr &&
-                   self->dispatcher_.make_room(cuda::no_device, length)
+    Runtime* const runtime = listener();
+    return result == CUDA_ERROR_OUT_OF_MEMORY && runtime != nullptr &&
+                   runtime->dispatcher.make_room(cuda::no_device, length)
                ? call()
                : result;
 }
 
 template <typename Call>
-int MemoryHooks::unmap(Span span, Call call) noexcept
+int unmap(Span span, Call call) noexcept
 {
-    MemoryHooks* const self = active;
-    if (self == nullptr || is_passed_over()) {
+    Runtime* const runtime = listener();
+    if (runtime == nullptr || is_passed_over()) {
         return call();
     }
-    const auto reporting = self->dispatcher_.exporter.reporting_free();
-    const int result = self->around(span, call);
+    const auto reporting = runtime->dispatcher.exporter.reporting_free();
+    const int result = around_free(*runtime, span, call);
     if (result == 0) {
-        self->dispatcher_.exporter.after_unmap(span);
+        runtime->dispatcher.exporter.after_unmap(span);
     }
     return result;
 }
 
-void MemoryHooks::step_in()
+void replace_ucms_pointers()
 {
     const Library ucm = loaded_beside("libucm_cuda", "ucm_set_event_handler",
                                       reinterpret_cast<void*>(ucx.ucm_set_event_handler));
@@ -193,10 +155,10 @@ void MemoryHooks::step_in()
     // Each lambda is a type of its own, and so gets its own old pointer.
     const auto wrap_frees = [&](const std::string& name, const std::string& async_name, auto tag) {
         const auto now = [](auto call, uint64_t address) {
-            return free(address, std::nullopt, [&] { return call(address); });
+            return free_on_gpu(address, std::nullopt, [&] { return call(address); });
         };
         const auto in_order = [](auto call, uint64_t address, CUstream stream) {
-            return free(address, stream, [&] { return call(address, stream); });
+            return free_on_gpu(address, stream, [&] { return call(address, stream); });
         };
         static_cast<void>(tag);
         wrap<decltype(now), uint64_t>(ucm.get(), name, now);
@@ -230,11 +192,43 @@ void MemoryHooks::step_in()
     wrap<decltype(allocating_rows), uint64_t*, size_t*, size_t, size_t, unsigned>(
         ucm.get(), "cuMemAllocPitch_v2", allocating_rows);
     if (may_patch) {
-        interpose::allow_driver_patches(divert, {Runtime::advance_transfers, Runtime::make_room});
+        allow_driver_patches();
         // Only with the driver patched are the calls of every library seen.
         sees_every_unmap = dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr;
         copy::free_count += sees_every_unmap ? 1 : 0;
     }
 }
 
-} // namespace ipcx::uct
+void unhook(Runtime* runtime)
+{
+    hooked_runtime = nullptr;
+    // Takes UCM's write lock, and so waits for the hooks that have seen the runtime.
+    ucx.ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, on_allocation, runtime);
+}
+
+} // namespace
+
+std::shared_ptr<void> hook_memory_calls(Runtime& runtime)
+{
+    if (ucx.ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, priority, on_allocation, &runtime) !=
+        UCS_OK) {
+        IPCX_LOG(diag,
+                 "UCX's memory hooks are off: peers hear of frees late, registered VMM ranges "
+                 "go by proxy, and a context made after the worker gets only driver copies");
+        return nullptr;
+    }
+    std::shared_ptr<void> hooks(&runtime, unhook);
+    hooked_runtime = &runtime;
+    try {
+        static std::once_flag once;
+        std::call_once(once, replace_ucms_pointers);
+        if (sees_every_unmap) {
+            runtime.dispatcher.exporter.vmm_ranges().expect_every_unmap();
+        }
+    } catch (...) {
+        IPCX_LOG(warn, "peers may keep memory that is freed: %s", current_error().what());
+    }
+    return hooks;
+}
+
+} // namespace ipcx::interpose

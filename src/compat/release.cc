@@ -1,11 +1,11 @@
-#include "uct/release.h"
+#include "compat/release.h"
 
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <utility>
 
-namespace ipcx::uct {
+namespace ipcx {
 namespace {
 
 constexpr std::array iface_ops_1_19{
@@ -168,4 +168,4 @@ ucs_status_t unsupported()
     return UCS_ERR_UNSUPPORTED;
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx

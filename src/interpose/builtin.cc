@@ -1,6 +1,7 @@
-#include "uct/builtin.h"
+#include "interpose/builtin.h"
 
-#include "uct/builtin_keys.h"
+#include "interpose/builtin_keys.h"
+#include "interpose/foreign.h"
 #include "util/log.h"
 #include "util/mutex.h"
 
@@ -10,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace ipcx::uct {
+namespace ipcx::interpose {
 namespace {
 
 decltype(layout::Transport::iface_open) builtin_iface_open = nullptr;
@@ -84,12 +85,12 @@ ucs_status_t open_watched_iface(uct_md_h md, uct_worker_h worker, const uct_ifac
 
 layout::Transport& transport_of(const layout::Component& builtin)
 {
-    return *find_transport(builtin.name);
+    return writable(*find_transport(builtin.name));
 }
 
 layout::Component* find_builtin()
 {
-    return find_transport("cuda_ipc") != nullptr ? find_component("cuda_ipc") : nullptr;
+    return find_transport("cuda_ipc") != nullptr ? &writable(*find_component("cuda_ipc")) : nullptr;
 }
 
 // Multi-node NVLink works only through an IMEX channel.
@@ -183,4 +184,4 @@ void silence_builtin()
     }
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx::interpose

@@ -1,9 +1,11 @@
-#include "uct/detector.h"
+#include "uct/memory_type.h"
 
 #include "cuda/allocation.h"
 #include "cuda/context.h"
 #include "cuda/device.h"
 #include "util/log.h"
+
+#include <bit>
 
 namespace ipcx::uct {
 namespace {
@@ -12,7 +14,8 @@ bool has_memory_domain(const char* component_name)
 {
     uct_component_attr_t attributes{};
     attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
-    auto* component = reinterpret_cast<uct_component_h>(find_component(component_name));
+    // UCT's handle is not constant, though a query changes nothing.
+    auto* const component = std::bit_cast<uct_component_h>(find_component(component_name));
     return component != nullptr && ucx.uct_component_query(component, &attributes) == UCS_OK &&
            attributes.md_resource_count != 0;
 }
@@ -61,9 +64,27 @@ ucs_status_t claim_chunks(const cuda::Allocation& first, Span buffer, layout::Me
     return claim(chunks, known.sys_dev, known.mem_flags, attributes);
 }
 
+// Another memory domain would try to pin the claimed memory, and its failure would be the
+// program's.
+bool may_claim()
+{
+    static const bool has_no_obstacle = [] {
+        const bool has_gdrcopy = has_memory_domain("gdr_copy");
+        if (!has_gdrcopy && (ucx.release->minor >= 22 || !has_memory_domain("ib"))) {
+            return true;
+        }
+        IPCX_LOG(diag,
+                 "UCX goes on classing pool memory as managed, because its %s module might fail to "
+                 "register it as GPU memory",
+                 has_gdrcopy ? "gdrcopy" : "ib");
+        return false;
+    }();
+    return has_no_obstacle;
+}
+
 } // namespace
 
-ucs_status_t MemoryTypeDetector::query(Span buffer, layout::MemAttr& attributes) noexcept
+ucs_status_t query_memory_type(Span buffer, layout::MemAttr& attributes) noexcept
 {
     try {
         const cuda::Allocation allocation = cuda::allocation_at(buffer.start);
@@ -88,28 +109,6 @@ ucs_status_t MemoryTypeDetector::query(Span buffer, layout::MemAttr& attributes)
         IPCX_LOG(debug, "leaving a buffer to UCX: %s", current_error().what());
         return UCS_ERR_INVALID_ADDR;
     }
-}
-
-// Another memory domain would try to pin the claimed memory, and its failure would be the
-// program's.
-bool MemoryTypeDetector::may_claim()
-{
-    const char* obstacle = nullptr;
-    std::call_once(looked_at_others_, [&] {
-        if (has_memory_domain("gdr_copy")) {
-            obstacle = "gdrcopy";
-        } else if (ucx.release->minor < 22 && has_memory_domain("ib")) {
-            obstacle = "ib";
-        }
-        may_claim_ = obstacle == nullptr;
-    });
-    if (obstacle != nullptr) {
-        IPCX_LOG(diag,
-                 "UCX goes on classing pool memory as managed, because its %s module might fail to "
-                 "register it as GPU memory",
-                 obstacle);
-    }
-    return may_claim_;
 }
 
 } // namespace ipcx::uct

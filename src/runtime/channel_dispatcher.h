@@ -5,16 +5,17 @@
 #include "importer/importer.h"
 #include "proxy/proxies.h"
 
-namespace ipcx::uct {
+namespace ipcx {
 
 struct DispatcherSettings {
     channel::ChannelSettings channel;
     importer::CacheSettings cache;
-    bool strict = false;
+    bool strict = false; // Whether each buffer that cannot be mapped is logged as an error.
 };
 
-// The part of the runtime that needs no UCX. It owns the channel, and draws a new identity each
-// time that UCX opens. For any thread.
+// Hands each message of the control channel to the exporter, the importer or the proxies, and does
+// the jobs that need more than one of those. It is the part of the runtime that needs no UCX. It
+// owns the channel, whose identity it draws anew each time that UCX opens. Any thread may use it.
 class ChannelDispatcher final : private channel::ChannelHandler {
 public:
     explicit ChannelDispatcher(const DispatcherSettings& settings);
@@ -22,16 +23,17 @@ public:
     ChannelDispatcher& operator=(const ChannelDispatcher&) = delete;
     ~ChannelDispatcher() { channel.stop(); }
 
-    // After the program's cuMemFree.
+    // To be called when the program's cuMemFree has returned. It tells the allocation's importers.
     void after_free(const cuda::Allocation& allocation) noexcept;
 
-    // The driver has refused the program so many bytes of a GPU, or with `no_device` of the current
-    // one. If the freed memory that importers still map would make the difference, this has it
-    // closed, and waits for that up to the time limit. Returns whether the allocation is worth
-    // another try.
+    // To be called when the driver has refused the program `length` bytes on `device`, which is
+    // cuda::no_device for the current GPU. If the freed memory that importers still map would make
+    // the difference, the call has those mappings closed, and waits for that up to the time limit.
+    // It returns whether the allocation is worth another try.
     bool make_room(int device, uint64_t length) noexcept;
 
     // Keeps the background threads out of the driver, which is about to shut down.
+    // `in_good_order` says that the process exits with status 0, so that its peers report no death.
     void prepare_exit(bool in_good_order) noexcept;
 
     Fallbacks fallbacks;
@@ -39,7 +41,7 @@ public:
     channel::Channel channel;
     exporter::Exporter exporter;
     importer::Importer importer;
-    proxy::Proxies* proxies = nullptr; // Set before the first key is packed.
+    proxy::Proxies* proxies = nullptr; // The runtime sets this before any key is packed.
 
 private:
     importer::OwnMemory find_own(const PackedRkey& key);
@@ -52,4 +54,4 @@ private:
     std::atomic<bool> exiting_{false};
 };
 
-} // namespace ipcx::uct
+} // namespace ipcx

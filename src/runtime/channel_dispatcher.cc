@@ -1,10 +1,10 @@
-#include "uct/sharing.h"
+#include "runtime/channel_dispatcher.h"
 
 #include "cuda/device.h"
 
 #include <future>
 
-namespace ipcx::uct {
+namespace ipcx {
 
 ChannelDispatcher::ChannelDispatcher(const DispatcherSettings& settings)
     : fallbacks(settings.strict), channel(channel::draw_random(), settings.channel, *this),
@@ -117,4 +117,4 @@ void ChannelDispatcher::on_end(const channel::Connection& connection, channel::E
     }
 }
 
-} // namespace ipcx::uct
+} // namespace ipcx

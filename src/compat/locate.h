@@ -1,0 +1,40 @@
+// Finds the libraries of UCX that a process has loaded, whatever their files are called. A process
+// may have several UCXs, so most searches begin at an address within the UCX that is meant.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+namespace ipcx {
+
+struct CloseLibrary {
+    void operator()(void* handle) const;
+};
+
+// A handle from dlopen. The searches below return an empty one if they find nothing.
+using Library = std::unique_ptr<void, CloseLibrary>;
+
+// Returns the loaded library or program in which `address` lies.
+Library library_at(const void* address);
+
+// Loads the file of `library` once more, with variables of its own, and returns the new handle. The
+// copy is never unloaded. The call throws if the copy cannot be made.
+void* load_copy_of(const Library& library);
+
+// Returns the loaded library that has `part` in its name, and that takes `symbol` from the library
+// in which `address` lies.
+Library loaded_beside(std::string_view part, const char* symbol, const void* address);
+
+// Returns `symbol` of the earliest loaded library that has both that symbol and `part` in its name.
+void* first_symbol_in(std::string_view part, const char* symbol);
+
+// Returns the loaded libuct that uses the libucs in which `address` lies.
+Library libuct_above(const void* address);
+
+// Whether one of the nearest callers lies in a library whose file name begins with `prefix`.
+bool is_called_from(std::string_view prefix);
+
+// Returns the libuct that the code at `address` would have called, were this module not preloaded.
+Library libuct_called_from(const void* address);
+
+} // namespace ipcx

@@ -1,0 +1,26 @@
+// Keeps the built-in, UCX's own cuda_ipc, from mapping memory that ipcx maps.
+//
+// UCP gives a key for put and get to every enabled transport. The built-in maps the first
+// allocation that it sees of each GPU and never closes that mapping, so the memory would not come
+// back. ipcx therefore unpacks the built-in's part of each key whose own part it has just unpacked.
+//
+// Kernels that use UCX's GPU-side API then get ipcx's mappings through the built-in's lane. ipcx
+// has no lane of its own for that API, because UCP allows a worker only one, and the built-in's
+// also reaches other hosts and peers without ipcx.
+#pragma once
+
+#include "compat/ucx.h"
+
+namespace ipcx::interpose {
+
+// Hooks the built-in's functions for keys. This is to be called once.
+void hook_builtin_keys(layout::Component& builtin);
+
+// Hooks the functions of one of the built-in's ifaces, which has just been opened on `md`.
+void watch_builtin_iface(uct_md_h md, uct_iface_h iface);
+
+// To be called for each key that ipcx is asked to unpack. `is_mapped` says whether ipcx maps that
+// memory, now or later. UCP unpacks the built-in's part of the same key next, on the same thread.
+void note_own_key(const void* packed, bool is_mapped);
+
+} // namespace ipcx::interpose

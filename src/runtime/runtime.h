@@ -1,0 +1,87 @@
+// The state that all memory domains and workers of one UCX share, and what becomes of it at a fork
+// and at exit.
+#pragma once
+
+#include "proxy/proxies.h"
+#include "runtime/settings.h"
+
+namespace ipcx {
+
+// Joins the layers below into one transport. A runtime lives from the opening of ipcx's first
+// memory domain to the closing of its last, and keeps the settings of the first. It owns the
+// control channel, the cache of mappings, the progress thread, the proxies and the memory hooks.
+// Any thread may use it.
+class Runtime {
+public:
+    struct Unreference {
+        void operator()(Runtime* runtime) const;
+    };
+    using Handle = std::unique_ptr<Runtime, Unreference>;
+
+    // Returns a reference to the runtime, which the call makes if there is none. It may throw
+    // std::bad_alloc.
+    static Handle acquire(const Settings& settings);
+
+    // Returns the runtime for a caller that has no memory domain at hand, such as the unpacking of
+    // a key. The result is null while no memory domain is open.
+    static Runtime* current();
+
+    // To be called whenever an iface is opened. UCP opens a memory domain even where UCX_TLS leaves
+    // ipcx out, so whatever costs the process something begins only with the first iface. The
+    // runtime then calls `hook_memory_calls`, and keeps the result for as long as it lives.
+    void note_iface(std::shared_ptr<void> (*hook_memory_calls)(Runtime&));
+
+    // Does the progress thread's work once, unless UCX is being opened or closed.
+    static void advance_transfers();
+
+    // Calls ChannelDispatcher::make_room, and keeps UCX from closing meanwhile.
+    static bool make_room(int device, uint64_t length);
+
+    // Returns the address at which this process maps `remote` through `rkey`, as
+    // UnpackedRkey::lend_pointer does. A key that has no mapping yet is mapped first.
+    static uint64_t lend_pointer(importer::UnpackedRkey& rkey, Span remote);
+
+    // True in a forked child for its parent's runtime, which the child must leave alone.
+    [[nodiscard]] bool is_inherited() const { return inherited_; }
+
+    // False in a forked child and once the process is exiting. The memory hooks then do nothing.
+    [[nodiscard]] bool follows_memory_calls() const { return follows_memory_calls_; }
+
+    // False if the user has forced another engine, so that the copy kernel is never loaded.
+    [[nodiscard]] bool uses_kernel() const
+    {
+        return forced_engine.value_or(copy::Engine::kernel) == copy::Engine::kernel;
+    }
+
+    // Withdraws the keys of `memh`. The call returns once no process uses a mapping through those
+    // keys any more, or when the time limit has passed.
+    void invalidate(const exporter::Memh& memh) noexcept;
+
+    // Waits for the end of the copies that this process is making within `span` for its peers.
+    void wait_for_requests(std::optional<Span> span) noexcept;
+
+    const Duration timeout;
+    const std::optional<copy::Engine> forced_engine;
+    ChannelDispatcher dispatcher;
+    copy::Contexts& contexts;
+    copy::ProgressThread progress_thread;
+    proxy::Proxies proxies;
+
+private:
+    Runtime(copy::Contexts& kept, const Settings& settings);
+    ~Runtime();
+
+    static void install_process_handlers();
+    static void before_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS;
+    static void after_fork_in_parent() IPCX_NO_THREAD_SAFETY_ANALYSIS;
+    static void after_fork_in_child() IPCX_NO_THREAD_SAFETY_ANALYSIS;
+    static void at_exit(int status, void* unused);
+
+    std::atomic<bool> follows_memory_calls_{true};
+    std::once_flag first_iface_;
+    std::shared_ptr<void> memory_hooks_;
+    size_t users_ = 0;
+    bool inherited_ = false;
+};
+
+} // namespace ipcx

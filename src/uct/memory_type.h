@@ -1,0 +1,20 @@
+// Tells UCX the memory type of two sorts of buffer, before UCX's own CUDA module looks at them.
+//
+// For a buffer of several VMM chunks, ipcx extends what UCX knows of the first chunk to the others.
+//
+// UCX classes all pool memory as managed. ipcx claims the memory of an exportable pool, which means
+// that it has UCX class that memory as plain GPU memory. The built-in and the GPU-side API can then
+// use it too. Other pools stay managed, because a claim holds for every endpoint, and a peer
+// without ipcx could reach their memory only 8 KB at a time.
+#pragma once
+
+#include "compat/ucx.h"
+#include "util/span.h"
+
+namespace ipcx::uct {
+
+// Answers UCX's query about `buffer`. An error leaves the buffer to the next memory domain. Any
+// thread may call this.
+ucs_status_t query_memory_type(Span buffer, layout::MemAttr& attributes) noexcept;
+
+} // namespace ipcx::uct
