@@ -1,4 +1,4 @@
-// Which peers have died, and who wants to hear of it.
+// The record of the peer processes that have died.
 #pragma once
 
 #include "channel/identity.h"
@@ -11,7 +11,9 @@
 
 namespace ipcx::channel {
 
-// Remembers the last 4,096. For any thread; `record` and `subscribe` throw std::bad_alloc.
+// Answers whether a peer has died, and notifies listeners of each new death. It remembers the last
+// 4,096 dead peers. Any thread may call this class. `record` and `subscribe` can throw
+// std::bad_alloc.
 class FailedPeers {
 public:
     void record(const Identity& peer)
@@ -34,7 +36,9 @@ public:
         return dead_.contains(peer);
     }
 
-    // `notify` runs on the channel's thread, under this object's lock: it should only set a flag.
+    // Has `notify` called for each new death, until `unsubscribe` is called with the same
+    // `listener`. `notify` runs on the channel's thread and under this object's lock, so it should
+    // only set a flag.
     void subscribe(const void* listener, std::function<void()> notify)
     {
         const Lock lock(mutex_);
@@ -48,7 +52,10 @@ public:
     }
 
 private:
-    std::atomic<bool> has_any_{false}; // Spares each message the lock.
+    // False until a peer has died. The flag lets `contains` skip the lock, which each UCX message
+    // would otherwise pay for.
+    std::atomic<bool> has_any_{false};
+
     mutable Mutex mutex_{LockRank::failed_peers};
     Recent<Identity, 4096> dead_ IPCX_GUARDED_BY(mutex_);
     std::map<const void*, std::function<void()>> listeners_ IPCX_GUARDED_BY(mutex_);

@@ -1,13 +1,14 @@
-// A process may map one VMM chunk at several addresses, which then hide that two transfers touch
-// the same bytes.
+// Detects a VMM chunk that this process has mapped at several addresses. Two transfers can touch
+// the same bytes of such a chunk although their addresses do not overlap.
 #pragma once
 
 #include "cuda/allocation.h"
 
 namespace ipcx::cuda {
 
-// Whether an earlier call has seen this chunk at another address, where it still is. So of two
-// addresses in use, at least one is an alias. For any thread.
+// Whether an earlier call has seen this allocation's chunk at another address, where the chunk is
+// still mapped. So if two addresses of one chunk are both passed here, at least one of them counts
+// as an alias. Any thread may call this function.
 bool is_alias(const Allocation& allocation);
 
 } // namespace ipcx::cuda

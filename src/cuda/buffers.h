@@ -1,4 +1,4 @@
-// Pinned host memory of ipcx's own. Destroying it waits for the context's running kernels.
+// Pinned host memory that ipcx allocates for its own use.
 #pragma once
 
 #include "cuda/context.h"
@@ -8,16 +8,21 @@
 
 namespace ipcx::cuda {
 
-// Zeroed. The pages are ours and only lent to the driver, so they outlive a device reset.
+// A buffer that both the CPU and a context's GPU can address. It starts out filled with zeros.
+//
+// A PinnedBuffer owns its pages and only registers them with the driver, so the pages outlive a
+// device reset. The destructor waits for the context's running kernels.
 class PinnedBuffer {
 public:
-    // `context` is current.
+    // `context` must be current. Throws if the pages cannot be allocated or registered.
     PinnedBuffer(const Context& context, size_t size);
     PinnedBuffer(const PinnedBuffer&) = delete;
     PinnedBuffer& operator=(const PinnedBuffer&) = delete;
     ~PinnedBuffer();
 
     [[nodiscard]] void* data() const { return pages_.get(); }
+
+    // Returns the address at which the GPU sees `inside`, which points into this buffer.
     [[nodiscard]] uint64_t device_address(const void* inside) const
     {
         return device_address_ +

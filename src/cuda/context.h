@@ -1,4 +1,5 @@
-// The program's CUDA contexts. ipcx borrows them and never creates one.
+// Finds the program's CUDA contexts and makes them current. ipcx borrows the program's contexts and
+// never creates one.
 #pragma once
 
 #include "cuda/reset_guard.h"
@@ -8,29 +9,41 @@
 
 namespace ipcx::cuda {
 
-// A green context counts as its primary one, which owns its memory and outlives it.
+// Identifies one of the program's contexts, without keeping it alive. A green context is
+// represented by its device's primary context, which owns the green context's memory and outlives
+// it.
 struct Context {
     CUcontext handle = nullptr;
-    uint64_t id = 0; // Never reused, unlike the handle, which survives a device reset.
+
+    // A number that no other context will have. The handle is not unique in that way, because it
+    // stays the same across a device reset.
+    uint64_t id = 0;
+
     int device = no_device;
     bool primary = false;
 
-    // Throws if the context is gone.
+    // Describes the context that has this handle. Throws Status::no_context if the context is gone.
     static Context from_handle(CUcontext handle);
 
+    // Returns the calling thread's current context, if it has one.
     static std::optional<Context> current();
+
+    // Returns the device's primary context, if the program has activated it.
     static std::optional<Context> active_primary(int device);
 
-    // The current context, or else the first active primary one.
+    // Returns the current context, or else the first active primary context.
     static std::optional<Context> any();
 
-    // The current context if it is on `device`, or else that device's active primary one.
+    // Returns the current context if it is on `device`, or else that device's active primary
+    // context.
     static std::optional<Context> on_device(int device);
 
+    // Whether the context has been neither destroyed nor reset.
     [[nodiscard]] bool is_alive() const;
 };
 
-// Lets this thread make any call without spoiling a graph that the program is capturing.
+// Lets the calling thread make any driver call without invalidating a graph that the program is
+// capturing. The thread's stream capture mode is relaxed while the guard lives.
 class CaptureGuard {
 public:
     CaptureGuard() noexcept;
@@ -43,7 +56,8 @@ private:
     bool exchanged_;
 };
 
-// Holds a device's primary context, but only if the program has activated it.
+// Keeps a device's primary context alive by retaining it. If the program has not activated that
+// context, a PrimaryHold retains nothing and `handle` returns null.
 class PrimaryHold {
 public:
     explicit PrimaryHold(int device);
@@ -58,7 +72,8 @@ private:
     CUcontext handle_ = nullptr;
 };
 
-// Makes a context current, and leaves the thread's context stack as it found it.
+// Makes a context current on the calling thread while this object lives, and then leaves the
+// thread's context stack as it found it. The scope includes a ResetGuard and a CaptureGuard.
 class ContextScope {
 public:
     // Throws Status::no_context if the context is gone.
@@ -74,11 +89,11 @@ private:
     bool pushed_ = false;
 };
 
-// How many bytes of the context's GPU are free. Throws if the driver refuses.
+// Returns how many bytes are free on the context's GPU. Throws if the driver refuses.
 uint64_t free_memory_of(const Context& context);
 
-// Makes the current context's synchronous copies finish before they return. UCX does this for
-// memory whose type it detects, and programs rely on it.
+// Makes the current context's synchronous copies finish before they return. UCX does the same for
+// memory whose type it detects, and programs rely on that. Does nothing with a driver before 12.1.
 void synchronize_memory_operations() noexcept;
 
 } // namespace ipcx::cuda

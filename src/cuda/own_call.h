@@ -1,11 +1,13 @@
+// Lets ipcx's memory hooks tell ipcx's own driver calls from the program's.
 #pragma once
 
 #include "util/process_wide.h"
 
 namespace ipcx::cuda {
 
-// Marks this thread's driver calls as ipcx's own, which the memory hooks pass over. So do the hooks
-// of the module's other instances, whose locks must not be taken under this instance's.
+// Marks the calling thread's driver calls as ipcx's own while this object lives, so that the memory
+// hooks ignore them. The hooks of the module's other instances (see util/process_wide.h) ignore
+// them too, because those instances' locks must not be taken under this instance's locks.
 class OwnCall {
 public:
     OwnCall() noexcept { ++depth(); }
@@ -13,6 +15,7 @@ public:
     OwnCall& operator=(const OwnCall&) = delete;
     ~OwnCall() { --depth(); }
 
+    // Whether an OwnCall exists on the calling thread.
     static bool is_active() { return depth() != 0; }
 
 private:

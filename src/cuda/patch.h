@@ -1,6 +1,9 @@
-// Some of the program's driver calls are safe beside ipcx only if ipcx sees them, and UCM does not
-// report them. Seeing one takes a patch of the driver's code, which src/interpose makes. A patch
-// costs 50 ms of a core for each call, so it is requested only when its danger first arises.
+// Requests the patches through which ipcx intercepts some of the program's driver calls.
+//
+// Those calls are safe beside ipcx only if ipcx sees them, and UCM, UCX's library of memory hooks,
+// does not report them. Seeing one takes a patch of the driver's code, which src/interpose makes.
+// Patching one driver function takes 50 ms of a core, so a patch is requested only when the danger
+// that it guards against first arises.
 #pragma once
 
 #include <atomic>
@@ -8,19 +11,26 @@
 
 namespace ipcx::cuda {
 
+// The patches, each of which intercepts one group of driver functions.
 enum class Patch : uint8_t {
-    host_unregister, // For PinnedHold.
-    pool_imports,    // For the table in pool_import.h.
-    chunk_creation, // For rescuing a cuMemCreate that is refused while importers hold freed memory.
-    resets,         // For ResetGuard.
+    // Intercepts cuMemHostUnregister, for PinnedHold (see pinned.h).
+    host_unregister,
+    // Intercepts the program's imports from memory pools, so that pool_import.h can count them.
+    pool_imports,
+    // Intercepts cuMemCreate, to rescue a call that is refused while importers hold freed memory.
+    chunk_creation,
+    // Intercepts the calls that reset or destroy a context, for ResetGuard (see reset_guard.h).
+    resets,
 };
 
 enum class PatchState : uint8_t { not_requested, under_way, in_place, unavailable };
 
-// Null where UCM leaves the driver's code alone.
+// The function of src/interpose that `request` calls. It is null if UCM does not patch the driver's
+// code in this process, and then ipcx does not either.
 inline std::atomic<PatchState (*)(Patch) noexcept> patcher{nullptr};
 
-// The first call for a patch has a thread make it. No call waits for that thread to finish.
+// Requests a patch, and returns its present state. The first request starts a thread that makes the
+// patch. No call waits for that thread to finish.
 inline PatchState request(Patch patch) noexcept
 {
     const auto request_of_patcher = patcher.load(std::memory_order_acquire);

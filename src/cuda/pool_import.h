@@ -1,6 +1,12 @@
-// Imports of a peer's pool and its pointers. A second import gives the first again; the driver does
-// not count those of a pointer, and destroys no import of a pool while any pointer is left. The
-// program and UCX's own cuda_ipc may import the same, so one table counts for the whole process.
+// Imports a peer's memory pool, and the pointers to the allocations in that pool.
+//
+// The program and UCX's own cuda_ipc may import the same pools and pointers as ipcx, and the driver
+// does not keep these imports apart:
+// - A second import of a pool or a pointer returns the first import again.
+// - The driver does not count the imports of a pointer, so one free ends them all.
+// - The driver refuses to destroy an import of a pool while any of its pointers is imported.
+//
+// ipcx therefore counts the imports of the whole process in one table.
 #pragma once
 
 #include "cuda/context.h"
@@ -9,7 +15,8 @@
 
 namespace ipcx::cuda {
 
-// Owns one import of a pool. The constructor and `grant_access` throw if the driver refuses.
+// Makes a peer's pool available, so that its pointers can be imported. An ImportedPool owns one
+// import of the pool. The constructor and `grant_access` throw if the driver refuses.
 class ImportedPool {
 public:
     explicit ImportedPool(const Shareable& shareable);
@@ -19,7 +26,8 @@ public:
 
     [[nodiscard]] CUmemoryPool get() const { return handle_; }
 
-    // Never taken back, because the program may have given the same access.
+    // Lets `device` read and write the pool's memory. The access is never taken back, because the
+    // program may have granted the same access.
     void grant_access(int device);
 
 private:
@@ -27,7 +35,8 @@ private:
     std::atomic<uint64_t> granted_devices_{0};
 };
 
-// The pool must outlive it. A context is current when it is made.
+// Makes one allocation of a peer's pool accessible at `address()`. The ImportedPool must outlive
+// the ImportedPointer, and a context must be current when the constructor runs.
 class ImportedPointer {
 public:
     ImportedPointer(const ImportedPool& pool, const Blob& export_data);
@@ -38,16 +47,20 @@ public:
     [[nodiscard]] uint64_t address() const { return address_; }
 
 private:
-    std::optional<Context> context_; // Only for the free; the import outlives it.
+    // The context in which the destructor prefers to free the pointer. The import does not depend
+    // on that context, and outlives it.
+    std::optional<Context> context_;
+
     CUdeviceptr address_ = 0;
 };
 
-// The patches of cuMemPoolImportPointer and cuMemPoolDestroy divert the program's calls to these.
+// The patches of cuMemPoolImportPointer and cuMemPoolDestroy divert the program's calls to these
+// two functions, which keep the table of imports up to date.
 CUresult import_for_program(CUdeviceptr* address, CUmemoryPool pool, CUmemPoolPtrExportData* data);
 CUresult destroy_for_program(CUmemoryPool pool);
 
-// Whether the program's free of this address is to do nothing, because ipcx has the import too and
-// frees it later.
+// Records that the program is freeing `address`. Returns true if the program's free must do
+// nothing, because ipcx has imported the same pointer and will free it later.
 bool take_over_free(uint64_t address) noexcept;
 
 } // namespace ipcx::cuda

@@ -1,4 +1,4 @@
-// Giving back a resource that belongs to a context.
+// Releases a driver resource that belongs to a context, without throwing.
 #pragma once
 
 #include "cuda/context.h"
@@ -9,8 +9,9 @@
 
 namespace ipcx::cuda {
 
-// Runs `release`, which returns an Outcome, under `context`. If the context is gone, so is the
-// resource. Any other failure is a warning that names what has leaked, and gives false.
+// Makes `context` current and calls `release`, which must return an Outcome. Returns true if the
+// resource is released, or if the context is gone and has taken the resource with it. After any
+// other failure, logs a warning that names the leaked `resource`, and returns false.
 template <typename Release>
 bool release_in(const Context& context, const char* resource, Release release) noexcept
 {

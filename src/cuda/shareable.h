@@ -1,4 +1,5 @@
-// What VMM chunks and pools have in common towards the driver.
+// Helpers for the driver calls that export, import and grant access to VMM chunks and memory pools.
+// The calls for the two kinds of memory take the same arguments.
 #pragma once
 
 #include "cuda/driver.h"
@@ -7,13 +8,15 @@
 
 namespace ipcx::cuda {
 
+// Returns the driver's constant for a type of shareable handle.
 inline CUmemAllocationHandleType driver_type(ShareableType type)
 {
-    // CU_MEM_HANDLE_TYPE_FABRIC, which headers before 12.3 lack.
+    // This value is CU_MEM_HANDLE_TYPE_FABRIC, which CUDA's headers before 12.3 lack.
     constexpr auto fabric = static_cast<CUmemAllocationHandleType>(8);
     return type == ShareableType::fabric ? fabric : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 }
 
+// Returns the description of read and write access for `device`.
 inline CUmemAccessDesc access_for(int device)
 {
     CUmemAccessDesc access{};
@@ -23,7 +26,8 @@ inline CUmemAccessDesc access_for(int device)
     return access;
 }
 
-// `export_to` takes the place to write the handle to, and returns an Outcome.
+// Exports a handle of the given type. `export_to` makes the driver call: it takes the address to
+// write the handle to, and returns an Outcome. Throws if that call fails.
 template <typename Export>
 Shareable export_as(ShareableType type, Export export_to)
 {
@@ -40,7 +44,8 @@ Shareable export_as(ShareableType type, Export export_to)
     return shareable;
 }
 
-// The driver imports a fabric handle by its address and a descriptor by its value.
+// Returns the handle in the form that the driver's import calls take: the address of a fabric
+// handle, or the value of a file descriptor.
 inline void* import_argument(const Shareable& shareable)
 {
     if (shareable.type == ShareableType::fabric) {

@@ -1,8 +1,10 @@
-// A named range in NVIDIA's profilers. Without a profiler it costs two calls that do nothing.
+// Shows ipcx's work in NVIDIA's profilers, through NVTX.
 #pragma once
 
 namespace ipcx::cuda {
 
+// Marks its own lifetime as a named range in a profile. Without a profiler, a TraceRange costs two
+// calls that do nothing.
 class TraceRange {
 public:
     explicit TraceRange(const char* name) noexcept;

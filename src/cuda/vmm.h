@@ -1,5 +1,6 @@
-// Virtual memory management: chunks of physical memory, and the address ranges they are mapped in.
-// None of this belongs to a context or waits for a kernel.
+// Wraps the driver's virtual memory management (VMM). A chunk is one piece of physical memory from
+// cuMemCreate, and a reservation is an address range in which chunks are mapped. Nothing here
+// belongs to a context or waits for a kernel.
 #pragma once
 
 #include "cuda/types.h"
@@ -7,14 +8,21 @@
 
 namespace ipcx::cuda {
 
+// Returns a shareable handle of the chunk that is mapped at `address`. Throws if the driver
+// refuses.
 Shareable export_chunk(uint64_t address, ShareableType type);
 
-// Owns a CUmemGenericAllocationHandle. The constructor throws if the driver refuses.
+// Refers to a chunk, so that the chunk can be mapped or exported. A ChunkHandle owns one
+// CUmemGenericAllocationHandle. The constructors throw if the driver refuses.
 class ChunkHandle {
 public:
+    // Imports a chunk that a peer has exported.
     explicit ChunkHandle(const Shareable& shareable);
+
+    // Retains the chunk that this process has mapped at the address.
     explicit ChunkHandle(uint64_t mapped_address);
-    // New GPU memory, which can be exported by a descriptor.
+
+    // Allocates a new chunk on `device`. The chunk can be exported as a file descriptor.
     ChunkHandle(int device, uint64_t length);
     ChunkHandle(const ChunkHandle&) = delete;
     ChunkHandle& operator=(const ChunkHandle&) = delete;
@@ -26,7 +34,8 @@ private:
     CUmemGenericAllocationHandle handle_ = 0;
 };
 
-// Owns a reserved address range. The constructor throws if the driver refuses.
+// Reserves an address range in which to map chunks, and owns that range. The constructor throws if
+// the driver refuses.
 class Reservation {
 public:
     explicit Reservation(uint64_t length);
@@ -40,10 +49,14 @@ private:
     friend class ChunkMapping;
 
     Span span_;
+
+    // True if a chunk could not be unmapped. The range is then never freed, because the driver
+    // could hand it out again with the chunk still in it.
     bool unmap_failed_ = false;
 };
 
-// One chunk's place in a reservation, which must outlive it.
+// Keeps one chunk mapped at `place` in a reservation. The Reservation must outlive the
+// ChunkMapping.
 class ChunkMapping {
 public:
     ChunkMapping(Reservation& reservation, Span place, const ChunkHandle& chunk);
@@ -56,7 +69,7 @@ private:
     Span place_;
 };
 
-// `mapped` is whole chunks.
+// Lets `device` read and write the range `mapped`, which must consist of whole chunks.
 void grant_access(Span mapped, int device);
 
 } // namespace ipcx::cuda

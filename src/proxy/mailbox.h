@@ -1,8 +1,13 @@
-// The shared memory through which one process, the requester, has another, the owner, copy memory
-// that the requester cannot map. It holds one request at a time, and host memory to stage it in.
+// The mailbox is the shared memory through which one process, the requester, asks another, the
+// owner, to copy memory that the requester cannot map. It holds one request at a time, the owner's
+// answer, and host staging memory.
 //
-// One request is enough, because whatever the requester posts while it waits for the answer leaves
-// together in the next. The control channel has checked the versions before a mailbox is passed.
+// The data always passes through staging memory: one process copies it in, and the other copies it
+// out. The staging memory is either the mailbox's own or a slot in GPU memory (see slots.h).
+//
+// One request at a time is enough, because the copies that are posted while the requester waits for
+// an answer leave together in the next request. The layout has no version number, because the
+// control channel has compared the two processes' versions before a mailbox is passed.
 #pragma once
 
 #include "rkey/grant.h"
@@ -13,54 +18,80 @@
 
 namespace ipcx::proxy {
 
-inline constexpr uint32_t max_copies = 2048; // In one request.
+// The most copies that one request can hold.
+inline constexpr uint32_t max_copies = 2048;
+
+// The size in bytes of the mailbox's own staging memory.
 inline constexpr uint32_t host_staging_size = uint32_t{1} << 20;
 
 // One copy between the owner's memory and the staging memory.
 struct RequestedCopy {
-    uint64_t at_owner = 0;
-    Grant grant;
-    uint32_t offset = 0; // In the staging memory.
+    uint64_t at_owner = 0; // The address of the buffer in the owner's process.
+    Grant grant;           // The requester's proof that its key covers the buffer.
+    uint32_t offset = 0;   // The position of the bytes in the staging memory.
     uint32_t length = 0;
 
     [[nodiscard]] Span span() const { return {at_owner, length}; }
 };
 
+// The facts that apply to all copies of a request.
 struct RequestHeader {
     uint32_t copy_count = 0;
-    uint16_t is_put = 0;    // The copies go into the owner's memory.
-    uint16_t uses_slot = 0; // The staging memory is a slot, and not the mailbox's.
+    uint16_t is_put = 0;    // Nonzero if the copies go into the owner's memory.
+    uint16_t uses_slot = 0; // Nonzero if the request is staged in a slot, not in the mailbox.
 };
 
+// The owner's report on one request.
 struct Answer {
-    uint32_t copies_made = 0;   // The first so many have landed, and no later one has begun.
-    Status status = Status::ok; // Why the next copy was not made.
-    uint8_t fails_all = 0;      // Any of the copies may have landed, so none may be repeated.
-    uint8_t refuses_slot = 0;   // The owner cannot use the slot, and has copied nothing.
+    // How many copies, counted from the first, have landed. No later copy has begun, unless
+    // `fails_all` is set.
+    uint32_t copies_made = 0;
+
+    // Why the copy whose index is `copies_made` was not made.
+    Status status = Status::ok;
+
+    // Nonzero if any of the request's copies may have landed, so that none may be repeated.
+    uint8_t fails_all = 0;
+
+    // Nonzero if the owner cannot use the request's slot. The owner has then copied nothing.
+    uint8_t refuses_slot = 0;
 };
 
-// Either process can write to any of this at any time, so each copies out what it is about to
-// check.
+// The contents of a mailbox. Either process can write to any field at any time, so a process copies
+// a field out of the mailbox before it checks the value.
 struct MailboxLayout {
-    // The requester numbers its requests from 1, and stores the number last.
+    // The number of the latest request. The requester numbers its requests from 1, and stores the
+    // number after it has written the rest of the request.
     alignas(64) std::atomic<uint32_t> asked;
-    std::atomic<uint32_t> cancelled; // The owner is not to begin the request of this number.
+
+    // The number of a request that the owner must not begin.
+    std::atomic<uint32_t> cancelled;
+
     RequestHeader header;
 
-    // The owner stores the request's number last.
+    // The number of the latest request that has been answered. The owner stores the number after it
+    // has written `answer`.
     alignas(64) std::atomic<uint32_t> answered;
-    std::atomic<uint32_t> pulse; // Rises whenever the owner attends to a request.
+
+    // A count that rises whenever the owner works on a request. The requester wakes the owner only
+    // if the count stands still.
+    std::atomic<uint32_t> pulse;
+
     Answer answer;
 
-    // The requester sets this when it wakes the owner's thread, and the thread clears it before it
-    // sleeps again. So a stopped owner is sent one message only.
+    // Nonzero if the requester has sent `wake_proxy`. The owner's proxy thread clears the flag
+    // before it sleeps again, so an owner that is stopped is sent only one such message.
     alignas(64) std::atomic<uint32_t> has_rung;
 
     alignas(64) std::array<RequestedCopy, max_copies> copies;
+
+    // The packed key of the slot, if the request uses one.
     std::array<std::byte, packed_key_size> slot_key;
+
     alignas(4096) std::array<std::byte, host_staging_size> staging;
 };
 
+// One process's mapping of a mailbox.
 using Mailbox = SharedMemory<MailboxLayout>;
 
 } // namespace ipcx::proxy

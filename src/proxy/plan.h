@@ -1,4 +1,5 @@
-// Chooses which of the waiting copies make up the next request, and where each is staged.
+// Chooses which of a requester's waiting copies make up its next request, and where each copy lies
+// in the staging memory.
 #pragma once
 
 #include "copy/proxy.h"
@@ -9,36 +10,49 @@
 
 namespace ipcx::proxy {
 
+// The jobs that wait for one owner, oldest first. A job is the copies of one batch of transfers
+// (see copy/proxy.h).
 using Jobs = std::list<std::shared_ptr<copy::ProxyJob>>;
 
-// The first copies of the first jobs, all in one direction. Only the last can be a part of a copy.
+// The contents of one request. A plan takes the waiting copies in order, starting with the first
+// job, and all of its copies go in one direction. Only the last copy can be cut short to fit.
 struct Plan {
-    // What the staging memory allows.
+    // The conditions that restrict which copies a request can hold.
     struct Limits {
+        // The size of the staging memory in bytes.
         uint64_t room = host_staging_size;
-        // For a slot, the GPU that it lies on. No other GPU of this process may reach it.
+
+        // The GPU on which the slot lies, or nothing for host staging memory. The other GPUs of
+        // this process cannot reach the slot.
         std::optional<int> slot_device{};
-        // The requester is the owner, so one copy may read what another writes.
+
+        // True if the requester is also the owner, so that one copy may read what another writes.
         bool is_within_process = false;
     };
 
-    // There is a job, and each job has a copy left.
+    // Replaces the plan with a new one for `jobs`. There must be at least one job, and each job
+    // must have a copy left.
     void make(const Jobs& jobs, const Limits& limits);
 
+    // Whether the plan holds a copy of this job.
     [[nodiscard]] bool has(const copy::ProxyJob& job) const
     {
         return std::ranges::find(jobs_of_parts, &job) != jobs_of_parts.end();
     }
 
     bool is_put = false;
-    uint64_t bytes = 0; // Of staging memory.
-    // These three have an element for each copy.
+
+    // How many bytes of staging memory the request takes.
+    uint64_t bytes = 0;
+
+    // Each of these three lists has one element for each copy: the requester's side of the copy,
+    // the owner's side, and the job that the copy belongs to.
     std::vector<Staged> parts;
     std::vector<RequestedCopy> requested;
     std::vector<copy::ProxyJob*> jobs_of_parts;
 };
 
-// Whether the job's next copies are faster through a slot than through the host.
+// Whether the job's next copies are faster through a slot than through host staging memory.
 bool is_worth_a_slot(const copy::ProxyJob& job);
 
 } // namespace ipcx::proxy

@@ -1,9 +1,11 @@
-// Memory that a peer cannot map is copied by its owner. This is a process's part in that, as a
-// requester and as an owner.
+// The proxy carries the transfers to and from memory that a process cannot map, by having the
+// memory's owner copy it. The process that posts the transfer is the requester. The two processes
+// talk through a mailbox in shared memory (see mailbox.h).
 //
-// The program's progress calls serve the requests, as they do with UCX's emulation. A rank that
-// polls never yields its core, so a thread beside it would wait for milliseconds. The one thread,
-// ipcx-proxy, is for a program that computes or sleeps, and a requester wakes it only then.
+// The owner serves requests in the program's own progress calls, as it does with UCX's emulation of
+// put and get. A thread would be slower: a rank that polls never yields its core, so a thread on
+// the same core would wait for milliseconds. The proxy's one thread, ipcx-proxy, serves the
+// requests while the program computes or sleeps, and a requester wakes that thread only then.
 #pragma once
 
 #include "proxy/requester.h"
@@ -14,31 +16,43 @@
 
 namespace ipcx::proxy {
 
-// Owns the requesters, the servers, the slots and the thread, and has none of them until it is
-// needed. For any thread; only `requester_for` throws.
+// A process's whole part in the proxy, both as a requester and as an owner.
+//
+// Proxies owns the requesters, the servers, the slots and the proxy thread, and creates each only
+// when it is needed. Any thread may call this class, and only `requester_for` throws.
 class Proxies {
 public:
     explicit Proxies(const ProxyDependencies& dependencies);
 
+    // Returns the Requester for the transfers to and from `owner`, and creates it on first use.
     std::shared_ptr<copy::Proxy> requester_for(const channel::Identity& owner);
 
-    // These two are for the channel's thread. The first takes `open_proxy` and `wake_proxy`.
+    // Handles an `open_proxy` or `wake_proxy` message, on the channel's thread.
     void on_message(channel::Connection& requester, const channel::Message& message) noexcept;
+
+    // Gives up the Server or the Requester of a connection that has ended, on the channel's thread.
     void on_end(const channel::Connection& connection) noexcept;
 
     Servers& servers() { return servers_; }
 
-    // The driver has refused the program memory. Returns whether this has freed any.
+    // Frees every idle slot, because the driver has refused an allocation of the program's. Returns
+    // whether any slot was freed.
     bool make_room() noexcept { return slots_.free_idle(Duration::zero()); }
 
-    // Ends the thread. The program's own calls still carry transfers, through the host.
+    // Ends the proxy thread and frees the idle slots. Afterwards the program's own progress calls
+    // still carry transfers, through host staging memory.
     void stop(Time deadline) noexcept;
 
 private:
     using Requesters = std::map<channel::Identity, std::shared_ptr<Requester>>;
 
+    // Wakes the proxy thread. If that thread cannot be started, serves the waiting requests on the
+    // calling thread instead.
     void serve_somehow() noexcept;
+
+    // Does one round of the proxy thread's work, and returns the time of the next round.
     Time step() noexcept;
+
     void free_idle_slots() noexcept;
 
     const ProxyDependencies dependencies_;
@@ -48,11 +62,13 @@ private:
     Mutex mutex_{LockRank::proxies};
     Requesters requesters_ IPCX_GUARDED_BY(mutex_);
 
-    // The thread's own.
+    // When the proxy thread last answered a request, and when it next looks for idle slots. Only
+    // the proxy thread uses these two members.
     Time last_work_;
     Time next_sweep_;
 
-    ServiceThread thread_; // Last, because it uses the rest.
+    // The thread is declared last, and so destroyed first, because it uses the other members.
+    ServiceThread thread_;
 };
 
 } // namespace ipcx::proxy

@@ -1,7 +1,7 @@
-// The requester's side: carries out the jobs that this process's workers have for one owner.
+// The requester's side of the proxy (see proxies.h).
 //
-// The data is always staged, so the owner never touches the program's memory here. A job can
-// therefore end at any time without the owner's consent, also while the owner is stopped.
+// The data is always staged, so the owner never touches the memory of the requester's program. A
+// job can therefore end at any time without the owner's consent, even while the owner is stopped.
 #pragma once
 
 #include "proxy/link.h"
@@ -11,8 +11,11 @@
 
 namespace ipcx::proxy {
 
-// Owns the link to the owner. It has no thread: the queues that have jobs here move it on. For any
-// thread.
+// Carries out the jobs that this process's workers have for one owner, by turning them into
+// requests. A job is the copies of one batch of transfers (see copy/proxy.h).
+//
+// A Requester owns the Link to the owner. It has no thread: each worker's queue calls `advance`
+// while it has a job here. Any thread may call a Requester.
 class Requester final : public copy::Proxy {
 public:
     Requester(const ProxyDependencies& dependencies, Slots& slots, const channel::Identity& owner);
@@ -24,24 +27,39 @@ public:
     void advance(Time now) noexcept override;
     void cancel(copy::ProxyJob& job) noexcept override;
 
-    // Like `advance`, but only if no queue is waiting for a job here.
+    // Takes the answer to a request whose jobs have all ended, which releases the request's slot.
+    // No queue calls `advance` for such a request. Does nothing while a queue waits for a job here.
     void advance_if_unwanted(Time now) noexcept;
 
 private:
-    // A put is staged and then asked for. A get is asked for and then unstaged. The copies with
-    // host staging are waited for, so only a slot's have phases of their own.
+    // How far the current request has come. For a put, the requester copies the data into the
+    // staging memory and then asks the owner. For a get, it asks the owner and then copies the data
+    // out. Only a request with a slot enters `staging` or `unstaging`, because a copy to or from
+    // host staging memory is a blocking call.
     enum class Phase : uint8_t { idle, staging, asked, unstaging };
 
-    // Each returns whether the phase has changed.
+    // `step` moves the current request on. It calls `begin` in Phase::idle and `take_answer` in
+    // Phase::asked. Each of the three functions returns whether it has made progress, so that
+    // another step may follow at once.
     bool step(Time now) IPCX_REQUIRES(mutex_);
     bool begin(Time now) IPCX_REQUIRES(mutex_);
     bool take_answer(Time now) IPCX_REQUIRES(mutex_);
 
     void drop_ended_jobs() noexcept IPCX_REQUIRES(mutex_);
     void plan(Time now) IPCX_REQUIRES(mutex_);
+
+    // Starts the copies into or out of the slot. Returns false if they cannot start, and so have to
+    // be planned again with host staging memory.
     bool start_by_slot(Way way, std::span<const Staged> parts, Time now) IPCX_REQUIRES(mutex_);
+
     void ask() IPCX_REQUIRES(mutex_);
+
+    // Takes the copies that the request has made off their jobs, and ends each job that is complete
+    // or has failed.
     void conclude() noexcept IPCX_REQUIRES(mutex_);
+
+    // Drops the Link because of the exception that is being handled. All jobs fail, unless
+    // descriptors or memory ran out and the time limit allows another try.
     void lose_link(Time now) noexcept IPCX_REQUIRES(mutex_);
 
     const ProxyDependencies& dependencies_;
@@ -51,19 +69,25 @@ private:
     Mutex mutex_{LockRank::requester};
     Jobs jobs_ IPCX_GUARDED_BY(mutex_);
     std::optional<Link> link_ IPCX_GUARDED_BY(mutex_);
-    // While either process lacks a descriptor for a link: when that began, and the next try.
+
+    // While either process lacks a descriptor or memory for a Link, these two members say when the
+    // shortage began and when to try again.
     std::optional<Time> lacks_link_since_ IPCX_GUARDED_BY(mutex_);
     Time next_link_try_ IPCX_GUARDED_BY(mutex_);
+
+    // After a slot was refused or could not be used, no request uses a slot before this time.
     Time next_slot_try_ IPCX_GUARDED_BY(mutex_);
 
-    // The request that is under way.
+    // These five members describe the request that is under way.
     Phase phase_ IPCX_GUARDED_BY(mutex_) = Phase::idle;
     Plan plan_ IPCX_GUARDED_BY(mutex_);
     std::optional<Slots::Lease> lease_ IPCX_GUARDED_BY(mutex_);
     bool was_slot_copy_cancelled_ IPCX_GUARDED_BY(mutex_) = false;
     Answer answer_ IPCX_GUARDED_BY(mutex_);
 
+    // The parts of a get that the owner has staged and whose jobs have not ended.
     std::vector<Staged> wanted_ IPCX_GUARDED_BY(mutex_);
+
     HostCopier by_host_ IPCX_GUARDED_BY(mutex_);
     SlotCopier by_slot_ IPCX_GUARDED_BY(mutex_);
 };

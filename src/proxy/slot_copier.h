@@ -1,5 +1,4 @@
-// Copies between this process's memory and a slot, through an ordinary queue that only its caller
-// moves on.
+// Copies between this process's memory and a slot (see slots.h).
 #pragma once
 
 #include "proxy/dependencies.h"
@@ -7,7 +6,11 @@
 
 namespace ipcx::proxy {
 
-// Owns the queue, from its first use. For one thread at a time.
+// Makes the copies into and out of a slot without waiting for them. The copies go through an
+// ordinary copy::OpQueue, which no background thread moves on, so the caller has to call `poll`.
+//
+// A SlotCopier owns the queue, and creates it on first use. One thread at a time may use a
+// SlotCopier.
 class SlotCopier {
 public:
     explicit SlotCopier(const ProxyDependencies& dependencies) : dependencies_(dependencies) {}
@@ -15,14 +18,15 @@ public:
     SlotCopier& operator=(const SlotCopier&) = delete;
     ~SlotCopier();
 
-    // Starts the copies, which take effect in order. If it throws, it has started none. The earlier
-    // copies have ended.
+    // Starts one copy for each part. The copies take effect in order. The copies of the previous
+    // `start` must have ended. If this function throws, it has started no copy.
     void start(Way way, std::span<const Staged> parts, importer::UnpackedRkey& slot);
 
-    // The copies that have not begun never will. `poll` does not count that as a failure.
+    // Cancels the copies that have not begun. `poll` does not report a cancelled copy as a failure.
     void cancel() noexcept;
 
-    // Gives nothing while a copy runs, and then says how they have ended.
+    // Moves the copies on. Returns nothing while a copy is running, and afterwards the status with
+    // which the copies have ended.
     std::optional<Status> poll() noexcept;
 
 private:

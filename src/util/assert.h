@@ -1,4 +1,5 @@
-// Checks of invariants. Only the sanitizer builds make them: a release never aborts.
+// IPCX_ASSERT, which checks an invariant. Only the sanitizer builds, which define IPCX_CHECKED,
+// make these checks. A release build never aborts.
 #pragma once
 
 #include <cstdio>

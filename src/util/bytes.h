@@ -1,4 +1,4 @@
-// Values as the bytes of a message, which need not be aligned.
+// Writes values into the bytes of a message, and reads them back. The bytes need not be aligned.
 #pragma once
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 
 namespace ipcx {
 
+// Appends the bytes of `values` to `bytes`.
 template <typename T>
 void append(std::vector<std::byte>& bytes, std::span<const T> values)
 {
@@ -15,7 +16,8 @@ void append(std::vector<std::byte>& bytes, std::span<const T> values)
     bytes.insert(bytes.end(), more.begin(), more.end());
 }
 
-// Fills `values` from the front of `bytes`, which has enough.
+// Fills `values` from the front of `bytes`, and advances `bytes` past what was read. The caller
+// must have checked that `bytes` is long enough.
 template <typename T>
 void take(std::span<const std::byte>& bytes, std::span<T> values)
 {

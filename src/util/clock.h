@@ -1,3 +1,4 @@
+// The monotonic clock by which ipcx measures durations and sets deadlines.
 #pragma once
 
 #include <chrono>

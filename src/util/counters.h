@@ -1,4 +1,4 @@
-// What this process has done, for users and tests to see which path their data took.
+// Counts what this process has done, so that users and tests can see which path their data took.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+// Applies the macro X to the name of each counter. Users see these names.
 #define IPCX_COUNTERS(X)                                                                           \
     X(kernel_transfers)                                                                            \
     X(kernel_bytes)                                                                                \
@@ -72,11 +73,13 @@ inline void count(Counter counter, uint64_t amount = 1)
     counter_values[static_cast<size_t>(counter)].fetch_add(amount, std::memory_order_relaxed);
 }
 
+// Lowers a counter that shows a present amount, such as `mapped_bytes`.
 inline void uncount(Counter counter, uint64_t amount = 1)
 {
     count(counter, 0 - amount);
 }
 
+// Returns the counter's present value.
 inline uint64_t counted(Counter counter)
 {
     return counter_values[static_cast<size_t>(counter)].load(std::memory_order_relaxed);

@@ -1,3 +1,4 @@
+// Closes file descriptors automatically.
 #pragma once
 
 #include <fcntl.h>
@@ -7,7 +8,8 @@
 
 namespace ipcx {
 
-// Owns a file descriptor.
+// Owns one file descriptor, and closes it on destruction. A Descriptor that holds none converts to
+// false.
 class Descriptor {
 public:
     Descriptor() = default;
@@ -23,7 +25,8 @@ public:
     [[nodiscard]] int get() const { return number_; }
     explicit operator bool() const { return number_ >= 0; }
 
-    // Invalid if the process has no descriptor left.
+    // Returns a second descriptor for the same file. The result holds none if the process has run
+    // out of descriptors.
     [[nodiscard]] Descriptor duplicate() const
     {
         return Descriptor(fcntl(number_, F_DUPFD_CLOEXEC, 0));

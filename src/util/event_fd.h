@@ -1,3 +1,4 @@
+// An eventfd, with which one thread wakes another that waits in poll or epoll.
 #pragma once
 
 #include "util/descriptor.h"
@@ -8,7 +9,8 @@
 
 namespace ipcx {
 
-// A descriptor that is readable from a `signal` until the next `clear`. For any thread.
+// Provides a descriptor that is readable from a call of `signal` until the next call of `clear`.
+// Any thread may call an EventFd.
 class EventFd {
 public:
     EventFd() : descriptor_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC))
@@ -23,10 +25,14 @@ public:
     void signal() const noexcept
     {
         eventfd_write(descriptor(), 1);
-        is_signalled_ = true; // Second, so that a race leaves a needless wake-up and no more.
+
+        // The flag is set after the write, so that a race with `clear` causes at worst a needless
+        // wake-up.
+        is_signalled_ = true;
     }
 
-    // Makes no system call if there is nothing to clear, since UCP arms a worker under its lock.
+    // Makes the descriptor unreadable again. This function makes no system call if there is nothing
+    // to clear, because UCP holds a worker's lock while it arms the worker.
     void clear() const noexcept
     {
         if (is_signalled_ && is_signalled_.exchange(false)) {

@@ -1,3 +1,4 @@
+// Two hash functions: a fast one, and one that takes a secret key.
 #pragma once
 
 #include <array>
@@ -6,7 +7,8 @@
 
 namespace ipcx {
 
-// Spreads every bit over the whole word, one to one. Not for secrets.
+// Spreads every bit of `value` over the whole result. No two values give the same result. The
+// function can be inverted, so it must not be used to protect a secret.
 constexpr uint64_t mix(uint64_t value)
 {
     value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
@@ -16,7 +18,7 @@ constexpr uint64_t mix(uint64_t value)
 
 using SecretKey = std::array<uint64_t, 2>;
 
-// SipHash-2-4 of whole words: nobody without the key can compute it.
+// Returns the SipHash-2-4 of a list of 64-bit words. Nobody can compute it without the key.
 uint64_t keyed_hash(const SecretKey& key, std::span<const uint64_t> words);
 
 } // namespace ipcx

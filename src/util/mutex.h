@@ -1,4 +1,6 @@
-// The standard mutex, lock and condition variable, with a rank and with Clang's annotations.
+// Wraps the standard mutex, lock and condition variable, so that their use can be checked. The
+// sanitizer builds check the order of locks (see lock_order.h), and Clang checks which lock guards
+// which member (see thread_safety.h).
 #pragma once
 
 #include "util/clock.h"
@@ -10,6 +12,7 @@
 
 namespace ipcx {
 
+// A std::mutex with a rank, which is its place in the order of locks.
 class IPCX_CAPABILITY Mutex {
 public:
     constexpr explicit Mutex(LockRank rank) : order_(rank) {}
@@ -50,7 +53,9 @@ public:
     explicit Lock(Lockable& mutex) IPCX_ACQUIRE(mutex) : lock_(mutex) {}
     Lock(Lockable& mutex, std::adopt_lock_t tag) IPCX_REQUIRES(mutex) : lock_(mutex, tag) {}
     Lock(Lockable& mutex, std::defer_lock_t tag) IPCX_EXCLUDES(mutex) : lock_(mutex, tag) {}
-    ~Lock() IPCX_RELEASE() {} // Clang 14 ignores the annotation on a defaulted one.
+
+    // The destructor has a body because Clang 14 ignores the annotation on a defaulted destructor.
+    ~Lock() IPCX_RELEASE() {}
 
     void lock() IPCX_ACQUIRE() { lock_.lock(); }
     void unlock() IPCX_RELEASE() { lock_.unlock(); }
@@ -61,17 +66,21 @@ private:
     std::unique_lock<Lockable> lock_;
 };
 
+// A std::condition_variable that waits with a Lock on a Mutex.
 class ConditionVariable {
 public:
     void notify_all() noexcept { native_.notify_all(); }
 
-    // Returns false if the deadline came first. Time::max() is no deadline.
+    // Waits until `is_ready` returns true. Returns false if the deadline comes first. A deadline of
+    // Time::max() means no time limit.
     template <typename Predicate>
     bool wait_until(Lock<Mutex>& lock, Time deadline, Predicate is_ready)
     {
         std::unique_lock native(lock.lock_.mutex()->native_, std::adopt_lock);
         bool was_ready = true;
-        // Built for glibc 2.28, libstdc++ converts to the system clock, where that would overflow.
+
+        // When built for glibc 2.28, libstdc++ converts a deadline to the system clock, and
+        // Time::max() would overflow in that conversion.
         if (deadline == Time::max()) {
             native_.wait(native, is_ready);
         } else {

@@ -1,5 +1,5 @@
-// The little state that all instances of the module in one process share. A process has one
-// instance for each UCX, and they all use one CUDA driver.
+// The state that all instances of ipcx in one process share. A process that has loaded several
+// copies of UCX has one instance of the ipcx module for each, and all of them use one CUDA driver.
 #pragma once
 
 #include "util/mutex.h"
@@ -8,28 +8,38 @@
 
 namespace ipcx {
 
-// Instances may be of different releases. A change of this layout needs a new name for
-// ipcx_process_wide_v1, the function that gives it to them.
+// Coordinates the instances' use of the driver. The instances may be of different releases, so a
+// change of this layout needs a new name for ipcx_process_wide_v1, the function through which they
+// find the shared object.
 struct ProcessWide {
+    // The shared state that each thread has for itself.
     struct PerThread {
-        unsigned own_calls = 0;  // How many OwnCall objects the thread has.
-        unsigned fork_holds = 0; // How many instances hold `patching` for the thread's fork.
+        // How many cuda::OwnCall objects exist on the thread.
+        unsigned own_calls = 0;
+
+        // How many instances hold `patching` because the thread is forking.
+        unsigned fork_holds = 0;
     };
 
+    // Returns the calling thread's PerThread.
     PerThread& (*this_thread)();
 
-    // UCM makes an entry's page writable and then read-only again, so two patches must not overlap.
+    // Held while an instance patches the driver's code. UCM makes the page of a function's entry
+    // writable and then read-only again, so two patches must not overlap.
     Mutex patching{LockRank::patching};
 
-    // The driver gives one pointer for all imports of a pool's allocation, and one free ends them
-    // all. So only one instance imports pools, and this is an address within that instance.
+    // Identifies the one instance that may import memory pools, by an address within that instance.
+    // It is null until the first import. Only one instance may import, because the driver gives the
+    // same pointer for all imports of a pool's allocation, and one free ends them all.
     std::atomic<const void*> pool_importer{nullptr};
 };
 
-// This instance's own, until `share_process_wide` is called.
+// Returns the shared state. Until `share_process_wide` is called, that is this instance's own
+// object.
 ProcessWide& process_wide();
 
-// Before this instance does anything else.
+// Makes this instance use the state of the first instance. It must be called before this instance
+// does anything else.
 void share_process_wide(ProcessWide& of_first_instance);
 
 } // namespace ipcx

@@ -1,3 +1,4 @@
+// A set of bounded size, which forgets its oldest values.
 #pragma once
 
 #include <cstddef>
@@ -6,11 +7,12 @@
 
 namespace ipcx {
 
-// The last `Limit` distinct values that were added.
+// Remembers the last `Limit` distinct values that were added. Iteration goes from the oldest value
+// to the newest.
 template <typename T, size_t Limit>
 class Recent {
 public:
-    // Returns whether the value is new.
+    // Adds the value, and returns whether it is new. Adding a value again does not make it younger.
     bool add(const T& value)
     {
         if (!members_.insert(value).second) {

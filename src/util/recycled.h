@@ -1,3 +1,4 @@
+// Speeds up `new` and `delete` for objects that a thread creates and destroys dozens at a time.
 #pragma once
 
 #include "util/assert.h"
@@ -8,8 +9,9 @@
 
 namespace ipcx {
 
-// A base for a class of which a thread makes and destroys dozens at a time. Each thread keeps the
-// memory of some for its next ones; malloc does so for only seven, and takes a lock for the rest.
+// A base class that makes each thread keep the memory of some destroyed `Derived` objects, and
+// reuse it for its next ones. malloc keeps only seven blocks of a size for each thread, and takes a
+// lock for the rest.
 template <typename Derived>
 class Recycled {
 public:
@@ -25,7 +27,7 @@ public:
 
     static void operator delete(void* memory) noexcept
     {
-        // A sanitizer has to see each object go.
+        // The sanitizer builds keep no memory, because a sanitizer has to see each object freed.
         if (Spares& own = spares; !is_checked_build && own.count < most_spares) {
             ++own.count;
             own.first = new (memory) Spare{own.first};
@@ -47,7 +49,10 @@ private:
             while (first != nullptr) {
                 ::operator delete(std::exchange(first, first->next));
             }
-            count = most_spares; // Exit handlers may still destroy objects.
+
+            // Exit handlers may still destroy objects. A full count makes `delete` free their
+            // memory instead of keeping it.
+            count = most_spares;
         }
 
         Spare* first = nullptr;

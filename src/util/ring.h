@@ -1,3 +1,4 @@
+// A growing ring buffer.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,9 @@
 
 namespace ipcx {
 
-// A queue whose elements keep their index for life. It allocates only to pass its largest size.
+// A first-in, first-out queue in which an element keeps its index for as long as it is queued. The
+// indices only rise: `head` is the index of the oldest element, and `tail` is the index that the
+// next element will get. A Ring allocates memory only to grow beyond its largest size so far.
 template <typename T>
 class Ring {
 public:
@@ -21,7 +24,7 @@ public:
     T& front() { return (*this)[head_]; }
     T& back() { return (*this)[tail_ - 1]; }
 
-    // After this, that many pushes cannot fail.
+    // Allocates ahead, so that the next `more` pushes cannot fail.
     void make_room(uint64_t more) { reserve(size() + more); }
 
     void reserve(uint64_t capacity)
@@ -37,10 +40,13 @@ public:
         return (*this)[tail_++] = value;
     }
 
-    // Into room that has been made, with whatever the slot last held.
+    // Appends an element without assigning to it, so the element holds whatever was last stored in
+    // its place. The caller must have made room for it.
     T& push() { return (*this)[tail_++]; }
 
     T pop() { return (*this)[head_++]; }
+
+    // Drops all elements before `index`.
     void pop_until(uint64_t index) { head_ = index; }
 
 private:

@@ -1,4 +1,4 @@
-// A background thread that sleeps until it is woken or its time has come, and then does one step.
+// A background thread for work that comes up now and then.
 #pragma once
 
 #include "util/mutex.h"
@@ -9,10 +9,15 @@
 
 namespace ipcx {
 
-// Owns the thread, from the first `wake`. For any thread.
+// Calls one function, the step, on a background thread. Between steps the thread sleeps until it is
+// woken or until the time that the last step returned.
+//
+// A ServiceThread owns the thread, and starts it at the first `wake`. Any thread may call a
+// ServiceThread.
 class ServiceThread {
 public:
-    // `step` must not throw. It returns when to call it again, unless the thread is woken first.
+    // `step` must not throw. It returns the time at which to call it again if nothing wakes the
+    // thread before.
     ServiceThread(const char* name, LockRank rank, std::function<Time()> step)
         : name_(name), step_(std::move(step)), mutex_(rank)
     {
@@ -21,11 +26,14 @@ public:
     ServiceThread& operator=(const ServiceThread&) = delete;
     ~ServiceThread() { stop(Time::max()); }
 
-    // Throws if there is no thread to be had, or after `stop`.
+    // Has the thread run a step soon. Throws if the thread cannot be started, or if `stop` has been
+    // called.
     void wake();
 
-    // No step begins after this. It waits until the deadline for the step that is under way.
+    // Ends the thread: no step begins after this call. Waits until the deadline for a step that is
+    // under way.
     void stop(Time deadline) noexcept;
+
     [[nodiscard]] bool is_stopped() const { return is_stopped_; }
 
 private:

@@ -1,4 +1,4 @@
-// Memory that one process creates, and passes to another as a descriptor.
+// Shared memory that one process creates, and passes to another as a file descriptor.
 #pragma once
 
 #include "util/descriptor.h"
@@ -7,14 +7,15 @@
 
 namespace ipcx {
 
-// The memory is all zero. Throws Status::no_memory.
+// Creates shared memory that is filled with zeros. Throws Status::no_memory if that fails.
 Descriptor create_shared_memory(size_t size);
 
-// Owns a mapping of such memory. Only the pages that are used take memory, and a forked child does
-// not inherit them.
+// Maps shared memory into this process, and owns the mapping. Only the pages that are used take
+// physical memory. A forked child does not inherit the mapping.
 class SharedPages {
 public:
-    // Throws Status::no_memory unless the descriptor's memory has this size and can be mapped.
+    // Throws Status::no_memory unless the descriptor's memory has exactly this size and can be
+    // mapped.
     SharedPages(const Descriptor& memory, size_t size);
     SharedPages(const SharedPages&) = delete;
     SharedPages& operator=(const SharedPages&) = delete;
@@ -27,7 +28,8 @@ private:
     const size_t size_;
 };
 
-// Owns a mapping of shared memory that holds one `Layout`, for which all zeros are a valid state.
+// Gives typed access to shared memory that holds one `Layout`, and owns the mapping. No constructor
+// of `Layout` runs, so all zeros must be a valid state of it.
 template <typename Layout>
 class SharedMemory {
 public:

@@ -1,3 +1,4 @@
+// Ranges of addresses, and how to print them.
 #pragma once
 
 #include <algorithm>
@@ -6,15 +7,18 @@
 
 namespace ipcx {
 
-// A range of addresses, in this process or another.
+// A range of addresses, in this process or in another.
 struct Span {
     uint64_t start = 0;
     uint64_t length = 0;
 
     [[nodiscard]] uint64_t end() const { return start + length; }
+
+    // Whether the range runs past the end of the address space.
     [[nodiscard]] bool wraps() const { return end() < start; }
 
-    // Safe for any `inner`, also one that wraps.
+    // Whether all of `inner` lies in this range. The test is safe for any `inner`, even one that
+    // wraps.
     [[nodiscard]] bool contains(Span inner) const
     {
         return inner.start >= start && inner.length <= length &&
@@ -26,7 +30,7 @@ struct Span {
         return start < other.end() && other.start < end();
     }
 
-    // Both, and what lies between them.
+    // Returns the smallest range that covers both this range and `other`.
     [[nodiscard]] Span joined(Span other) const
     {
         const uint64_t lowest = std::min(start, other.start);
@@ -38,5 +42,6 @@ struct Span {
 
 } // namespace ipcx
 
+// The printf format for a Span, and the arguments that go with that format.
 #define IPCX_SPAN_FORMAT "%" PRIu64 " bytes at 0x%" PRIx64
 #define IPCX_SPAN_ARGUMENTS(span) (span).length, (span).start

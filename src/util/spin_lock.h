@@ -1,3 +1,4 @@
+// A lock for ipcx's fast paths.
 #pragma once
 
 #include "util/mutex.h"
@@ -7,7 +8,8 @@
 
 namespace ipcx {
 
-// For a lock that is taken for every transfer and seldom contended: half the cost of a mutex.
+// Replaces a Mutex where the lock is taken for every transfer and is seldom contended. A SpinLock
+// costs half as much as a Mutex.
 class IPCX_CAPABILITY SpinLock {
 public:
     constexpr explicit SpinLock(LockRank rank) : order_(rank) {}
@@ -30,7 +32,9 @@ public:
     void lock() noexcept IPCX_ACQUIRE()
     {
         order_.before_waiting();
-        // The holder may share this core, also under a scheduler for which yielding is not enough.
+
+        // The lock's holder may share this core, so the waiting thread yields. In the end it
+        // sleeps, because under some schedulers yielding does not let the holder run.
         for (unsigned tries = 1; !try_lock(); ++tries) {
             if (tries < 100) {
                 std::this_thread::yield();

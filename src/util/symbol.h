@@ -1,4 +1,4 @@
-// Binding to a library that the module is not linked to.
+// Looks up symbols in a library that the module is not linked to.
 #pragma once
 
 #include "util/status.h"
@@ -7,7 +7,8 @@
 
 namespace ipcx {
 
-// If there is no such symbol, throws `complaint` followed by its name.
+// Sets `pointer` to the symbol `name` of a library from dlopen. If there is no such symbol, throws
+// an Error whose text is `complaint` followed by the symbol's name.
 template <typename Pointer>
 void resolve(void* library, const char* name, Pointer& pointer, const char* complaint)
 {

@@ -1,3 +1,4 @@
+// Starts ipcx's background threads.
 #pragma once
 
 #include <functional>
@@ -5,7 +6,8 @@
 
 namespace ipcx {
 
-// Starts a thread that takes none of the program's signals.
+// Starts a named thread that takes none of the program's signals. The thread blocks every signal
+// except those of its own faults, such as SIGSEGV.
 std::thread start_background_thread(const char* name, std::function<void()> body);
 
 } // namespace ipcx

@@ -1,4 +1,6 @@
-// Clang's thread-safety annotations. buildlib/lint has clang-tidy check them.
+// Macros for Clang's thread-safety annotations, which declare the lock that a member or a function
+// needs. buildlib/lint has clang-tidy check them. With other compilers the macros expand to
+// nothing.
 #pragma once
 
 #ifdef __clang__
