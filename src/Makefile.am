@@ -26,6 +26,8 @@ plugin_sources = \
     src/channel/socket.h \
     src/copy/batch.cc \
     src/copy/batch.h \
+    src/copy/batch_issuer.cc \
+    src/copy/batch_issuer.h \
     src/copy/blocking.cc \
     src/copy/blocking.h \
     src/copy/burst.h \
@@ -56,15 +58,20 @@ plugin_sources = \
     src/copy/op_list.h \
     src/copy/op_queue.cc \
     src/copy/op_queue.h \
-    src/copy/op_queue_post.cc \
     src/copy/progress_thread.cc \
     src/copy/progress_thread.h \
     src/copy/proxy.h \
+    src/copy/proxy_batches.cc \
+    src/copy/proxy_batches.h \
     src/copy/route.h \
+    src/copy/running_batches.cc \
+    src/copy/running_batches.h \
     src/copy/scheduler.cc \
     src/copy/scheduler.h \
-    src/copy/scheduler_poll.cc \
-    src/copy/scheduler_proxy.cc \
+    src/copy/submit_policy.cc \
+    src/copy/submit_policy.h \
+    src/copy/transfer_checker.cc \
+    src/copy/transfer_checker.h \
     src/copy/worker_context.cc \
     src/copy/worker_context.h \
     src/cuda/alias.cc \

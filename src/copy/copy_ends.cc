@@ -47,24 +47,24 @@ CopyEnds with_own(const LocalRange& local, const LocalRange& remote, Span grante
     const bool is_remote_on_host = !remote.context;
     const LocalRange& one = is_remote_on_host ? remote : local;
     const LocalRange& other = is_remote_on_host ? local : remote;
-    CopyEnds sides{.context = one.context ? one.context : other.context,
-                   .one = one,
-                   .checked = granted.contains(remote.span) ? remote.span : granted,
-                   .allocations = local.span.start + mix(remote.span.start),
-                   .is_alias = local.is_alias || remote.is_alias};
+    CopyEnds ends{.context = one.context ? one.context : other.context,
+                  .one = one,
+                  .checked = granted.contains(remote.span) ? remote.span : granted,
+                  .allocations = local.span.start + mix(remote.span.start),
+                  .is_alias = local.is_alias || remote.is_alias};
     if (!other.context) {
-        sides.context = importer::context_for_import(cuda::no_device, cuda::no_device);
-        return sides;
+        ends.context = importer::context_for_import(cuda::no_device, cuda::no_device);
+        return ends;
     }
-    sides.other = {other.kernel_can_use && other.context->id == sides.context->id,
-                   !other.is_on_host, static_cast<unsigned>(other.context->device)};
-    return sides;
+    ends.other = {other.kernel_can_use && other.context->id == ends.context->id, !other.is_on_host,
+                  static_cast<unsigned>(other.context->device)};
+    return ends;
 }
 
 } // namespace
 
-CopyEnds sides_of(const LocalRange& local, uint64_t local_start, const importer::UnpackedRkey& rkey,
-                  Span remote, LocalRanges& ranges)
+CopyEnds copy_ends_of(const LocalRange& local, uint64_t local_start,
+                      const importer::UnpackedRkey& rkey, Span remote, LocalRanges& ranges)
 {
     if (rkey.needs_proxy()) {
         return by_proxy(local, rkey);
@@ -74,19 +74,19 @@ CopyEnds sides_of(const LocalRange& local, uint64_t local_start, const importer:
     }
     const Span granted = require_granted(rkey.own_allowance(), remote);
     const LocalRange& target = ranges.find(remote);
-    CopyEnds sides = with_own(local, target, granted);
+    CopyEnds ends = with_own(local, target, granted);
     if (local.context && target.context && local.context->device != target.context->device) {
-        sides.other.is_on_same_gpu = false;
+        ends.other.is_on_same_gpu = false;
         if (local.needs_grant || target.needs_grant) {
-            sides.checked = {}; // The next transfer may use chunks with other grants.
-            sides.other.kernel_can_use = target.needs_grant;
+            ends.checked = {}; // The next transfer may use chunks with other grants.
+            ends.other.kernel_can_use = target.needs_grant;
         }
         if (!lets_in(target, remote, local.context->device) ||
             !lets_in(local, {local_start, remote.length}, target.context->device)) {
-            sides.context.reset();
+            ends.context.reset();
         }
     }
-    return sides;
+    return ends;
 }
 
 } // namespace ipcx::copy

@@ -18,7 +18,7 @@ struct CopyEnds {
 
 // The key has passed its check of `remote`, and `local` has the transfer's own buffer, which begins
 // at `local_start`. Throws if the memory cannot be reached.
-CopyEnds sides_of(const LocalRange& local, uint64_t local_start, const importer::UnpackedRkey& rkey,
-                  Span remote, LocalRanges& ranges);
+CopyEnds copy_ends_of(const LocalRange& local, uint64_t local_start,
+                      const importer::UnpackedRkey& rkey, Span remote, LocalRanges& ranges);
 
 } // namespace ipcx::copy

@@ -1,10 +1,14 @@
-// Who moves the queue on and when, and how the worker hears of it.
 #include "copy/op_queue.h"
+
+#include "util/counters.h"
 
 namespace ipcx::copy {
 namespace {
 
 using namespace std::chrono_literals;
+
+// The kernel counts bytes in 32 bits.
+constexpr uint64_t longest_op = uint64_t{1} << 30;
 
 // A worker that sleeps takes longer than this to wake.
 constexpr Duration shortest_sleep = 40us;
@@ -25,7 +29,9 @@ constexpr Duration linger = 100ms;
 
 OpQueue::OpQueue(Contexts& contexts, ProgressThread* thread, QueueSettings settings)
     : thread_(thread), settings_(std::move(settings)),
-      scheduler_(contexts, list_, settings_.forced, settings_.proxy_for)
+      scheduler_(contexts, list_, settings_.forced, settings_.proxy_for),
+      policy_(list_, scheduler_),
+      checker_(scheduler_, lock_, settings_.forced, settings_.key_for_transfer)
 {
     if (thread_ != nullptr) {
         thread_->add(*this);
@@ -38,8 +44,81 @@ OpQueue::~OpQueue()
         thread_->remove(*this);
     }
     armed_ = nullptr;
-    hurry(Clock::now()); // Lets go of the memory of ops that were cancelled.
+    policy_.hurry(Clock::now()); // Lets go of the memory of ops that were cancelled.
     scheduler_.poll(Clock::now());
+}
+
+inline void OpQueue::push(Endpoint& endpoint, Direction direction, const Iov& part,
+                          const TransferChecker::Target& target, void* completion) noexcept
+{
+    // Addresses do not show what else touches these bytes.
+    const bool stands_alone = target.is_alias || target.rkey->may_be_alias();
+    for (uint64_t done = 0; done < part.local.length; done += longest_op) {
+        const auto length = static_cast<uint32_t>(std::min(longest_op, part.local.length - done));
+        policy_.note_op(length);
+        Op& op = list_.push(*target.rkey, target.allocations);
+        op.local = part.local.start + done;
+        op.remote = part.remote + done;
+        op.mapped = part.remote + done + target.remote_to_mapped;
+        op.context = target.context;
+        op.endpoint = &endpoint;
+        op.completion = completion;
+        op.length = length;
+        op.marks.is_put = direction == Direction::put;
+        op.route = target.route;
+        if (stands_alone) {
+            op.marks.follows_fence = true;
+            list_.fence();
+        }
+    }
+}
+
+size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Iov> parts,
+                     void* completion)
+{
+    Lock lock(lock_, std::defer_lock);
+    uint64_t ops = 0;
+    try {
+        if (const Status failure = endpoint.failure; failure != Status::ok) {
+            throw Error(failure, "an earlier transfer has failed its endpoint");
+        }
+        if (targets_.size() < parts.size()) {
+            targets_.resize(parts.size());
+        }
+        for (size_t i = 0; i < parts.size(); ++i) {
+            if (parts[i].local.length != 0) {
+                targets_[i] = checker_.check(parts[i]);
+                ops += 1 + (parts[i].local.length - 1) / longest_op;
+                parts[i].rkey->note_use();
+            }
+        }
+        if (ops == 0) {
+            return 0;
+        }
+        lock.lock();
+        list_.ops.make_room(ops);
+        list_.reports.reserve(outstanding_ + taken_early_ + ops);
+    } catch (...) {
+        checker_.forget(outstanding_ == 0);
+        count(Counter::failed_transfers);
+        throw;
+    }
+    for (size_t i = 0; i < parts.size(); ++i) {
+        if (parts[i].local.length != 0) {
+            push(endpoint, direction, parts[i], targets_[i], completion);
+        }
+    }
+    outstanding_ += ops;
+    endpoint.outstanding += ops;
+    poster_ = std::this_thread::get_id();
+    ++posts_;
+    was_message_ = parts.size() == 1 && parts[0].rkey->was_used_once();
+    policy_.submit_if_due(list_.ops.back(), was_message_);
+    if (pace_.load(std::memory_order_relaxed) < pace_needed() || !has_thread_) {
+        need_thread();
+    }
+    left_waiting_ = list_.waiting() != 0;
+    return ops;
 }
 
 void OpQueue::fence()
@@ -94,7 +173,7 @@ void OpQueue::close(Endpoint& endpoint) noexcept
                            "copies; they complete once it has");
             break;
         }
-        hurry(Clock::now());
+        policy_.hurry(Clock::now());
         lock.unlock();
         std::this_thread::yield();
         lock.lock();
@@ -111,7 +190,7 @@ void OpQueue::close(Endpoint& endpoint) noexcept
             const Report report = std::exchange(list_.reports[index], {});
             --outstanding_;
             ++taken_early_;
-            forget_checks();
+            checker_.forget(outstanding_ == 0);
             if (report.completion != nullptr) {
                 settings_.complete(report.completion, report.status);
             }
@@ -131,7 +210,8 @@ bool OpQueue::arm(const EventFd& event) noexcept
     } else {
         if (outstanding_ != 0) {
             advance(now, !is_posting);
-            if (list_.reports.tail() != deliverable_ || now - last_submission_ < shortest_sleep) {
+            if (list_.reports.tail() != deliverable_ ||
+                now - policy_.last_submission() < shortest_sleep) {
                 return false;
             }
         }
@@ -155,13 +235,14 @@ Time OpQueue::advance_in_background() noexcept
         return now + (pace_ == Pace::fast ? shortest_interval : longest_interval);
     }
     const Lock lock(lock_, std::adopt_lock);
-    advance(now, !burst_.has_ended() && background_detector_.has_paused(list_.ops.tail(), now));
-    const Duration age = now - last_submission_;
+    advance(now,
+            !policy_.burst().has_ended() && background_detector_.has_paused(list_.ops.tail(), now));
+    const Duration age = now - policy_.last_submission();
     pace_ = std::max(pace_needed(), age < linger ? Pace::slow : Pace::never);
     if (pace_ == Pace::never) {
         return Time::max();
     }
-    const bool may_be_posting = list_.waiting() != 0 && !burst_.has_ended();
+    const bool may_be_posting = list_.waiting() != 0 && !policy_.burst().has_ended();
     if (pace_ == Pace::slow && !may_be_posting) {
         return now + longest_interval;
     }
@@ -175,7 +256,7 @@ bool OpQueue::release_local(Span local, bool give_up) noexcept
     if (list_.ops.empty()) {
         return true;
     }
-    hurry(Clock::now());
+    policy_.hurry(Clock::now());
     for (uint64_t index = list_.ops.tail(); index-- != list_.ops.head();) {
         Op& op = list_.ops[index];
         if (op.endpoint != nullptr && op.uses(local) && scheduler_.may_submit(index)) {
@@ -194,9 +275,9 @@ bool OpQueue::release_local(Span local, bool give_up) noexcept
 inline bool OpQueue::is_still_posting(Time now) noexcept
 {
     if (poster_ != std::this_thread::get_id()) {
-        return poster_ != std::thread::id() && !detector_.has_paused(posts_, now);
+        return poster_ != std::thread::id() && !pause_detector_.has_paused(posts_, now);
     }
-    return was_message_ && !detector_.has_paused(posts_, now, gap_between_messages);
+    return was_message_ && !pause_detector_.has_paused(posts_, now, gap_between_messages);
 }
 
 unsigned OpQueue::make_progress() noexcept
@@ -223,7 +304,7 @@ unsigned OpQueue::make_progress() noexcept
         ++delivered;
         --outstanding_;
         --report.endpoint->outstanding;
-        forget_checks();
+        checker_.forget(outstanding_ == 0);
         if (report.status != Status::ok && report.endpoint->failure != Status::ok) {
             settings_.on_failure(report.endpoint->failure);
         }
@@ -232,49 +313,14 @@ unsigned OpQueue::make_progress() noexcept
         }
     }
     if (is_posting && delivered != 0) {
-        detector_.note_other_work(Clock::now());
+        pause_detector_.note_other_work(Clock::now());
     }
     return delivered;
 }
 
-// After each report, since the program may now free or remap that transfer's buffers.
-void OpQueue::forget_checks()
-{
-    run_.rkey_serial = substituted_serial_ = 0;
-    substitutes_.clear();
-    local_ranges_.forget_allocations();
-    if (outstanding_ == 0) {
-        local_ranges_.forget_chunks();
-    }
-}
-
-void OpQueue::submit(Time now) noexcept
-{
-    if (list_.waiting() != 0 && !scheduler_.is_held_up()) {
-        scheduler_.submit(now);
-        last_submission_ = Clock::now();
-        burst_.note_submission(last_submission_);
-    }
-    waiting_bytes_ = 0;
-}
-
-// Submits without waiting for more.
-void OpQueue::hurry(Time now) noexcept
-{
-    scheduler_.poll(now);
-    submit(now);
-}
-
 void OpQueue::advance(Time now, bool ends_burst) noexcept
 {
-    scheduler_.poll(now);
-    if (ends_burst) {
-        burst_.end(list_.waiting(), now);
-    }
-    if (list_.waiting() != 0 && burst_.has_ended() &&
-        (scheduler_.is_worth_submitting() || now - last_submission_ >= pause)) {
-        submit(now);
-    }
+    policy_.advance(now, ends_burst);
     if (armed_ != nullptr && list_.reports.tail() != reports_seen_) {
         std::exchange(armed_, nullptr)->signal();
     }
@@ -290,7 +336,7 @@ void OpQueue::need_thread() noexcept
         has_thread_ = thread_->wake();
     }
     if (!has_thread_) {
-        hurry(Clock::now());
+        policy_.hurry(Clock::now());
         if (armed_ != nullptr && outstanding_ != 0) {
             std::exchange(armed_, nullptr)->signal();
         }

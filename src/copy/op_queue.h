@@ -2,22 +2,12 @@
 // leave with no further call.
 #pragma once
 
-#include "copy/burst.h"
 #include "copy/progress_thread.h"
-#include "copy/scheduler.h"
+#include "copy/submit_policy.h"
+#include "copy/transfer_checker.h"
 #include "util/event_fd.h"
-#include "util/spin_lock.h"
-
-#include <functional>
 
 namespace ipcx::copy {
-
-// One contiguous part of an operation.
-struct Iov {
-    Span local;
-    uint64_t remote = 0;
-    importer::UnpackedRkey* rkey = nullptr;
-};
 
 struct QueueSettings {
     std::optional<Engine> forced;
@@ -29,9 +19,9 @@ struct QueueSettings {
     std::function<void(Status)> on_failure = [](Status) {};
 
     // For the ops that the memory's owner has to copy.
-    Scheduler::ProxyFor proxy_for{};
+    ProxyFor proxy_for{};
     // See Importer::key_for_transfer. Without it, every key is final.
-    std::function<importer::RkeyHandle(importer::UnpackedRkey&, Span remote)> key_for_transfer{};
+    KeyForTransfer key_for_transfer{};
 };
 
 // Owns a worker's ops, batches and streams. For the worker's thread, whichever that is at the time,
@@ -81,39 +71,12 @@ public:
     bool release_local(Span local, bool give_up) noexcept;
 
 private:
-    // What checking a part has found.
-    struct Target {
-        importer::UnpackedRkey* rkey; // The posted key, or the one that serves in its place.
-        WorkerContext* context;
-        uint64_t remote_to_mapped; // To be added.
-        uint64_t allocations;      // Equal for two transfers between the same two.
-        Route route;
-        bool is_alias;
-    };
-
-    // Scattered transfers come in long runs with one key and one local allocation, and need only
-    // their ranges checked. Holds, like the local ranges, while an op of the run is outstanding.
-    struct LastCheck {
-        uint64_t rkey_serial = 0; // A later key may lie at the address of one that has gone.
-        Span local;
-        uint32_t frees = 0;
-        Target target{};
-    };
-
     // How often the progress thread comes.
     enum class Pace : uint8_t { never, slow, fast };
 
-    // op_queue_post.cc
-    Target check(const Iov& part);
-    importer::UnpackedRkey& substitute_for(importer::UnpackedRkey& posted, Span remote);
-    Target start_run(const Iov& part, importer::UnpackedRkey& rkey);
-    WorkerContext& context_for(const cuda::Context& context);
-    void push(Endpoint& endpoint, Direction direction, const Iov& part, const Target& target,
-              void* completion) noexcept IPCX_REQUIRES(lock_);
-    void submit_if_due(const Op& last) noexcept IPCX_REQUIRES(lock_);
-
-    // op_queue.cc
-    void forget_checks();
+    void push(Endpoint& endpoint, Direction direction, const Iov& part,
+              const TransferChecker::Target& target, void* completion) noexcept
+        IPCX_REQUIRES(lock_);
     bool is_still_posting(Time now) noexcept;
     [[nodiscard]] bool belongs_to_last_message(const void* completion) IPCX_REQUIRES(lock_);
     // While another thread is posting: whether it waits for UCP's lock, which the caller holds.
@@ -122,15 +85,13 @@ private:
         return left_waiting_ && poster_ != std::this_thread::get_id();
     }
     unsigned make_progress() noexcept;
-    void submit(Time now) noexcept IPCX_REQUIRES(lock_);
     void advance(Time now, bool ends_burst) noexcept IPCX_REQUIRES(lock_);
-    void hurry(Time now) noexcept IPCX_REQUIRES(lock_);
     void need_thread() noexcept IPCX_REQUIRES(lock_);
     [[nodiscard]] Pace pace_needed() const IPCX_REQUIRES(lock_)
     {
         const bool has_news = list_.reports.tail() != reports_seen_;
         if ((armed_ != nullptr && (!list_.ops.empty() || has_news)) ||
-            (list_.waiting() != 0 && burst_.progress_comes_late())) {
+            (list_.waiting() != 0 && policy_.burst().progress_comes_late())) {
             return Pace::fast;
         }
         return list_.ops.empty() ? Pace::never : Pace::slow;
@@ -139,21 +100,15 @@ private:
     ProgressThread* const thread_;
     const QueueSettings settings_;
 
-    // Only the worker's thread uses these.
-    LocalRanges local_ranges_;
-    LastCheck run_;
-    std::vector<Target> targets_;
-    // The keys that have served in the place of posted ones since the last report. The last serves
-    // for the key with that serial.
-    std::vector<importer::RkeyHandle> substitutes_;
-    uint64_t substituted_serial_ = 0;
+    // Only the worker's thread uses the members from here to the lock.
+    std::vector<TransferChecker::Target> targets_;
     // A thread that spins on progress reads only these, so they share a cache line.
     alignas(64) uint64_t outstanding_ = 0; // Ops and flushes whose report is not delivered.
     uint64_t posts_ = 0;
     std::thread::id poster_;    // Of the last op, unless a flush has followed.
     bool left_waiting_ = false; // The last op did not leave in its posting call.
     bool was_message_ = false;  // The last op was the first through its key, as a message's is.
-    PauseDetector detector_;
+    PauseDetector pause_detector_;
 
     uint64_t deliverable_ = 0; // The reports before this one may be popped.
     uint64_t taken_early_ = 0; // Reports that `close` has delivered and left blank.
@@ -164,14 +119,14 @@ private:
     OpList list_;
     Scheduler scheduler_;
 
-    Burst burst_ IPCX_GUARDED_BY(lock_);
+    SubmitPolicy policy_ IPCX_GUARDED_BY(lock_);
     PauseDetector background_detector_ IPCX_GUARDED_BY(lock_);
-    uint64_t waiting_bytes_ IPCX_GUARDED_BY(lock_) = 0; // Posted since the last submission.
-    Time last_submission_ IPCX_GUARDED_BY(lock_);
     const EventFd* armed_ IPCX_GUARDED_BY(lock_) = nullptr;
     uint64_t reports_seen_ IPCX_GUARDED_BY(lock_) = 0; // When it was armed.
     bool has_thread_ IPCX_GUARDED_BY(lock_) = true;
     std::atomic<Pace> pace_{Pace::never};
+
+    TransferChecker checker_;
 };
 
 } // namespace ipcx::copy

@@ -13,28 +13,31 @@
 
 namespace ipcx::copy {
 
+struct ProxyCopy {
+    Span local;
+    uint64_t remote = 0;
+    Grant grant;
+    bool is_put = false;
+};
+
 // One batch's copies, in order. They are all of one endpoint. Once the job is submitted, only the
 // proxy writes to it.
 struct ProxyJob {
-    struct Copy {
-        Span local;
-        uint64_t remote = 0;
-        Grant grant;
-        bool is_put = false;
-    };
-
-    [[nodiscard]] std::span<const Copy> rest() const { return std::span(copies).subspan(next); }
+    [[nodiscard]] std::span<const ProxyCopy> rest() const
+    {
+        return std::span(copies).subspan(next);
+    }
 
     // So many bytes of the next copy have landed.
     void drop_front(uint64_t bytes)
     {
-        Copy& copy = copies[next];
+        ProxyCopy& copy = copies[next];
         copy.local = {copy.local.start + bytes, copy.local.length - bytes};
         copy.remote += bytes;
         next += copy.local.length == 0 ? 1 : 0;
     }
 
-    std::vector<Copy> copies;
+    std::vector<ProxyCopy> copies;
     size_t next = 0;
     std::shared_ptr<const ProxyJob> earlier; // Of its endpoint. If that one fails, so does this.
 

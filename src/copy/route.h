@@ -65,4 +65,17 @@ inline Route choose_route(const LocalRange& local, OtherSide remote, uint64_t le
     return {is_host_memory ? Path::pinned : Path::other_gpu, link};
 }
 
+// The engine that copies for `route` if the kernel does not.
+inline Engine copy_engine_for(Route route)
+{
+    return route.is_within_gpu() ? Engine::bounce : Engine::driver;
+}
+
+// Whether an EngineSelector chooses the engine for `route`. `forced` is the engine that the user
+// insists on, if any.
+inline bool uses_selector(Route route, std::optional<Engine> forced)
+{
+    return !forced && route.path != Path::driver;
+}
+
 } // namespace ipcx::copy

@@ -6,7 +6,7 @@
 namespace ipcx::proxy {
 namespace {
 
-using Copy = copy::ProxyJob::Copy;
+using copy::ProxyCopy;
 
 // A slot costs each process a launch, and on a shared GPU a time slice. The host costs each a
 // driver call for each copy, and a memcpy.
@@ -18,7 +18,7 @@ constexpr uint64_t alignment = 16; // The kernel's widest access.
 // Through the host, the owner lands such a copy by memcpy, so it waits for none of the owner's
 // driver calls. A kernel of the owner's may be waiting for the flag while such a call waits for
 // that kernel.
-bool is_flag_into_host_memory(const Copy& copy)
+bool is_flag_into_host_memory(const ProxyCopy& copy)
 {
     return copy.is_put && copy.grant.is_for_host_memory() &&
            copy.local.length <= copy::longest_flag;
@@ -29,7 +29,7 @@ class Admission {
 public:
     explicit Admission(const Plan::Limits& limits) : limits_(limits) {}
 
-    bool admits(const Copy& copy, uint32_t length)
+    bool admits(const ProxyCopy& copy, uint32_t length)
     {
         if (limits_.slot_device) {
             if (!range_.span.contains(copy.local)) {
@@ -64,7 +64,7 @@ void Plan::make(const Jobs& jobs, const Limits& limits)
         if (!parts.empty() && !limits.slot_device && is_worth_a_slot(*job)) {
             return;
         }
-        for (const Copy& copy : job->rest()) {
+        for (const ProxyCopy& copy : job->rest()) {
             const auto length =
                 static_cast<uint32_t>(std::min(copy.local.length, limits.room - bytes));
             if (length == 0 || copy.is_put != is_put || parts.size() == max_copies ||
@@ -88,7 +88,7 @@ bool is_worth_a_slot(const copy::ProxyJob& job)
 {
     uint64_t bytes = 0;
     size_t count = 0;
-    for (const Copy& copy : job.rest()) {
+    for (const ProxyCopy& copy : job.rest()) {
         if (copy.is_put != job.rest().front().is_put || is_flag_into_host_memory(copy)) {
             break;
         }

@@ -40,7 +40,7 @@ struct CheckedMemory {
 template <typename BlockShape, typename CopyOfTile>
 void run_blocks(const Launch& launch, DeviceMemory& memory, const kernel::BatchHeader& header,
                 uint32_t tiles, uint32_t tiles_per_block, CopyOfTile copy_of_tile,
-                std::span<const kernel::Copy> serial = {})
+                std::span<const kernel::CopyEntry> serial = {})
 {
     CheckedMemory checked{memory};
     const auto on_each_thread = [&](auto step) {
@@ -58,7 +58,7 @@ void run_blocks(const Launch& launch, DeviceMemory& memory, const kernel::BatchH
             });
         }
     }
-    for (const kernel::Copy& copy : serial.first(started ? serial.size() : 0)) {
+    for (const kernel::CopyEntry& copy : serial.first(started ? serial.size() : 0)) {
         on_each_thread([&](uint32_t thread) {
             kernel::copy_serially(checked, copy, thread, kernel::Nothing());
         });
@@ -81,12 +81,12 @@ void run_batch(const Launch& launch, DeviceMemory& memory)
         {batch.copies + batch.header.count, HasSerial ? batch.header.serial_count : 0});
 }
 
-kernel::Copy listed_copy(DeviceMemory& memory, uint64_t list, uint32_t index)
+kernel::CopyEntry listed_copy(DeviceMemory& memory, uint64_t list, uint32_t index)
 {
-    const uint64_t entry = list + index * sizeof(kernel::Copy);
-    return std::bit_cast<kernel::Copy>(std::array{memory.load<uint64_t>(entry),
-                                                  memory.load<uint64_t>(entry + 8),
-                                                  memory.load<uint64_t>(entry + 16)});
+    const uint64_t entry = list + index * sizeof(kernel::CopyEntry);
+    return std::bit_cast<kernel::CopyEntry>(std::array{memory.load<uint64_t>(entry),
+                                                       memory.load<uint64_t>(entry + 8),
+                                                       memory.load<uint64_t>(entry + 16)});
 }
 
 void run_listed_batch(const Launch& launch, DeviceMemory& memory)
@@ -103,7 +103,7 @@ void run_looping_batch(const Launch& launch, DeviceMemory& memory)
 {
     const auto batch = launch.parameter<kernel::LoopingBatch>(0);
     require(batch.header.count <= kernel::looping_capacity, CUDA_ERROR_ILLEGAL_ADDRESS);
-    std::vector<kernel::Copy> copies;
+    std::vector<kernel::CopyEntry> copies;
     for (uint32_t index = 0; index < batch.header.count; ++index) {
         copies.push_back(listed_copy(memory, batch.list_address, index));
     }

@@ -6,7 +6,7 @@
 namespace ipcx::copy {
 namespace {
 
-using kernel::Copy;
+using kernel::CopyEntry;
 
 constexpr uint32_t list_capacity = 2048;
 static_assert(max_batch_ops + kernel::blocks_for(enough_batch_bytes + least_bulk) <= list_capacity);
@@ -126,7 +126,7 @@ void KernelEngine::launch_inline(CUfunction function, const kernel::BatchHeader&
 {
     kernel::Batch<Capacity> batch; // The copies past the header's counts are never read.
     batch.header = header;
-    Copy* next = batch.copies;
+    CopyEntry* next = batch.copies;
     uint32_t blocks = 0;
     for (const CopyDesc& copy : launch.parallel) {
         *next++ = {copy.to, copy.from, copy.length, blocks};
@@ -139,22 +139,22 @@ void KernelEngine::launch_inline(CUfunction function, const kernel::BatchHeader&
     stream_.launch(function, blocks, BlockShape::threads, &batch);
 }
 
-Copy* KernelEngine::list_for(const kernel::BatchHeader& header)
+CopyEntry* KernelEngine::list_for(const kernel::BatchHeader& header)
 {
     const cuda::PinnedBuffer* const lists = lists_.get([&] {
         return std::make_unique<cuda::PinnedBuffer>(context_,
-                                                    sizeof(Copy) * list_count * list_capacity);
+                                                    sizeof(CopyEntry) * list_count * list_capacity);
     });
     if (lists == nullptr) {
         throw Error(Status::no_memory, "there is no pinned memory for a list of copies");
     }
-    return static_cast<Copy*>(lists->data()) + size_t{header.seq % list_count} * list_capacity;
+    return static_cast<CopyEntry*>(lists->data()) + size_t{header.seq % list_count} * list_capacity;
 }
 
 void KernelEngine::launch_looping(const kernel::BatchHeader& header, const Launch& launch)
 {
-    Copy* const list = list_for(header);
-    Copy* next = list;
+    CopyEntry* const list = list_for(header);
+    CopyEntry* next = list;
     uint32_t tiles = 0;
     for (const CopyDesc& copy : launch.parallel) {
         *next++ = {copy.to, copy.from, copy.length, tiles};
@@ -168,10 +168,10 @@ void KernelEngine::launch_looping(const kernel::BatchHeader& header, const Launc
 void KernelEngine::launch_listed(const kernel::BatchHeader& header,
                                  std::span<const CopyDesc> copies)
 {
-    Copy* const list = list_for(header);
+    CopyEntry* const list = list_for(header);
     uint32_t tiles = 0;
     for (const CopyDesc& desc : copies) {
-        const Copy copy{desc.to, desc.from, desc.length, tiles};
+        const CopyEntry copy{desc.to, desc.from, desc.length, tiles};
         for (uint32_t rest = kernel::blocks_for(desc.length); rest != 0; --rest) {
             list[tiles++] = copy;
         }

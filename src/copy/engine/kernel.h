@@ -79,7 +79,7 @@ private:
                        const Launch& launch);
     void launch_listed(const kernel::BatchHeader& header, std::span<const CopyDesc> copies);
     void launch_looping(const kernel::BatchHeader& header, const Launch& launch);
-    kernel::Copy* list_for(const kernel::BatchHeader& header);
+    kernel::CopyEntry* list_for(const kernel::BatchHeader& header);
 
     cuda::Context context_;
     const Kernels& kernels_;

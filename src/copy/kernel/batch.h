@@ -39,7 +39,7 @@ struct CancelWord {
 inline constexpr uint32_t cancel_word_count = 4096;
 inline constexpr const char* cancel_words_name = "ipcx_cancel_words";
 
-struct Copy {
+struct CopyEntry {
     uint64_t to;
     uint64_t from;
     uint32_t length;
@@ -61,7 +61,7 @@ struct BatchHeader {
 template <uint32_t Capacity>
 struct Batch {
     BatchHeader header;
-    Copy copies[Capacity]; // NOLINT(modernize-avoid-c-arrays): std::array is not device code.
+    CopyEntry copies[Capacity]; // NOLINT(modernize-avoid-c-arrays): std::array is not device code.
 };
 
 // For more copies than the parameters hold. The list, in pinned host memory, has an entry for each

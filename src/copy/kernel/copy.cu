@@ -95,7 +95,7 @@ template <typename BlockShape, uint32_t Capacity>
 __device__ __forceinline__ bool copy_side_by_side(const Batch<Capacity>& batch, uint32_t block)
 {
     GlobalMemory memory;
-    const Copy copy = batch.copies[find_copy(batch.copies, batch.header.count, block)];
+    const CopyEntry copy = batch.copies[find_copy(batch.copies, batch.header.count, block)];
     if (!start(memory, batch.header)) {
         return false;
     }
@@ -166,7 +166,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
 extern "C" __global__ void __launch_bounds__(threads_per_block)
     ipcx_copy_listed(const __grid_constant__ ListedBatch batch)
 {
-    constexpr uint32_t entry_words = sizeof(Copy) / sizeof(uint64_t);
+    constexpr uint32_t entry_words = sizeof(CopyEntry) / sizeof(uint64_t);
     __shared__ uint64_t entries[tiles_per_listed_block * entry_words];
     GlobalMemory memory;
     const uint32_t first_tile = blockIdx.x * tiles_per_listed_block;
@@ -180,7 +180,7 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
         return;
     }
     for (uint32_t tile = 0; tile < tiles; ++tile) {
-        Copy copy;
+        CopyEntry copy;
         memcpy(&copy, &entries[tile * entry_words], sizeof(copy));
         copy_share(memory, copy, first_tile + tile, threadIdx.x);
     }
@@ -190,9 +190,9 @@ extern "C" __global__ void __launch_bounds__(threads_per_block)
 extern "C" __global__ void __launch_bounds__(threads_per_looping_block)
     ipcx_copy_looping(const __grid_constant__ LoopingBatch batch)
 {
-    __shared__ Copy copies[looping_capacity];
+    __shared__ CopyEntry copies[looping_capacity];
     // The whole list crosses the bus once, so that no search does.
-    const uint32_t words = batch.header.count * (sizeof(Copy) / sizeof(uint64_t));
+    const uint32_t words = batch.header.count * (sizeof(CopyEntry) / sizeof(uint64_t));
     for (uint32_t word = threadIdx.x; word < words; word += blockDim.x) {
         const uint64_t value =
             __ldcv(reinterpret_cast<const unsigned long long*>(batch.list_address) + word);

@@ -38,7 +38,7 @@ struct Split {
     uint32_t shift; // How far the source of each word lies past an aligned address.
 };
 
-IPCX_KERNEL_CODE Split split(const Copy& copy)
+IPCX_KERNEL_CODE Split split(const CopyEntry& copy)
 {
     const auto shift = static_cast<uint32_t>((copy.from - copy.to) % word_bytes);
     auto head = static_cast<uint32_t>((0 - copy.to) % word_bytes);
@@ -52,7 +52,7 @@ IPCX_KERNEL_CODE Split split(const Copy& copy)
     return {head, (copy.length - head - overhang) / word_bytes, shift};
 }
 
-IPCX_KERNEL_CODE uint32_t find_copy(const Copy* copies, uint32_t count, uint32_t block)
+IPCX_KERNEL_CODE uint32_t find_copy(const CopyEntry* copies, uint32_t count, uint32_t block)
 {
     // Most batches hold only copies of one block each.
     if (block < count && copies[block].first_block == block) {
@@ -103,8 +103,8 @@ struct Nothing {
 };
 
 template <typename BlockShape = Wide, typename Memory, typename Step = Nothing>
-IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block, uint32_t thread,
-                                 Step before_stores = {})
+IPCX_KERNEL_CODE void copy_share(Memory& memory, const CopyEntry copy, uint32_t block,
+                                 uint32_t thread, Step before_stores = {})
 {
     constexpr uint32_t threads = BlockShape::threads;
     constexpr uint32_t words_per_thread = BlockShape::words_per_thread;
@@ -147,8 +147,8 @@ IPCX_KERNEL_CODE void copy_share(Memory& memory, const Copy copy, uint32_t block
 
 // One thread's share of a looping batch. `thread` counts through the whole grid of `threads`.
 template <typename Memory>
-IPCX_KERNEL_CODE void copy_in_a_loop(Memory& memory, const LoopingBatch& batch, const Copy* copies,
-                                     uint32_t thread, uint32_t threads)
+IPCX_KERNEL_CODE void copy_in_a_loop(Memory& memory, const LoopingBatch& batch,
+                                     const CopyEntry* copies, uint32_t thread, uint32_t threads)
 {
     for (uint32_t tile = thread / LoopingTile::threads; tile < batch.tiles;
          tile += threads / LoopingTile::threads) {
@@ -160,7 +160,8 @@ IPCX_KERNEL_CODE void copy_in_a_loop(Memory& memory, const LoopingBatch& batch, 
 // A serial copy, which one wide block makes alone. `fence` orders the block's accesses before it
 // against those after it; an early read overlaps the wait for that.
 template <typename Memory, typename Step>
-IPCX_KERNEL_CODE void copy_serially(Memory& memory, const Copy copy, uint32_t thread, Step fence)
+IPCX_KERNEL_CODE void copy_serially(Memory& memory, const CopyEntry copy, uint32_t thread,
+                                    Step fence)
 {
     const bool reads_early = copy.first_block == may_read_early;
     if (!reads_early) {

@@ -13,7 +13,7 @@ namespace kernel = copy::kernel;
 // Allows exactly what a GPU would at the edges of two allocations.
 class StrictMemory {
 public:
-    StrictMemory(const kernel::Copy& copy, const Bytes& source)
+    StrictMemory(const kernel::CopyEntry& copy, const Bytes& source)
         : copy_(copy), source_(source), target_(copy.length)
     {
     }
@@ -56,7 +56,7 @@ private:
         }
     }
 
-    kernel::Copy copy_;
+    kernel::CopyEntry copy_;
     const Bytes& source_;
     Bytes target_;
     size_t stored_ = 0;
@@ -68,8 +68,8 @@ void expect_right_at_each_alignment(uint32_t length, uint32_t step = 1)
 {
     const Bytes source = random_bytes(length, length);
     for (uint32_t pair = 0; pair < kernel::word_bytes * kernel::word_bytes; pair += step) {
-        const kernel::Copy copy{gib + pair / kernel::word_bytes,
-                                2 * gib + pair % kernel::word_bytes, length, 5};
+        const kernel::CopyEntry copy{gib + pair / kernel::word_bytes,
+                                     2 * gib + pair % kernel::word_bytes, length, 5};
         StrictMemory memory(copy, source);
         for (uint32_t block = 0; block < BlockShape::blocks_for(length); ++block) {
             for (uint32_t thread = 0; thread < BlockShape::threads; ++thread) {
@@ -111,7 +111,7 @@ TEST(KernelLogic, FindsTheCopyOfEachBlock)
 {
     Dice dice(1);
     for (uint32_t count = 1; count <= kernel::long_capacity; ++count) {
-        std::vector<kernel::Copy> copies;
+        std::vector<kernel::CopyEntry> copies;
         std::vector<uint32_t> copy_of_block;
         for (uint32_t index = 0; index < count; ++index) {
             copies.push_back({0, 0, 0, static_cast<uint32_t>(copy_of_block.size())});

@@ -1,5 +1,4 @@
-// How the scheduler learns that batches have ended, are overdue, or have failed.
-#include "copy/scheduler.h"
+#include "copy/running_batches.h"
 
 #include "util/counters.h"
 
@@ -17,18 +16,49 @@ constexpr unsigned queries_to_believe = 3;
 
 } // namespace
 
-void Scheduler::poll(Time now) noexcept
+WorkerContext* RunningBatches::find_context(const cuda::Context& context) const
 {
-    const uint64_t before = unfinished_;
-    for_each_busy_stream([&](BusyStream& busy) { poll(busy, now); });
-    poll_jobs(now);
-    if (unfinished_ != before) {
-        retire();
+    for (const std::unique_ptr<WorkerContext>& known : contexts_) {
+        if (known->context().id == context.id) {
+            return known.get();
+        }
     }
-    release_host_memory();
+    return nullptr;
 }
 
-void Scheduler::poll(BusyStream& busy, Time now) noexcept
+WorkerContext& RunningBatches::add_context(const cuda::Context& context)
+{
+    // A new context often replaces one that was destroyed.
+    if (list_.ops.empty()) {
+        std::erase_if(contexts_, [](const auto& known) { return !known->context().is_alive(); });
+    }
+    return *contexts_.emplace_back(std::make_unique<WorkerContext>(shared_.state_of(context)));
+}
+
+uint64_t RunningBatches::oldest_op(uint64_t limit) const
+{
+    uint64_t oldest = limit;
+    for_each_busy_stream([&](const BusyStream& busy) {
+        for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
+            oldest = std::min(oldest, busy.batches[at].first);
+        }
+    });
+    return oldest;
+}
+
+void RunningBatches::place(Batch& batch, BusyStream& busy, Time now) noexcept
+{
+    // Setting an engine up, or feeding it much, takes long enough to pass for a busy GPU.
+    const bool took_long = batch.seq <= 2 || batch.size.copies > kernel::long_capacity;
+    batch.submitted = took_long ? Clock::now() : now;
+    if (busy.batches.empty()) {
+        busy.began = busy.seen_unfinished = batch.submitted;
+        busy.next_query = {};
+    }
+    busy.batches.push() = batch;
+}
+
+void RunningBatches::poll(BusyStream& busy, Time now) noexcept
 {
     CompletionStream& stream = *busy.stream;
     stream.poll();
@@ -63,7 +93,7 @@ void Scheduler::poll(BusyStream& busy, Time now) noexcept
 }
 
 // Returns false if the stream has failed, and so have its batches.
-bool Scheduler::query(BusyStream& busy, Time now) noexcept
+bool RunningBatches::query(BusyStream& busy, Time now) noexcept
 {
     busy.next_query = now + query_interval;
     try {
@@ -80,7 +110,7 @@ bool Scheduler::query(BusyStream& busy, Time now) noexcept
             collect(busy, now);
         }
         busy.stream->give_up();
-        for (; !busy.batches.empty(); --unfinished_) {
+        for (; !busy.batches.empty(); --size_) {
             const Batch batch = busy.batches.pop();
             list_.lose(batch.first, batch.end, error);
             list_.finish(batch);
@@ -89,7 +119,7 @@ bool Scheduler::query(BusyStream& busy, Time now) noexcept
     }
 }
 
-void Scheduler::collect(BusyStream& busy, Time now) noexcept
+void RunningBatches::collect(BusyStream& busy, Time now) noexcept
 {
     for (bool first = true; !busy.batches.empty(); first = false) {
         const Batch& batch = busy.front();
@@ -98,7 +128,7 @@ void Scheduler::collect(BusyStream& busy, Time now) noexcept
             return;
         }
         // The time of a batch over several links says nothing of any one.
-        if (first && adapts(batch.route) && std::has_single_bit(batch.links)) {
+        if (first && uses_selector(batch.route, forced_) && std::has_single_bit(batch.links)) {
             EngineSelector& selector = batch.context->selector(batch.route);
             const Timing timing{seconds(busy.seen_unfinished - busy.began),
                                 seconds(now - batch.submitted)};
@@ -110,12 +140,12 @@ void Scheduler::collect(BusyStream& busy, Time now) noexcept
         }
         list_.finish(batch);
         busy.batches.pop_until(busy.batches.head() + 1);
-        --unfinished_;
+        --size_;
         busy.began = busy.seen_unfinished = now;
     }
 }
 
-void Scheduler::begin_withdrawal(BusyStream& busy, Time now)
+void RunningBatches::begin_withdrawal(BusyStream& busy, Time now)
 {
     const Batch& first = busy.front();
     if (!may_be_withdrawn(first)) {
@@ -141,7 +171,7 @@ void Scheduler::begin_withdrawal(BusyStream& busy, Time now)
     end_withdrawal(busy, now);
 }
 
-void Scheduler::end_withdrawal(BusyStream& busy, Time now)
+void RunningBatches::end_withdrawal(BusyStream& busy, Time now)
 {
     const cuda::ContextScope scope(busy.state->context());
     KernelEngine& engine = busy.stream->kernel_in_use();
@@ -161,7 +191,7 @@ void Scheduler::end_withdrawal(BusyStream& busy, Time now)
     }
 
     // What has started ends first, since the rest may have to follow it.
-    for (; !busy.batches.empty() && engine.has_started(busy.front().kernel_seq); --unfinished_) {
+    for (; !busy.batches.empty() && engine.has_started(busy.front().kernel_seq); --size_) {
         if (!busy.stream->has_finished(busy.front().seq)) {
             return;
         }
@@ -173,23 +203,11 @@ void Scheduler::end_withdrawal(BusyStream& busy, Time now)
         busy.blocked_until = batch.seq;
         count(Counter::withdrawn_batches);
         batch.engine = copy_engine_for(batch.route);
-        copy(batch, side);
+        issuer_.copy(batch, side);
         place(batch, side, now);
     }
     busy.withdrawal.reset();
-    is_held_up_ = false;
-}
-
-void Scheduler::retire() noexcept
-{
-    uint64_t oldest = delegated_.empty() ? list_.submitted() : delegated_.front().batch.first;
-    for_each_busy_stream([&](const BusyStream& busy) {
-        for (uint64_t at = busy.batches.head(); at != busy.batches.tail(); ++at) {
-            oldest = std::min(oldest, busy.batches[at].first);
-        }
-    });
-    list_.retire_until(oldest);
-    is_held_up_ = false;
+    has_completed_withdrawal_ = true;
 }
 
 } // namespace ipcx::copy

@@ -1,40 +1,28 @@
-// How batches go to a proxy and come back. A proxy keeps the order of one endpoint's jobs; any
-// other order is kept by waiting here.
-#include "copy/scheduler.h"
+#include "copy/proxy_batches.h"
 
 namespace ipcx::copy {
 
-void Scheduler::cancel_jobs(const Endpoint& endpoint) noexcept
+bool ProxyBatches::holds_up(const Batch& batch, Hazards& hazards) const
 {
-    // The last first, so that none runs after one that has been dropped.
-    std::for_each(delegated_.rbegin(), delegated_.rend(), [&](const Delegated& each) {
-        if (endpoint_of(each) == &endpoint) {
-            each.proxy->cancel(*each.job);
-        }
+    const bool proxy_keeps_order = batch.route.path == Path::proxy && !batch.has_fence;
+    const Endpoint* const own =
+        proxy_keeps_order ? list_.ops[first_live_op(batch)].endpoint : nullptr;
+    return std::ranges::any_of(delegated_, [&](const Delegated& earlier) {
+        return (own == nullptr || endpoint_of(earlier) != own) &&
+               must_follow(batch, hazards, earlier.batch, list_.ops);
     });
 }
 
-// Returns false if the batch has to wait for others.
-bool Scheduler::delegate(Batch& batch)
+void ProxyBatches::add(const Batch& batch)
 {
-    uint64_t first_live = batch.first;
-    while (first_live + 1 != batch.end && list_.ops[first_live].endpoint == nullptr) {
-        ++first_live;
-    }
+    const uint64_t first_live = first_live_op(batch);
     const Endpoint* const endpoint = list_.ops[first_live].endpoint;
-    if (follows_a_job(batch, batch.has_fence ? nullptr : endpoint) ||
-        any_batch([&](const Batch& earlier) {
-            return must_follow(batch, hazards_, earlier, list_.ops);
-        })) {
-        return false;
-    }
-
     std::list<Delegated> entry{{batch, first_live, nullptr, std::make_shared<ProxyJob>()}};
     uint64_t& op_index = entry.front().op_index;
     std::shared_ptr<Proxy>& proxy = entry.front().proxy;
     const std::shared_ptr<ProxyJob>& job = entry.front().job;
     entry.front().batch.engine = Engine::proxy;
-    std::vector<ProxyJob::Copy>& copies = job->copies;
+    std::vector<ProxyCopy>& copies = job->copies;
     copies.reserve(batch.end - batch.first);
     list_.count_in_flight(batch);
     list_.for_each_copy(batch, [&](const CopyDesc& /*joined*/, uint64_t first, uint64_t end) {
@@ -55,26 +43,9 @@ bool Scheduler::delegate(Batch& batch)
         proxy->submit(job);
     }
     delegated_.splice(delegated_.end(), entry);
-    list_.note_submitted(batch);
-    last_batch_ops_ = batch.end - batch.first;
-    ++unfinished_;
-    return true;
 }
 
-const Endpoint* Scheduler::endpoint_of(const Delegated& delegated) const
-{
-    return delegated.proxy ? list_.ops[delegated.op_index].endpoint : nullptr;
-}
-
-bool Scheduler::follows_a_job(const Batch& batch, const Endpoint* own)
-{
-    return std::ranges::any_of(delegated_, [&](const Delegated& earlier) {
-        return (own == nullptr || endpoint_of(earlier) != own) &&
-               must_follow(batch, hazards_, earlier.batch, list_.ops);
-    });
-}
-
-void Scheduler::advance_proxies(Time now) noexcept
+void ProxyBatches::advance(Time now) noexcept
 {
     const Proxy* last = nullptr;
     for (const Delegated& each : delegated_) {
@@ -84,9 +55,9 @@ void Scheduler::advance_proxies(Time now) noexcept
     }
 }
 
-void Scheduler::poll_jobs(Time now) noexcept
+void ProxyBatches::poll(Time now) noexcept
 {
-    advance_proxies(now);
+    advance(now);
     for (auto each = delegated_.begin(); each != delegated_.end();) {
         if (!each->job->has_ended.load(std::memory_order_acquire)) {
             ++each;
@@ -97,8 +68,31 @@ void Scheduler::poll_jobs(Time now) noexcept
         }
         list_.finish(each->batch);
         each = delegated_.erase(each);
-        --unfinished_;
     }
+}
+
+void ProxyBatches::cancel(const Endpoint& endpoint) noexcept
+{
+    // The last first, so that none runs after one that has been dropped.
+    std::for_each(delegated_.rbegin(), delegated_.rend(), [&](const Delegated& each) {
+        if (endpoint_of(each) == &endpoint) {
+            each.proxy->cancel(*each.job);
+        }
+    });
+}
+
+uint64_t ProxyBatches::first_live_op(const Batch& batch) const
+{
+    uint64_t first_live = batch.first;
+    while (first_live + 1 != batch.end && list_.ops[first_live].endpoint == nullptr) {
+        ++first_live;
+    }
+    return first_live;
+}
+
+const Endpoint* ProxyBatches::endpoint_of(const Delegated& delegated) const
+{
+    return delegated.proxy ? list_.ops[delegated.op_index].endpoint : nullptr;
 }
 
 } // namespace ipcx::copy
