@@ -1,4 +1,4 @@
-// Makes the driver calls that put one batch's copies on a stream.
+// Issues batches, which means making the driver calls that put a batch's copies on a stream.
 #pragma once
 
 #include "copy/engine/batch_call.h"

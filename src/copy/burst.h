@@ -1,5 +1,5 @@
-// Decides whether an op leaves in the posting call or waits for more, from how the program has
-// posted so far. A burst is the ops that it posts without a pause. Only speed depends on this.
+// Observes how the program posts, so that the queue can guess whether more ops are about to come. A
+// burst is a series of ops that the program posts without a pause. A wrong guess costs only speed.
 #pragma once
 
 #include "util/clock.h"
@@ -13,10 +13,12 @@ namespace ipcx::copy {
 // A gap this long between two posts ends a burst.
 inline constexpr Duration pause = std::chrono::microseconds(20);
 
-// Lets another thread learn that the poster has paused, with no clock in the posting call.
+// Tells an observer that the posting thread has paused. The observer watches a count of posts, so
+// that the posting call need not read the clock.
 class PauseDetector {
 public:
-    // `posts` only ever rises. The answer is also yes once a millisecond, while the poster goes on.
+    // Returns true if `posts`, which only ever rises, has not changed for the time `least`. While
+    // the posting goes on, the function also returns true once every millisecond.
     bool has_paused(uint64_t posts, Time now, Duration least = pause)
     {
         if (std::exchange(seen_posts_, posts) != posts) {
@@ -30,21 +32,26 @@ public:
         return true;
     }
 
-    // For a poster that is this very thread, and has had other work until now.
+    // Restarts the pause. An observer that is itself the posting thread calls this function after
+    // other work, which would otherwise pass for a pause.
     void note_other_work(Time now) { last_seen_ = now; }
 
 private:
     static constexpr Duration longest_wait = std::chrono::milliseconds(1);
 
     uint64_t seen_posts_ = 0;
-    Time first_seen_; // When posts were seen to go on,
-    Time last_seen_;  // and when the latest was.
+    // When the observer first saw the current series of posts, or last answered true.
+    Time first_seen_;
+    // When the observer last saw the count of posts change.
+    Time last_seen_;
 };
 
-// Used under its queue's lock. Never throws.
+// Measures the current burst, and learns from earlier ones whether the program calls progress soon
+// after posting. The class is used under its queue's lock, and never throws.
 class Burst {
 public:
-    // Comes before `add` if no op is waiting to leave.
+    // Starts the clock for the oldest waiting op, and ends the previous burst if there was a pause.
+    // If no op is waiting, this function must be called before `add`.
     void begin_waiting(Time now)
     {
         if (now - since_ >= pause) {
@@ -57,7 +64,8 @@ public:
     [[nodiscard]] Time since() const { return since_; }
     void note_submission(Time now) { since_ = now; }
 
-    // The poster has called progress or flush, or has paused, with so many ops yet to leave.
+    // Ends the burst, because the program has called progress or flush, or has paused. `waiting` is
+    // the number of ops that have not been submitted.
     void end(uint64_t waiting, Time now)
     {
         if (length_ > 1) {
@@ -70,24 +78,30 @@ public:
 
     [[nodiscard]] uint64_t length() const { return length_; }
     [[nodiscard]] bool has_ended() const { return length_ == 0; }
-    // Programs repeat themselves, so such a burst is likely to be complete.
+    // Whether the burst has reached the length of the previous burst. Programs repeat themselves,
+    // so such a burst is likely to be complete.
     [[nodiscard]] bool is_as_long_as_the_last() const { return length_ == last_length_; }
 
     // Whether the program does something else after posting, and calls progress late or never.
     [[nodiscard]] bool progress_comes_late() const { return late_score_ > late_weight; }
+    // Whether the op that was just posted should be submitted in its posting call.
     [[nodiscard]] bool is_urgent() const { return progress_comes_late() && length_ <= urgent_ops; }
 
 private:
-    // The first ops of such a program's bursts leave one by one. The progress thread sends the rest
-    // in less time than UCX's own transport takes to post this many.
+    // If the program calls progress late, this many ops at the start of each burst are submitted
+    // one by one. The progress thread submits the rest in less time than UCX's own transport takes
+    // to post this many.
     static constexpr uint64_t urgent_ops = 8;
+    // The time that is allowed for posting each waiting op before a burst's end counts as late.
     static constexpr Duration slow_post = std::chrono::microseconds(5);
 
-    // One late burst among prompt ones is an interrupt, not a habit.
+    // A burst that ends late adds this much to `late_score_`, and a prompt burst subtracts one. A
+    // single late burst among prompt ones is an interruption, and must not count as a habit.
     static constexpr int late_weight = 4;
 
     uint64_t length_ = 0;
-    Time since_; // When the oldest waiting op was posted, or else the last ones left.
+    // When the oldest waiting op was posted or, if that is later, when ops were last submitted.
+    Time since_;
     uint64_t last_length_ = 1;
     int late_score_ = late_weight + 1;
 };

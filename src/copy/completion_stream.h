@@ -1,4 +1,4 @@
-// A stream, its engines, and a word in pinned host memory that tells how far it has come.
+// Wraps a CUDA stream so that the end of its work can be seen without a driver call.
 #pragma once
 
 #include "copy/engine/bounce.h"
@@ -6,8 +6,12 @@
 
 namespace ipcx::copy {
 
-// Work on it is numbered from 1. It needs nothing but the stream: without the word, the driver is
-// asked. Calls that are not `const` need the context to be current, but for `poll`.
+// Numbers the work on a stream, from 1, and tells which numbers have finished. The GPU stores each
+// finished number in the completion word, which is in pinned host memory. If that word cannot be
+// allocated or written, the driver is asked instead.
+//
+// The class owns the stream and the engines that work on it. The stream's context must be current
+// for each member that is not `const`, except for `poll`.
 class CompletionStream {
 public:
     CompletionStream(const cuda::Context& context, cuda::Stream::Kind kind)
@@ -17,25 +21,29 @@ public:
 
     [[nodiscard]] cuda::Stream::Kind kind() const { return kind_; }
 
-    // Each is made at its first use, and is null if that is refused.
+    // These two functions give the stream's engines, and create each at its first use. They return
+    // null if the engine cannot be created.
     KernelEngine* kernel(Kernels& kernels) noexcept;
     BounceEngine* bounce() noexcept;
     [[nodiscard]] KernelEngine& kernel_in_use() const { return *kernel_.existing(); }
 
-    // After `kernel` has succeeded. Returns the launch's number, or throws and launches nothing.
+    // Launches the copy kernel and returns the launch's number, or throws and launches nothing. A
+    // call of `kernel` must have succeeded before.
     uint64_t launch(KernelEngine::Launch launch);
 
-    // Numbers the work that was put on `stream` since the last number. Until `signal` follows, only
-    // `query` learns of its end.
+    // Gives one number to all the work that was put on `stream` since the last number. Unless
+    // `signal` follows, only `query` can learn that this work has ended.
     uint64_t commit() { return ++committed_; }
+    // Has the stream store the last number in the completion word when that work has ended.
     void signal() noexcept;
+    // Whether some unfinished work will not store its number, so that only `query` finds its end.
     [[nodiscard]] bool needs_queries() const { return signalled_ != committed_ && !is_idle(); }
 
-    // Reads the word, with no driver call.
+    // Reads the completion word, with no driver call.
     void poll();
-    // Asks the driver, and throws if the stream has failed.
+    // Asks the driver whether all work has ended. Throws if the stream has failed.
     void query();
-    // For a stream that has failed, and so runs nothing more.
+    // Counts all work as finished. Only for a stream that has failed, and so runs nothing more.
     void give_up() { finished_ = committed_; }
 
     [[nodiscard]] uint64_t last_seq() const { return committed_; }
@@ -46,6 +54,7 @@ public:
     cuda::Stream stream;
 
 private:
+    // The stream's pinned host memory. `done` is the completion word.
     struct Page {
         alignas(64) std::atomic<uint32_t> done{0};
         alignas(64) CancelMirror mirror;

@@ -1,4 +1,4 @@
-// Where a transfer's two buffers lie, and so who can copy between them.
+// Finds out where the two buffers of a transfer lie, and therefore who can copy between them.
 #pragma once
 
 #include "copy/route.h"
@@ -6,18 +6,29 @@
 
 namespace ipcx::copy {
 
+// Describes the two buffers of a transfer, for choose_route and for the ops that are made of it.
 struct CopyEnds {
-    std::optional<cuda::Context> context; // That makes the copy. Without one, a proxy does.
-    LocalRange one;                       // The side in host memory, or else the local one.
+    // The context that makes the copy. Empty if a proxy has to make it.
+    std::optional<cuda::Context> context;
+    // The buffer that is in this process's host memory if there is one, and otherwise the local
+    // buffer.
+    LocalRange one;
+    // The buffer that `one` does not describe.
     OtherSide other{};
-    uint64_t remote_to_mapped = 0; // To be added.
-    Span checked;                  // The remote addresses for which all this holds.
-    uint64_t allocations = 0;      // Equal for two transfers between the same two.
+    // Added to an address of the remote memory's owner, this offset gives the address in this
+    // process.
+    uint64_t remote_to_mapped = 0;
+    // The remote addresses for which this description is valid.
+    Span checked;
+    // A value that is equal for two transfers between the same two allocations.
+    uint64_t allocations = 0;
+    // True if a buffer in this process's own memory is also mapped at another address.
     bool is_alias = false;
 };
 
-// The key has passed its check of `remote`, and `local` has the transfer's own buffer, which begins
-// at `local_start`. Throws if the memory cannot be reached.
+// Describes the transfer between `remote` and the local buffer that begins at `local_start`.
+// `local` must contain that buffer, and `rkey` must have passed its check of `remote`. Throws if
+// the memory cannot be reached.
 CopyEnds copy_ends_of(const LocalRange& local, uint64_t local_start,
                       const importer::UnpackedRkey& rkey, Span remote, LocalRanges& ranges);
 

@@ -1,4 +1,5 @@
-// Chooses between the kernel and the copy engines, from the completion times that it is shown.
+// Chooses between the copy kernel and the GPU's copy engines, by how long recent batches have
+// taken.
 #pragma once
 
 #include "cuda/device.h"
@@ -16,9 +17,10 @@ struct BatchSize {
     void operator+=(BatchSize more) { *this = {copies + more.copies, bytes + more.bytes}; }
 };
 
+// Estimates how many seconds an engine takes for a batch.
 struct CostModel {
-    double per_batch = 0; // Seconds.
-    double per_copy = 0;
+    double per_batch = 0; // In seconds.
+    double per_copy = 0;  // In seconds.
     double bytes_per_second = 1;
 
     [[nodiscard]] double of(BatchSize size) const
@@ -28,35 +30,44 @@ struct CostModel {
     }
 };
 
-// A worker that polls late learns only bounds on how long a batch took.
+// Bounds on how long a batch took. The exact time is unknown, because a worker may poll late.
 struct Timing {
-    double at_least = 0; // It was seen unfinished after this many seconds.
-    double at_most = 0;
+    double at_least = 0; // The batch was seen unfinished after this many seconds.
+    double at_most = 0;  // The batch was seen finished after this many seconds.
 };
 
-// Holds estimates only. Used under its queue's lock. Never throws.
+// Predicts which engine is better for a batch on one kind of route. The kernel is usually faster,
+// but it is late when other work occupies the GPU, which the copy engines need not wait for.
+//
+// The class holds only estimates. It is used under its queue's lock, and never throws.
 class EngineSelector {
 public:
+    // No kernel batch is withdrawn before it has waited this long.
     static constexpr Duration least_timeout = std::chrono::microseconds(400);
 
-    // Starting estimates for the kernel and the bounce within a GPU that copies this many bytes a
-    // second, and for the kernel and the driver over a link.
+    // Makes a selector between the kernel and the bounce engine, for copies within a GPU whose
+    // memory copies `bytes_per_second`.
     static EngineSelector within_gpu(double bytes_per_second);
+    // Makes a selector between the kernel and driver copies, for copies that cross `link`.
     static EngineSelector over(cuda::Link link);
 
-    // The looping blocks that fill the link. Zero within a GPU.
+    // The number of blocks that a kernel::LoopingBatch needs to fill the link. Zero for copies
+    // within a GPU.
     [[nodiscard]] uint32_t link_blocks() const { return link_blocks_; }
 
-    // The processes at these endpoints, a bit each, share this GPU and its link to the host.
+    // Records that the processes at `endpoints`, a set of Endpoint::bit, share this GPU and its
+    // link to the host.
     void note_peers(uint64_t endpoints, Time now);
 
-    // `blocked_for` is how long a withdrawn kernel has been holding up its stream.
+    // Whether the kernel should copy a batch of this size. `blocked_for` is the number of seconds
+    // for which a withdrawn kernel has been holding up its stream.
     bool prefers_kernel(BatchSize size, double blocked_for, Time now);
 
-    // How long to wait for kernel batches of this size before withdrawing them. Waiting as long as
-    // the other way would take costs at most twice the best choice.
+    // How long to wait for kernel batches of this size before they are withdrawn. Waiting as long
+    // as the copy engines would take costs at most twice as much as the best choice.
     [[nodiscard]] Duration timeout(BatchSize size) const;
 
+    // These three functions correct the estimates by what has happened to a batch.
     void kernel_took(BatchSize size, Timing timing, Time now);
     void kernel_was_withdrawn(Duration waited, Time now);
     void copy_engine_took(BatchSize size, Timing timing);
@@ -69,7 +80,8 @@ private:
     {
         return scale_ * copy_engine_estimate(size);
     }
-    // Within a GPU, the kernel is the fastest engine unless it has to wait.
+    // Whether the copies stay within a GPU, where the kernel is the fastest engine unless it has to
+    // wait.
     [[nodiscard]] bool is_within_gpu() const { return link_blocks_ == 0; }
     void widen_if_slow(BatchSize size, Timing timing);
     void found_late(double delay, unsigned weight, Time now);
@@ -77,22 +89,27 @@ private:
     CostModel kernel_;
     CostModel copy_engine_;
     uint32_t link_blocks_;
-    bool may_widen_ = false;
-    unsigned slow_run_ = 0; // Long batches in a row that have left the link half idle.
-    double scale_ = 1;      // Of what the copy engines take, to their estimate.
+    bool may_widen_ = false; // True while `link_blocks_` may still be doubled.
+    // The number of consecutive large batches that have left the link at least half idle.
+    unsigned slow_run_ = 0;
+    // The time that the copy engines really take, divided by their estimate.
+    double scale_ = 1;
 
-    std::array<uint64_t, 2> peers_{}; // Of this period and the one before.
+    // The endpoints that `note_peers` was given in the current period and in the period before it.
+    std::array<uint64_t, 2> peers_{};
     Time period_began_;
 
-    unsigned late_count_ = 0; // Rises with each late kernel, and falls with each prompt one.
-    double delay_ = 0;
+    // A score that rises with each late kernel, and falls with each prompt kernel.
+    unsigned late_count_ = 0;
+    double delay_ = 0; // How many seconds the last late kernel had to wait.
     Time last_late_;
 
-    // While the copy engines are used, nothing shows that the GPU has become free. So the kernel is
-    // tried again once they have cost `trial_price_` times the delay more than a prompt one would.
+    // The seconds that the copy engines have cost beyond what a prompt kernel would have. While
+    // they are used, nothing shows that the GPU has become free. So the kernel is tried again once
+    // this cost has reached `trial_price_` times `delay_`.
     double extra_cost_ = 0;
     double trial_price_;
-    unsigned prompt_run_ = 0;
+    unsigned prompt_run_ = 0; // The number of prompt kernels since the last late kernel.
 };
 
 } // namespace ipcx::copy

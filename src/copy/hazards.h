@@ -1,4 +1,5 @@
-// Finds the copies whose order matters: one writes what the other reads or writes.
+// Finds the copies whose order matters. Two copies conflict if one writes what the other reads or
+// writes.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,8 @@
 
 namespace ipcx::copy {
 
-// The bytes that a copy touches. Each process's addresses lie in a range of their own.
+// The bytes that a copy touches. The addresses of each process are shifted into a range of their
+// own, so that equal addresses in two processes do not conflict.
 struct Access {
     uint64_t to = 0;
     uint64_t from = 0;
@@ -16,7 +18,7 @@ struct Access {
     bool operator==(const Access&) const = default;
 };
 
-// The least range around some others.
+// The smallest address range that contains all the ranges that were included in it.
 struct Bounds {
     uint64_t start = UINT64_MAX;
     uint64_t end = 0;
@@ -29,6 +31,7 @@ struct Bounds {
     void include(Bounds other) { *this = {std::min(start, other.start), std::max(end, other.end)}; }
 };
 
+// The bounds of what some copies write and read, for ruling out a conflict quickly.
 struct Footprint {
     Bounds written;
     Bounds read;
@@ -44,11 +47,13 @@ struct Footprint {
     }
 };
 
-// A set of copies. Identical ones commute, so they do not conflict. Ascending addresses cost a few
-// comparisons; others a look-up in a hash table that is built when it is first needed.
+// A set of copies that can tell whether another copy conflicts with any of them. Identical copies
+// do not conflict, because their order makes no difference. A copy at ascending addresses costs a
+// few comparisons. Any other costs a look-up in a hash table, which is built when it is first
+// needed.
 class Hazards {
 public:
-    // After this, nothing allocates until the set is larger.
+    // Allocates enough that no member allocates while the set has at most `accesses` copies.
     void reserve(size_t accesses);
     void clear();
 
@@ -60,17 +65,19 @@ public:
         return footprint_.may_conflict(Footprint::of(access)) && search(access).conflicts;
     }
 
-    // Returns whether it conflicts with one that was there.
+    // Adds `access`, and returns whether it conflicts with a copy that was already in the set.
     bool add(const Access& access);
 
 private:
     struct Found {
         bool conflicts = false;
-        bool itself = false;
+        bool itself = false; // True if the set has an identical access.
     };
 
-    // The accesses by the granule in which one of their sides starts. A granule is twice as long as
-    // the longest, so those that overlap another as long start in one of two.
+    // A hash table that finds accesses by the address at which their destination, or their source,
+    // starts. The table divides addresses into granules that are twice as long as `longest()`,
+    // which no access in it exceeds. So all accesses that overlap a range of that length start in
+    // one of two granules.
     struct Index {
         static constexpr unsigned hash_bits = 13;
 
@@ -90,10 +97,12 @@ private:
             chain = static_cast<uint32_t>(next.size());
         }
 
-        uint64_t Access::*side;
-        std::vector<uint32_t> first{}; // By hash. These two count accesses from 1.
+        uint64_t Access::*side; // The address that the table is keyed by.
+        // `first` has the head of a chain for each hash value, and `next` has the successor of each
+        // access. Both hold positions in `accesses_` that count from 1, and 0 ends a chain.
+        std::vector<uint32_t> first{};
         std::vector<uint32_t> next{};
-        unsigned granule_bits = 0; // Zero until it is built.
+        unsigned granule_bits = 0; // Zero until the table is built.
     };
 
     Found search(const Access& access);
@@ -111,7 +120,8 @@ inline bool Hazards::add(const Access& access)
     const Footprint own = Footprint::of(access);
     Found found;
     if (footprint_.may_conflict(own)) {
-        // Scattered blocks of one direction, nearly always: no other write starts close by.
+        // The usual case here is scattered buffers that all go in one direction. No search is
+        // needed if no other write starts close to this access.
         const uint64_t longest = written_.longest();
         const bool is_apart =
             access.length <= longest && written_.next.size() == accesses_.size() &&

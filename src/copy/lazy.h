@@ -1,4 +1,4 @@
-// Something that is made when it is first needed, and that a transfer can do without.
+// Delays the creation of resources that speed a transfer up, but that a transfer can do without.
 #pragma once
 
 #include "util/clock.h"
@@ -9,10 +9,12 @@
 
 namespace ipcx::copy {
 
+// Owns an object that is created at its first use. A failed creation is tried again after a second.
 template <typename T>
 class Lazy {
 public:
-    // Null if `make`, which returns a unique_ptr, has thrown within the last second.
+    // Gives the object, and first calls `make`, which returns a unique_ptr, if there is none.
+    // Returns null if `make` throws, or has thrown within the last second.
     template <typename Make>
     T* get(Make make) noexcept
     {

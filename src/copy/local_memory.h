@@ -1,5 +1,5 @@
-// The local side of a transfer. A fault in the kernel would kill the program's context, so nothing
-// reaches it that the driver has not vouched for.
+// Asks the driver what kind of memory a local buffer is. A fault in the copy kernel would kill the
+// program's context, so the kernel gets only addresses that the driver has confirmed to be usable.
 #pragma once
 
 #include "cuda/context.h"
@@ -11,31 +11,45 @@
 
 namespace ipcx::copy {
 
-// Rises with each of the program's frees and unmaps. It stays zero while ipcx cannot see them.
+// A count that rises each time the program frees or unmaps memory. It stays zero while ipcx cannot
+// see those calls.
 inline std::atomic<uint32_t> free_count{0};
 
+// What the driver has said about the memory around a buffer of this process.
 struct LocalRange {
-    Span span;                            // The whole allocation, or whole chunks.
-    std::optional<cuda::Context> context; // Any serves host memory.
-    bool kernel_can_use = true; // Of pinned memory, the driver is asked again at the launch.
+    // The whole allocation, or the whole VMM chunks, in which the buffer lies. For host memory that
+    // is not within one pinned allocation, the span is only the buffer.
+    Span span;
+    // The context that owns the range. Empty for host memory, which any context can copy.
+    std::optional<cuda::Context> context;
+    // True if the copy kernel may read and write the range. For pinned host memory, the driver is
+    // asked again at each launch.
+    bool kernel_can_use = true;
     bool is_on_host = false;
-    bool is_alias = false;    // The process has some of this memory at another address too.
-    bool needs_grant = false; // Another GPU's access to it does.
-    uint64_t reservation = 0; // Where that of VMM chunks starts.
+    // True if the process has some of this memory mapped at another address too.
+    bool is_alias = false;
+    // True for VMM and pool memory, which another GPU reaches only after cuMemSetAccess or
+    // cuMemPoolSetAccess.
+    bool needs_grant = false;
+    // For VMM chunks, the start of their address reservation. Zero for other memory.
+    uint64_t reservation = 0;
 };
 
-// Throws unless all of `span` is host memory, one allocation, or VMM chunks without a gap.
+// Asks the driver about `span`. Throws unless all of the span is host memory, one allocation, or
+// VMM chunks without a gap.
 LocalRange inspect_local(Span span);
 
-// Remembers what the driver has said of local buffers, so that a run of transfers asks only once.
+// Remembers what the driver has said about local buffers, so that a series of transfers asks only
+// once.
 //
-// An answer about an allocation holds while a transfer keeps that buffer in use. An answer about
-// VMM chunks is kept until the queue is empty, because a cache of thousands of chunks is read a
-// block here and a block there. ipcx sees their unmapping. It does not see a change of their
-// access, but a program that then posts a transfer has left the GPU the access that this transfer
-// needs.
+// An answer about an allocation is valid while a transfer keeps that buffer in use. An answer about
+// VMM chunks is kept until the queue is empty, because programs read scattered blocks of caches
+// that have thousands of chunks. Keeping it is safe, because ipcx sees when a chunk is unmapped.
+// ipcx does not see a change of a chunk's access rights, but a program that posts a transfer after
+// such a change has left the GPU the access that this transfer needs.
 class LocalRanges {
 public:
+    // Gives the remembered answer for `span`, or else calls inspect_local, which may throw.
     const LocalRange& find(Span span)
     {
         if (const uint32_t frees = free_count.load(std::memory_order_relaxed); frees != frees_) {
@@ -65,7 +79,9 @@ private:
     uint64_t generation_ = 1;
     uint32_t frees_ = 0;
 
-    std::map<uint64_t, LocalRange> chunks_; // By their end; like neighbours are joined.
+    // The known ranges of VMM chunks, by their end address. Neighbours with the same properties are
+    // joined into one range.
+    std::map<uint64_t, LocalRange> chunks_;
 };
 
 } // namespace ipcx::copy

@@ -1,4 +1,8 @@
-// One put or get on its way through the queue.
+// Defines the op, which is the unit that a worker's queue stores, and the types that describe it.
+//
+// An op is one contiguous part of a put or a get. The program posts it, and it then waits in the
+// queue until it is submitted, which means given to the GPU or to a proxy as part of a batch. When
+// it has ended, it is reported, which means that its result is queued for the worker.
 #pragma once
 
 #include "copy/hazards.h"
@@ -12,11 +16,11 @@ class WorkerContext;
 
 enum class Direction : uint8_t { put, get };
 
-// A transfer this short may be a flag that a kernel waits for, so it lands after all that its
-// endpoint has posted before it.
+// A transfer of at most this many bytes is treated as a flag, which a kernel of the program may be
+// waiting for. A flag lands after everything that its endpoint has posted before it.
 inline constexpr uint32_t longest_flag = 64;
 
-// The queue's part of an endpoint.
+// The state that the queue keeps for one UCT endpoint.
 struct Endpoint {
     static uint64_t next_bit()
     {
@@ -24,53 +28,69 @@ struct Endpoint {
         return uint64_t{1} << (count++ % 64);
     }
 
-    // Stands for the endpoint in a set. Two that share a bit may wait for each other needlessly.
+    // Stands for the endpoint in a 64-bit set of endpoints. Two endpoints that share a bit may wait
+    // for each other needlessly.
     const uint64_t bit = next_bit();
-    uint64_t outstanding = 0;                // Ops and flushes. Only the worker's thread uses it.
-    std::atomic<Status> failure{Status::ok}; // Of its first op that has failed, for good.
+    // The number of the endpoint's ops and flushes that have not completed. Only the worker's
+    // thread uses the number.
+    uint64_t outstanding = 0;
+    // The status of the endpoint's first op that has failed. A failure is never cleared.
+    std::atomic<Status> failure{Status::ok};
 };
 
+// Describes one op from the time that it is posted until its batch has finished.
 struct Op {
-    uint64_t local;
-    uint64_t mapped; // Where the peer's bytes are in this process.
-    uint64_t remote; // Where they are in the peer.
+    uint64_t local;  // The address of the local buffer.
+    uint64_t mapped; // The address of the remote buffer in this process.
+    uint64_t remote; // The address of the remote buffer in the process that owns it.
     importer::UnpackedRkey* rkey;
-    WorkerContext* context; // Null on the proxy's path.
-    Endpoint* endpoint;     // Null once it is reported.
+    WorkerContext* context; // Null if a proxy makes the copy.
+    Endpoint* endpoint;     // Null once the op has been reported.
     void* completion;
     uint32_t length : 31;
-    bool is_put_message : 1; // Its receiver learns of it from UCP, after a flush.
+    // True for a put that carries a UCP message. Such a put is no flag however short it is, because
+    // its receiver learns of it from UCP, after a flush.
+    bool is_put_message : 1;
     Status status;
     Route route;
 
     struct Marks {
         bool is_put : 1;
+        // True if the op may begin only after all of the worker's earlier ops have ended.
         bool follows_fence : 1;
-        bool same_allocation : 1; // Its allocations are those of the op before it.
-        bool is_serial : 1;       // It begins after the earlier ops of its batch have ended.
-        bool may_read_early : 1;  // All the same, since none of them touches its bytes.
-        // The last op of a run with one unpacked key holds these for all of them.
+        // True if the op copies between the same two allocations as the op before it.
+        bool same_allocation : 1;
+        // True for a serial op, which begins after the earlier ops of its batch have ended.
+        bool is_serial : 1;
+        // True for a put that has no conflict with an earlier op of its batch, and no fence between
+        // them. If such an op is serial, it may load at once, and only its stores wait.
+        bool may_read_early : 1;
+        // True if the op holds a reference to `rkey`. Of consecutive ops with one key, the last
+        // holds the reference for all.
         bool holds_rkey : 1;
+        // True if the op has called Region::begin_copy, which keeps the remote memory mapped. Of a
+        // batch's consecutive ops with one key, the last makes the call for all.
         bool is_counted : 1;
-        bool count_phase : 1;
+        bool count_phase : 1; // The result of Region::begin_copy, for Region::end_copy.
     } marks;
 
     [[nodiscard]] uint64_t to() const { return marks.is_put ? mapped : local; }
     [[nodiscard]] uint64_t from() const { return marks.is_put ? local : mapped; }
-    // On the link to the host.
+    // The buffer that is in host memory, for an op that copies between the host and a GPU.
     [[nodiscard]] Span host_side() const
     {
         return {rkey->is_own_host_memory() ? mapped : local, length};
     }
     [[nodiscard]] bool is_flag() const { return length <= longest_flag && !is_put_message; }
 
-    // Whether it uses some of this memory of the process's own.
+    // Whether the op reads or writes any of `own`, which is memory of this process.
     [[nodiscard]] bool uses(Span own) const
     {
         return own.overlaps({local, length}) || (rkey->is_own() && own.overlaps({remote, length}));
     }
 
-    // By the exporter's addresses, because two keys can map one chunk at two places.
+    // The bytes that the op touches. The remote bytes are named by their owner's addresses, because
+    // two keys can map one chunk of memory at two addresses in this process.
     [[nodiscard]] Access access() const
     {
         const uint64_t theirs = remote + rkey->address_space();
@@ -80,12 +100,12 @@ struct Op {
 
 static_assert(sizeof(Op) == 64, "one cache line");
 
-// What an engine does in one step: an op, or several that lie end to end.
+// One copy as an engine receives it. A copy is one op, or several ops that lie end to end.
 struct CopyDesc {
     uint64_t to = 0;
     uint64_t from = 0;
     uint32_t length = 0;
-    bool may_read_early = false;
+    bool may_read_early = false; // See Op::Marks::may_read_early.
 };
 
 } // namespace ipcx::copy

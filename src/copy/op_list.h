@@ -1,5 +1,4 @@
-// A worker's ops and flushes in the order of posting, until each is reported; and what a failure
-// does to the ones behind it.
+// Stores a worker's ops and flushes from the time that they are posted until they are reported.
 #pragma once
 
 #include "copy/batch.h"
@@ -9,14 +8,18 @@
 
 namespace ipcx::copy {
 
-// The end of an op or a flush, on its way to the worker.
+// The result of an op or a flush that has ended, which waits for the worker to call its completion.
 struct Report {
     void* completion = nullptr;
     Endpoint* endpoint = nullptr;
     Status status = Status::ok;
 };
 
-// The queue's lock guards it, but the worker pops reports without that.
+// Keeps a worker's ops and flushes in the order of posting, and makes a Report for each when it has
+// ended. An op whose bytes do not land is called lost. The list also fails the later ops that are
+// ordered behind a lost op.
+//
+// The queue's lock guards the list, but the worker pops `reports` without that lock.
 class OpList {
 public:
     OpList() = default;
@@ -24,47 +27,59 @@ public:
     OpList& operator=(const OpList&) = delete;
     ~OpList();
 
+    // The index of the first op that has not been submitted.
     [[nodiscard]] uint64_t submitted() const { return submitted_; }
     [[nodiscard]] uint64_t waiting() const { return ops.tail() - submitted_; }
 
-    // The caller has made room for the op and its report, and fills in the rest. The op is filled
-    // where it stays, because copying what has just been written stalls the processor.
+    // Appends an op. The caller must have made room for the op and its report, and fills in the
+    // op's addresses and other fields. The op is filled in place, because copying what has just
+    // been written stalls the processor. `allocations` is CopyEnds::allocations.
     Op& push(importer::UnpackedRkey& rkey, uint64_t allocations) noexcept;
+    // Makes the next op wait for all earlier ops.
     void fence() { fenced_ = true; }
+    // Adds a flush, which is reported after the endpoint's ops so far. If `reports_failure` is
+    // true, the report has the endpoint's failure as its status.
     void add_flush(Endpoint& endpoint, void* completion, bool reports_failure);
 
-    // Covers the program's host memory that a batch on the link to the host has yet to copy.
+    // For a batch between the host and a GPU, gives a span that covers the host buffers of all ops
+    // that have not been reported.
     [[nodiscard]] Span host_span(const Batch& batch) const noexcept;
 
-    // Keeps the batch's memory mapped. Comes before `for_each_copy`, so that whoever invalidates a
-    // key either is seen there or sees the batch in flight.
+    // Keeps the batch's remote memory mapped until `finish`. This function must be called before
+    // `for_each_copy`. Then a thread that invalidates a key either is noticed by `for_each_copy`,
+    // or sees that the batch is in flight.
     void count_in_flight(const Batch& batch) noexcept;
 
-    // Calls `visit` with each copy and the indexes of its ops, in order. Ops that must not run are
-    // reported instead, also those that a failure during an earlier call has doomed.
+    // Calls `visit(copy, first, end)` for each CopyDesc of the batch in order, with the range of
+    // indexes of its ops. An op that must not run is reported instead, even if the reason is a
+    // failure during an earlier call of `visit`.
     template <typename Visit>
     void for_each_copy(const Batch& batch, Visit visit);
 
     void note_submitted(const Batch& batch) { submitted_ = batch.end; }
 
-    // Fails the op's endpoint too. If the op is yet to be copied, it will not be.
+    // Fails the op and its endpoint. If the op has yet to be copied, it will not be.
     void fail(Op& op, const Error& error) noexcept;
-    // Fails ops that were to be copied, and the later ones that touch their bytes.
+    // Fails the ops from `first` up to `end`, whose copies were not made. Later ops that touch
+    // their bytes will fail too.
     void lose(uint64_t first, uint64_t end, const Error& error) noexcept;
 
-    // Reports the batch's ops, and lets go of their memory.
+    // Reports the batch's ops, and releases their keys and their remote memory.
     void finish(const Batch& batch) noexcept;
-    // No batch holds an op before this one. Reports the flushes that are due.
+    // Removes the ops before `index`, which no batch may still contain, and reports the flushes
+    // that are due.
     void retire_until(uint64_t index) noexcept;
 
-    // The endpoint's waiting ops are reported, and its others will be, as cancelled.
+    // Cancels the endpoint's ops. Its waiting ops are reported now, and its submitted ops will be
+    // reported as cancelled when they have ended.
     void cancel(const Endpoint& endpoint) noexcept;
     [[nodiscard]] bool has_unreported(const Endpoint& endpoint) const;
-    // Gives the ops and flushes that have yet to be reported to another endpoint.
+    // Gives the ops and flushes of `from` that have not been reported to the endpoint `to`.
     void reassign(const Endpoint& from, Endpoint& to) noexcept;
 
-    // Comes before the worker takes the reports. What it posts after hearing of a failure is no
-    // longer behind that failure.
+    // Fails the waiting ops that are ordered behind a lost op, and then forgets the lost ops. The
+    // queue calls this function before the worker takes reports, so that what the program posts
+    // after hearing of a failure does not count as behind that failure.
     void settle_failures() noexcept;
 
     Ring<Op> ops;
@@ -73,8 +88,8 @@ public:
 private:
     struct Flush {
         Report report;
-        uint64_t next = 0; // The endpoint has nothing to report before this op.
-        uint64_t end = 0;
+        uint64_t next = 0; // The endpoint has no unreported op before this index.
+        uint64_t end = 0;  // The flush waits for the endpoint's ops before this index.
         bool reports_failure = false;
     };
 
@@ -89,22 +104,29 @@ private:
     void lose(const Op& op) noexcept;
     void report(Op& op) noexcept;
     void report_flushes() noexcept;
+    // Whether two ops can be made as one copy. They must share their allocations, because the
+    // driver refuses a copy that spans two allocations, however close those lie.
     static bool lie_end_to_end(const Op& first, const Op& second);
 
-    uint64_t submitted_ = 0; // The ops before this one are in batches.
+    uint64_t submitted_ = 0; // The ops before this index have been submitted.
     uint64_t last_allocations_ = 0;
     bool fenced_ = false;
     std::list<Flush> flushes_;
-    std::list<Flush> spare_flushes_; // Each put message has a flush.
+    // List nodes for reuse. Flushes are frequent, since UCP makes one for each message that it
+    // puts.
+    std::list<Flush> spare_flushes_;
 
-    // The ops that were lost since the worker last took reports.
+    // The next four members describe the ops that were lost since the last `settle_failures`.
     bool has_lost_ = false;
-    bool knows_lost_ = true; // False if host memory ran out.
+    bool knows_lost_ = true; // False if a lost op could not be recorded for lack of memory.
     Hazards lost_;
-    std::set<uint64_t> failed_peers_; // By address space. A flag may follow on another lane.
+    // The peers to which an op has failed, by UnpackedRkey::address_space. A later flag to such a
+    // peer must fail too, even if it comes through another endpoint, as on another UCP lane.
+    std::set<uint64_t> failed_peers_;
 };
 
-// A peer's end and a cancellation are no news to the user.
+// Logs a failed transfer as an error. A peer's exit and a cancellation are expected, so they are
+// logged only as diagnostics.
 void log_failure(const Error& error);
 
 inline Op& OpList::push(importer::UnpackedRkey& rkey, uint64_t allocations) noexcept
@@ -125,7 +147,6 @@ inline Op& OpList::push(importer::UnpackedRkey& rkey, uint64_t allocations) noex
     return op;
 }
 
-// The driver refuses a copy that spans two allocations, however close they lie.
 inline bool OpList::lie_end_to_end(const Op& first, const Op& second)
 {
     return first.mapped + first.length == second.mapped &&

@@ -1,5 +1,5 @@
-// One worker's transfers. They take effect in the order of posting wherever that can be seen, and
-// leave with no further call.
+// Declares the queue through which a UCT worker makes its puts, gets, fences and flushes. The queue
+// is the main entry point of this folder; op.h defines the words that describe an op's life.
 #pragma once
 
 #include "copy/progress_thread.h"
@@ -9,69 +9,85 @@
 
 namespace ipcx::copy {
 
+// The options and callbacks that an OpQueue gets from its user.
 struct QueueSettings {
-    std::optional<Engine> forced;
-    Duration timeout{};
+    std::optional<Engine> forced; // The engine that the user insists on, if any.
+    Duration timeout{};           // How long OpQueue::close waits for copies that are running.
 
-    // Called on the worker's thread with no lock held, so they may call the queue. The first is
-    // called once for each op and flush that has a completion, the second when an endpoint fails.
+    // Called once for each op and flush that has a completion. The call is made on the worker's
+    // thread with no lock held, so it may use the queue.
     void (*complete)(void* completion, Status status) = nullptr;
+    // Called when an endpoint has failed. The call is made on the worker's thread with no lock
+    // held, so it may use the queue.
     std::function<void(Status)> on_failure = [](Status) {};
 
-    // For the ops that the memory's owner has to copy.
+    // Finds the proxy for ops that the owner of the remote memory has to copy.
     ProxyFor proxy_for{};
-    // See Importer::key_for_transfer. Without it, every key is final.
+    // Finds a substitute for a posted key that cannot serve a transfer as it is. If the function is
+    // empty, each transfer succeeds or fails with its posted key.
     KeyForTransfer key_for_transfer{};
 };
 
-// Owns a worker's ops, batches and streams. For the worker's thread, whichever that is at the time,
-// unless a member says otherwise. `post` and `flush` throw if they have queued nothing.
+// Carries out one worker's transfers and calls their completions. The transfers take effect in the
+// order of posting wherever a program could see the difference, and they are submitted even if the
+// worker makes no further call.
+//
+// The queue owns the worker's ops, batches and streams. Unless a member says otherwise, only the
+// worker's thread may call it, which is whichever thread is using the worker at the time.
 class OpQueue {
 public:
-    // A proxy's own queue has no thread. It moves on only in its user's calls, and that user may
-    // hold the lock of a worker's queue.
+    // `thread` is null for the queue that a proxy uses internally. Such a queue advances only
+    // during its user's calls, and that user may hold the lock of a worker's queue.
     OpQueue(Contexts& contexts, ProgressThread* thread, QueueSettings settings);
     OpQueue(const OpQueue&) = delete;
     OpQueue& operator=(const OpQueue&) = delete;
     ~OpQueue();
 
-    // Queues all of the parts, or throws and queues none. Returns how many ops they became.
+    // Queues all of the parts, or throws and queues none. Returns the number of ops that they
+    // became, each of which calls `completion`.
     size_t post(Endpoint& endpoint, Direction direction, std::span<const Iov> parts,
                 void* completion);
 
-    // The worker's later ops begin once its earlier ones have ended.
+    // Makes the worker's later ops begin only after its earlier ops have ended.
     void fence();
 
-    // The completion, if any, comes after those of the endpoint's ops so far, with its failure.
-    // With `cancel`, what has not begun never will, and the completion brings no failure.
-    // The waiting ops leave at once, unless this is the flush that UCP makes for a put message.
+    // Has `completion`, unless it is null, called after the completions of the endpoint's ops so
+    // far, with the endpoint's failure if it has one. With `cancel`, the endpoint's ops that have
+    // not begun never will, and the completion reports no failure.
+    //
+    // A flush ends the burst, so that the waiting ops do not wait for more. The exception is the
+    // flush that UCP makes after the put of a message. If the function throws, it has queued
+    // nothing.
     void flush(Endpoint& endpoint, void* completion, bool cancel);
 
-    // Cancels, and completes everything now. Copies that still run when the time limit is up are
-    // completed once they have ended.
+    // Cancels the endpoint's ops, and calls all of its completions before returning. Copies that
+    // still run after QueueSettings::timeout are completed later, once they have ended.
     void close(Endpoint& endpoint) noexcept;
 
     // Whether every completion has been delivered.
     [[nodiscard]] bool is_flushed() const { return outstanding_ == 0; }
 
-    // Returns the number of ops and flushes that have ended.
+    // Advances the queue, and calls the completions that are due. Returns the number of ops and
+    // flushes that it has completed.
     unsigned progress() noexcept { return outstanding_ == 0 ? 0 : make_progress(); }
 
-    // Has `event` signalled when there is news, also of later ops. Returns false if there is news
-    // now, or will be sooner than a sleep would end.
+    // Has `event` signalled when an op or a flush is reported, even one that is posted later.
+    // Returns false if the caller should not sleep, because a report is ready now, or is expected
+    // sooner than a sleep would end.
     bool arm(const EventFd& event) noexcept;
     void disarm() noexcept;
 
-    // For the progress thread. Returns when to call it again, unless the thread is woken first.
+    // Advances the queue on behalf of the progress thread, and calls no completion. Returns the
+    // time at which the thread should call again, unless it is woken first.
     Time advance_in_background() noexcept;
 
-    // From any thread, before the program frees `local`: hurries the ops that use it. Returns
-    // whether all are past the point where ipcx might give them to the GPU. If `give_up`, those
-    // that are not fail.
+    // Hurries the ops that use `local`, which the program is about to free. Returns true if ipcx
+    // will not give any of them to the GPU from now on. With `give_up`, the ops that it still might
+    // give to the GPU fail instead. Any thread may call this function.
     bool release_local(Span local, bool give_up) noexcept;
 
 private:
-    // How often the progress thread comes.
+    // How often the progress thread has to advance the queue.
     enum class Pace : uint8_t { never, slow, fast };
 
     void push(Endpoint& endpoint, Direction direction, const Iov& part,
@@ -79,7 +95,8 @@ private:
         IPCX_REQUIRES(lock_);
     bool is_still_posting(Time now) noexcept;
     [[nodiscard]] bool belongs_to_last_message(const void* completion) IPCX_REQUIRES(lock_);
-    // While another thread is posting: whether it waits for UCP's lock, which the caller holds.
+    // Whether the posting thread is another thread, which is probably waiting for the UCP lock that
+    // the caller holds. The answer means something only while `is_still_posting` is true.
     [[nodiscard]] bool is_in_posters_way() const
     {
         return left_waiting_ && poster_ != std::this_thread::get_id();
@@ -100,33 +117,46 @@ private:
     ProgressThread* const thread_;
     const QueueSettings settings_;
 
-    // Only the worker's thread uses the members from here to the lock.
+    // Only the worker's thread uses the members from here to `closed_`.
+    //
+    // `targets_` is scratch space for `post`, with the result of checking each part.
     std::vector<TransferChecker::Target> targets_;
-    // A thread that spins on progress reads only these, so they share a cache line.
-    alignas(64) uint64_t outstanding_ = 0; // Ops and flushes whose report is not delivered.
+    // A thread that spins on `progress` reads only the members from here to `pause_detector_`, so
+    // they share a cache line.
+    //
+    // `outstanding_` counts the ops and flushes whose report has not been delivered.
+    alignas(64) uint64_t outstanding_ = 0;
     uint64_t posts_ = 0;
-    std::thread::id poster_;    // Of the last op, unless a flush has followed.
-    bool left_waiting_ = false; // The last op did not leave in its posting call.
-    bool was_message_ = false;  // The last op was the first through its key, as a message's is.
+    // The thread that posted last, or no thread if a flush has ended the burst since.
+    std::thread::id poster_;
+    bool left_waiting_ = false; // True if the last post returned with ops still waiting.
+    // True if the last post was the first use of its key. That marks the transfer of a UCP message,
+    // because rendezvous unpacks a key for each message.
+    bool was_message_ = false;
     PauseDetector pause_detector_;
 
-    uint64_t deliverable_ = 0; // The reports before this one may be popped.
-    uint64_t taken_early_ = 0; // Reports that `close` has delivered and left blank.
-    Endpoint closed_;          // Has the ops of endpoints that are gone.
+    uint64_t deliverable_ = 0; // The reports before this index may be popped.
+    // The number of reports that `close` has delivered out of turn, and has left blank in the list.
+    uint64_t taken_early_ = 0;
+    Endpoint closed_; // Takes over the unfinished ops of endpoints that were closed.
 
     SpinLock lock_{thread_ != nullptr ? LockRank::op_queue : LockRank::proxy_queue};
-    // Guarded too, but the worker's thread pops reports and finds contexts without the lock.
+    // `lock_` guards `list_` and `scheduler_` too. They have no annotation, because the worker's
+    // thread pops reports and finds contexts without the lock.
     OpList list_;
     Scheduler scheduler_;
 
     SubmitPolicy policy_ IPCX_GUARDED_BY(lock_);
     PauseDetector background_detector_ IPCX_GUARDED_BY(lock_);
     const EventFd* armed_ IPCX_GUARDED_BY(lock_) = nullptr;
-    uint64_t reports_seen_ IPCX_GUARDED_BY(lock_) = 0; // When it was armed.
+    // Reports from this index on cause `armed_` to be signalled.
+    uint64_t reports_seen_ IPCX_GUARDED_BY(lock_) = 0;
+    // False if the progress thread could not be woken, so that each op is submitted as it is
+    // posted.
     bool has_thread_ IPCX_GUARDED_BY(lock_) = true;
     std::atomic<Pace> pace_{Pace::never};
 
-    TransferChecker checker_;
+    TransferChecker checker_; // Only the worker's thread uses the checker.
 };
 
 } // namespace ipcx::copy

@@ -1,5 +1,5 @@
-// Does for all of a process's queues what their workers leave undone: submits what has waited,
-// withdraws what is overdue, lets go of what has ended, and wakes sleepers. It calls no completion.
+// Declares the background thread that keeps transfers moving while their workers do not call
+// progress.
 #pragma once
 
 #include "util/clock.h"
@@ -13,9 +13,15 @@ namespace ipcx::copy {
 
 class OpQueue;
 
-// Owns the thread ipcx-progress. For any thread; only `add` throws.
+// Does for all of a process's queues what their workers leave undone. The thread submits ops that
+// have waited, withdraws overdue kernel batches, releases the memory of batches that have ended,
+// and wakes sleeping workers. It never calls a completion.
+//
+// The class owns the thread, which is named ipcx-progress. Any thread may call the members, and
+// only `add` throws.
 class ProgressThread {
 public:
+    // `timeout` limits how long `before_free` and `prepare_exit` wait.
     explicit ProgressThread(Duration timeout) : timeout_(timeout) {}
     ProgressThread(const ProgressThread&) = delete;
     ProgressThread& operator=(const ProgressThread&) = delete;
@@ -24,17 +30,20 @@ public:
     void add(OpQueue& queue);
     void remove(OpQueue& queue) noexcept;
 
-    // The first call starts the thread. Returns false if there is none.
+    // Wakes the thread, and starts it at the first call. Returns false if the thread cannot be
+    // started or has been stopped.
     bool wake() noexcept;
 
-    // UCX's own transport has given a transfer to the driver by the time that the program frees its
-    // buffer, and the free waits for it. This waits likewise, up to the time limit.
+    // Waits, up to the time limit, until the driver has every op that uses `local`, which the
+    // program is about to free. Programs rely on that: UCX's own transport has given a transfer to
+    // the driver by the time of the free, and the driver's free then waits for the transfer.
     void before_free(Span local) noexcept;
 
-    // Does the thread's work once, on the caller's thread. Returns when that is due again.
+    // Does one round of the thread's work on the caller's thread. Returns when the next round is
+    // due.
     Time advance_queues() noexcept;
 
-    // Waits up to the time limit for the thread to leave the driver, and keeps it out.
+    // Stops the thread for good, and waits up to the time limit for it to leave the driver.
     void prepare_exit() noexcept;
 
 private:

@@ -1,4 +1,5 @@
-// What a queue needs of src/proxy, which has a memory's owner make the copies.
+// Declares what a queue needs from a proxy. When this process cannot map or reach remote memory, a
+// proxy has the process that owns the memory make the copies. src/proxy implements the interface.
 #pragma once
 
 #include "rkey/grant.h"
@@ -13,22 +14,23 @@
 
 namespace ipcx::copy {
 
+// One op as a proxy receives it.
 struct ProxyCopy {
     Span local;
-    uint64_t remote = 0;
+    uint64_t remote = 0; // The address in the process that owns the remote memory.
     Grant grant;
     bool is_put = false;
 };
 
-// One batch's copies, in order. They are all of one endpoint. Once the job is submitted, only the
-// proxy writes to it.
+// Carries one batch to a proxy, and its result back. The job's copies are in order, and all belong
+// to one endpoint. Once the job is submitted, only the proxy writes to it.
 struct ProxyJob {
     [[nodiscard]] std::span<const ProxyCopy> rest() const
     {
         return std::span(copies).subspan(next);
     }
 
-    // So many bytes of the next copy have landed.
+    // Records that the first `bytes` of the next copy have landed.
     void drop_front(uint64_t bytes)
     {
         ProxyCopy& copy = copies[next];
@@ -38,16 +40,19 @@ struct ProxyJob {
     }
 
     std::vector<ProxyCopy> copies;
-    size_t next = 0;
-    std::shared_ptr<const ProxyJob> earlier; // Of its endpoint. If that one fails, so does this.
+    size_t next = 0; // The index of the first copy that has not landed entirely.
+    // The endpoint's previous job, if that was unfinished. If the previous job fails, so does this
+    // job.
+    std::shared_ptr<const ProxyJob> earlier;
 
     bool is_cancelled = false;
-    std::optional<Error> failure;       // Written before the next.
-    std::atomic<bool> has_ended{false}; // Nobody uses its local memory any more.
+    std::optional<Error> failure; // Written before `has_ended` is set.
+    // True once nothing uses the job's local memory any more.
+    std::atomic<bool> has_ended{false};
 };
 
-// Carries out, in order, the jobs that all of this process's queues have for one owner. No member
-// waits for the owner. For any thread.
+// Carries out, in order, the jobs that all of this process's queues have for one owner of remote
+// memory. No member waits for the owner. Any thread may call the members.
 class Proxy {
 public:
     Proxy() = default;
@@ -55,13 +60,13 @@ public:
     Proxy& operator=(const Proxy&) = delete;
     virtual ~Proxy() = default;
 
-    // Throws if it has not taken the job.
+    // Takes the job, or throws and does not take it.
     virtual void submit(std::shared_ptr<ProxyJob> job) = 0;
 
-    // Jobs move on only in this call.
+    // Works on the jobs. They make progress only during this call.
     virtual void advance(Time now) noexcept = 0;
 
-    // The job fails at once, or as soon as this process's own copies for it have ended.
+    // Makes the job fail, either at once or as soon as this process's own copies for it have ended.
     virtual void cancel(ProxyJob& job) noexcept = 0;
 };
 

@@ -1,10 +1,15 @@
-// Which engines can carry a transfer. Only transfers with one route share a batch.
+// Decides which engines can carry a transfer. An engine is one way of making copies.
 #pragma once
 
 #include "copy/local_memory.h"
 
 namespace ipcx::copy {
 
+// The ways of making a copy:
+// - `kernel` launches ipcx's copy kernel, once for a whole batch.
+// - `driver` calls the driver's own copy functions.
+// - `bounce` has the GPU's copy engines copy through a buffer in pinned host memory.
+// - `proxy` asks the process that owns the remote memory.
 enum class Engine : uint8_t { kernel, driver, bounce, proxy };
 
 inline const char* name_of(Engine engine)
@@ -13,22 +18,38 @@ inline const char* name_of(Engine engine)
     return names[static_cast<size_t>(engine)];
 }
 
+// Classes of transfers, each with the engines that can carry it.
 enum class Path : uint8_t {
-    small,     // Within a GPU: the kernel, or the bounce.
-    bulk,      // The same, apart, so that small transfers do not wait behind large ones.
-    other_gpu, // Small transfers that leave the GPU: the kernel, or the driver.
-    pinned,    // The same, where one side is pinned host memory.
+    // A transfer within a GPU that is shorter than `least_bulk`. The kernel or the bounce engine
+    // copies it.
+    small,
+    // A transfer within a GPU of at least `least_bulk` bytes. The kernel or the bounce engine
+    // copies it. The kernel uses separate streams for it, so that small transfers do not wait
+    // behind large ones.
+    bulk,
+    // A transfer that leaves the GPU and is shorter than `least_bulk`. The kernel or the driver
+    // copies it.
+    other_gpu,
+    // A transfer between a GPU and pinned host memory that is shorter than `least_bulk`. The kernel
+    // or the driver copies it.
+    pinned,
+    // A transfer that is left to the driver, such as a large one that leaves the GPU.
     driver,
-    proxy, // The memory's owner makes the copy.
+    // A transfer that the owner of the remote memory copies.
+    proxy,
 };
 
 inline constexpr uint64_t least_bulk = uint64_t{4} << 20;
-inline constexpr uint8_t host_link = 16; // Those before it lead to GPUs.
+// The Route::link of transfers to and from host memory. The lower numbers stand for GPUs.
+inline constexpr uint8_t host_link = 16;
 inline constexpr unsigned link_count = host_link + 1;
 
+// Says how a transfer travels, and therefore with which other transfers it can share a batch.
 struct Route {
     Path path;
-    uint8_t link; // The driver's copies to different GPUs run side by side.
+    // Stands for the GPU at the other end, or for the host. Each link has its own stream for driver
+    // copies, so that copies to different GPUs run in parallel.
+    uint8_t link;
 
     [[nodiscard]] bool can_share_batch(Route other) const
     {
@@ -38,14 +59,17 @@ struct Route {
     [[nodiscard]] bool is_within_gpu() const { return path == Path::small || path == Path::bulk; }
 };
 
-// A transfer's other buffer, which is GPU memory, as the context that makes the copy sees it.
+// Describes the second buffer of a transfer, which is GPU memory, as seen from the context that
+// makes the copy. A LocalRange describes the first buffer.
 struct OtherSide {
     bool kernel_can_use;
     bool is_on_same_gpu;
     unsigned gpu_number;
 };
 
-// `forced` is the engine that the user insists on.
+// Chooses the route of a transfer that needs no proxy. `has_kernel` says whether the copy kernel is
+// loaded in the context that makes the copy. `forced` is the engine that the user insists on, if
+// any.
 inline Route choose_route(const LocalRange& local, OtherSide remote, uint64_t length,
                           bool has_kernel, std::optional<Engine> forced)
 {

@@ -1,4 +1,4 @@
-// Decides when a worker's waiting ops are submitted.
+// Decides when a worker's waiting ops are submitted to the GPU or to a proxy.
 #pragma once
 
 #include "copy/burst.h"

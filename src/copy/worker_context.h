@@ -1,4 +1,4 @@
-// One worker's streams in one CUDA context, with the batches that are on them.
+// Holds the streams that one worker uses in one CUDA context, and the batches that are on them.
 #pragma once
 
 #include "copy/batch.h"
@@ -6,43 +6,57 @@
 
 namespace ipcx::copy {
 
-// A kernel batch may be withdrawn and sent again, and a copy behind it would then overtake it. So
-// the batches on a stream are either all the kernel's, or none is.
+// A stream that a worker has borrowed, with the record of the batches that are running on it.
+//
+// A kernel batch that waits too long for the GPU is withdrawn: it is cancelled, and issued again to
+// the copy engines on another stream. A driver copy behind it on the first stream would then
+// overtake it. So either all batches on a stream are kernel batches, or none is.
 struct BusyStream : BorrowedStream {
-    // Well below the depth at which the driver makes a launch wait.
+    // The most batches that a stream takes. The number is well below the depth at which the driver
+    // makes a launch wait.
     static constexpr uint64_t max_unfinished = 64;
 
     BusyStream(std::shared_ptr<ContextState> owner, cuda::Stream::Kind kind);
 
     [[nodiscard]] const Batch& front() const { return batches[batches.head()]; }
+    // Whether a withdrawn kernel is still on the stream, where it holds up later work.
     [[nodiscard]] bool is_blocked() const { return !stream->has_finished(blocked_until); }
     [[nodiscard]] bool carries_kernels() const
     {
         return batches.empty() ? is_blocked()
                                : batches[batches.tail() - 1].engine == Engine::kernel;
     }
+    // Whether the stream has room for the batch now, and may carry the batches of `engine`.
     [[nodiscard]] bool can_take(Engine engine, const Batch& batch) const;
     [[nodiscard]] BatchSize outstanding() const;
 
-    Ring<Batch> batches; // Not yet finished.
+    Ring<Batch> batches; // The unfinished batches, oldest first.
 
-    Time began;           // When the first batch was free to begin,
-    Time seen_unfinished; // and when it was last seen unfinished.
-    Time next_query;
+    Time began;           // When the oldest batch became free to begin.
+    Time seen_unfinished; // When the oldest batch was last seen unfinished.
+    Time next_query; // The earliest time to ask the driver again whether the stream has failed.
     unsigned failed_queries = 0;
 
+    // The state of a withdrawal, which lasts until it is known which kernel batches had started.
     struct Withdrawal {
-        BusyStream* side = nullptr;   // Has written the cancel word,
-        std::optional<uint64_t> read; // and reads it back under this number.
-        unsigned refusals = 0;
+        // The stream that writes the cancellation to the kernel::CancelWord, and reads that word
+        // back.
+        BusyStream* side = nullptr;
+        // The number that the read of the cancel word has on `side`. Empty until the read is
+        // issued.
+        std::optional<uint64_t> read;
+        unsigned refusals = 0; // How often a step of the withdrawal has failed.
     };
     std::optional<Withdrawal> withdrawal;
-    uint64_t blocked_until = 0; // The last withdrawn kernel, which still has to run,
-    Time blocked_since;         // and since when the stream has been held up.
+    // The stream's number for the last withdrawn kernel. That kernel still has to run, though it
+    // will copy nothing.
+    uint64_t blocked_until = 0;
+    Time blocked_since; // When the withdrawn kernels began to hold up the stream.
 };
 
-// Borrows streams from the ContextState, and gives them back when it is destroyed. Used under its
-// queue's lock.
+// Gives one worker a stream and an EngineSelector for each kind of transfer in one context. The
+// class borrows the streams from the ContextState at their first use, and gives them back when it
+// is destroyed. It is used under its queue's lock.
 class WorkerContext {
 public:
     explicit WorkerContext(std::shared_ptr<ContextState> state);
@@ -50,20 +64,26 @@ public:
     [[nodiscard]] const cuda::Context& context() const { return state_->context(); }
     [[nodiscard]] Kernels* kernels() const { return state_->kernels(); }
 
-    // For every path but the driver's. Each link has one of its own.
+    // Gives the selector for a route whose path is not Path::driver. Each link has its own
+    // selector.
     EngineSelector& selector(Route route);
 
-    // The looping blocks that fill the fastest of the batch's links. Zero within a GPU.
+    // The number of blocks that a kernel::LoopingBatch needs to fill the fastest of the batch's
+    // links. Zero for a batch within a GPU.
     uint32_t link_blocks_for(const Batch& batch);
 
-    // These need the context to be current, and give null if the driver refuses the stream. The
-    // copy engines then get any other, so for them the first is null only without host memory.
+    // Gives the stream on which `engine` copies for `route`. The context must be current. If the
+    // driver refuses to create that stream, the kernel gets null and the other engines get any
+    // other stream. For those engines the result is null only if host memory has run out.
     BusyStream* stream_for(Engine engine, Route route) noexcept;
+    // Gives the stream that withdrawals and the bounce engine use, or null if the driver refuses to
+    // create it. The context must be current.
     BusyStream* side_stream() noexcept { return at(side); }
 
     [[nodiscard]] std::span<BusyStream* const> streams() const { return made_; }
 
-    // How long a withdrawn kernel has been waiting, in seconds.
+    // The longest time, in seconds, for which a withdrawn kernel has been holding up one of the
+    // streams. Zero if no stream is held up.
     double blocked_for(Time now);
 
 private:

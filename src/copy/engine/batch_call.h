@@ -1,4 +1,4 @@
-// Gives many copies to the copy engines in one call of the driver's, which takes no SM.
+// Gives many copies to the GPU's copy engines in one driver call, which occupies no SM.
 #pragma once
 
 #include "copy/op.h"
@@ -8,14 +8,15 @@
 
 namespace ipcx::copy {
 
-// Collects the copies of one call. The driver keeps no order among them.
+// Collects the copies for one call of the driver's batch copy function, and makes that call. The
+// driver keeps no order among the copies of a call.
 class BatchCall {
 public:
-    // From this average length on, the call keeps a PCIe link nearly as busy as the kernel does. It
-    // takes about 0.6 us for each copy, however short.
+    // If its copies average at least this many bytes, the call keeps a PCIe link nearly as busy as
+    // the kernel does. The call takes about 0.6 us for each copy, however short the copy is.
     static constexpr uint64_t least_efficient_copy = 24 << 10;
 
-    // Afterwards, adding so many copies needs no memory.
+    // Allocates enough that adding up to `copies` copies needs no memory.
     void reserve(size_t copies)
     {
         to_.reserve(copies);
@@ -37,7 +38,8 @@ public:
         lengths_.push_back(copy.length);
     }
 
-    // If this throws, some of the copies may be on the stream. Returns their number.
+    // Puts the copies on `stream`, and returns their number. If the function throws, some of the
+    // copies may be on the stream.
     size_t submit(cuda::Stream& stream)
     {
         if (!to_.empty()) {

@@ -1,4 +1,4 @@
-// One launch for a whole batch, and the means to cancel batches that have not started.
+// Launches the copy kernel, once for a whole batch, and cancels the batches that have not started.
 #pragma once
 
 #include "copy/engine_selector.h"
@@ -13,12 +13,14 @@
 
 namespace ipcx::copy {
 
-// The kernel, loaded into one context.
+// Loads the copy kernel into one context, and holds its entry points. kernel/batch.h describes
+// which batches each entry point is for.
 class Kernels {
 public:
     explicit Kernels(const cuda::Context& context);
 
-    // The address of one that no stream has. Throws if there is none left.
+    // Gives the device address of a kernel::CancelWord that no stream uses yet. Throws if there is
+    // none left.
     uint64_t take_cancel_word();
 
     const cuda::Module module;
@@ -35,16 +37,19 @@ private:
     std::atomic<uint32_t> taken_{0};
 };
 
-// The engine's share of its stream's pinned page.
+// The pinned host memory through which a KernelEngine writes and reads its cancel word.
 struct CancelMirror {
-    std::array<uint32_t, 2> cancelled{};
-    kernel::CancelWord seen{};
+    std::array<uint32_t, 2> cancelled{}; // The source of the copy that cancels batches.
+    kernel::CancelWord seen{};           // The cancel word as it was last read back.
 };
 
-// For one stream. The context is current for every call.
+// Launches batches on one stream, each with the entry point that suits its size, and can cancel
+// them. The stream's context must be current for every call.
 class KernelEngine {
 public:
-    // With more batches unfinished, a list would be written while a kernel has yet to read it.
+    // A batch that does not travel in the launch parameters is passed as a list in pinned host
+    // memory. The engine uses this many lists in turn. With more batches unfinished, a list would
+    // be overwritten while a kernel has yet to read it.
     static constexpr uint32_t list_count = 16;
     static bool may_need_list(BatchSize size, bool leaves_gpu)
     {
@@ -52,10 +57,18 @@ public:
                (leaves_gpu && size.bytes > kernel::longest_brief_batch);
     }
 
+    // Describes one launch of the kernel.
     struct Launch {
-        std::span<const CopyDesc> parallel; // Not empty.
-        std::span<const CopyDesc> serial;   // With them, no more than a medium batch holds.
-        uint32_t link_blocks = 0; // The looping blocks that fill its link. Zero within a GPU.
+        // The copies that run in parallel. There must be at least one.
+        std::span<const CopyDesc> parallel;
+        // The copies that run one by one after the parallel copies. If there are any, all copies
+        // together must not exceed kernel::medium_capacity.
+        std::span<const CopyDesc> serial;
+        // The number of blocks that a kernel::LoopingBatch needs to fill the link that the batch
+        // crosses. Zero for a batch within a GPU.
+        uint32_t link_blocks = 0;
+        // The device address of the stream's completion word, and the value that marks this batch's
+        // end.
         uint64_t done_address = 0;
         uint32_t done_value = 0;
     };
@@ -63,14 +76,18 @@ public:
     KernelEngine(const cuda::Context& context, Kernels& kernels, cuda::Stream& stream,
                  CancelMirror& mirror);
 
-    // Returns whether the kernel itself stores the value. If it throws, nothing was launched.
+    // Launches the kernel, or throws and launches nothing. Returns whether the kernel itself will
+    // store `done_value`.
     bool launch(const Launch& launch);
     [[nodiscard]] uint32_t last_seq() const { return seq_; }
 
-    // Cancels every batch so far that has not started, by copy engine. Once `side` has then made
-    // the read, `has_started` is final: the other batches will never touch their buffers.
+    // Cancels every batch so far that has not started. The cancellation is a copy on the stream
+    // `side`, which a copy engine makes.
     void cancel(cuda::Stream& side);
+    // Puts a read of the cancel word on `side`, behind the cancellation.
     void read_cancel_word(cuda::Stream& side);
+    // Whether the batch for which `last_seq` gave `seq` had started. The answer is final once
+    // `side` has made the read: a batch that had not started will never touch its buffers.
     [[nodiscard]] bool has_started(uint32_t seq) const;
 
 private:

@@ -1,4 +1,6 @@
-// What one thread of the copy kernel does. Compiled for the device and for simcuda.
+// Implements the work of one thread of the copy kernel. The code is compiled both for the device
+// and for simcuda (the tests' simulated driver), which each supply their own `Memory` type for
+// loads and stores.
 #pragma once
 
 #include "copy/kernel/batch.h"
@@ -16,7 +18,7 @@ struct alignas(word_bytes) Word {
     uint64_t high;
 };
 
-// The 16 bytes that start `shift` (1 to 15) bytes into `first` and go on in `second`.
+// Gives the 16 bytes that start `shift` (1 to 15) bytes into `first` and continue in `second`.
 IPCX_KERNEL_CODE Word straddle(Word first, Word second, uint32_t shift)
 {
     const bool upper = shift >= 8;
@@ -30,8 +32,9 @@ IPCX_KERNEL_CODE Word straddle(Word first, Word second, uint32_t shift)
     return {(left >> bits) | (middle << (64 - bits)), (middle >> bits) | (right << (64 - bits))};
 }
 
-// A copy is single bytes, then words that are aligned at the destination, then single bytes. The
-// edges are wide enough that no aligned load reaches outside the source.
+// Divides a copy into a head of single bytes, words that are aligned at the destination, and a tail
+// of single bytes. The head and the tail are long enough that no aligned load reaches outside the
+// source.
 struct Split {
     uint32_t head;
     uint32_t words;
@@ -52,6 +55,7 @@ IPCX_KERNEL_CODE Split split(const CopyEntry& copy)
     return {head, (copy.length - head - overhang) / word_bytes, shift};
 }
 
+// Gives the index of the copy to which the tile with the number `block` belongs.
 IPCX_KERNEL_CODE uint32_t find_copy(const CopyEntry* copies, uint32_t count, uint32_t block)
 {
     // Most batches hold only copies of one block each.
@@ -71,20 +75,23 @@ IPCX_KERNEL_CODE uint32_t find_copy(const CopyEntry* copies, uint32_t count, uin
     return low;
 }
 
-// The order in which the blocks of a bulk batch take their shares: both halves at once. The driver
-// maps some allocations in small pages, and two places hide each other's misses in the page tables.
+// Gives the tile that a block of the bulk entry point copies, so that the grid works through both
+// halves of the batch at once. The driver maps some allocations in small pages, and the work in one
+// half hides the page table misses of the other.
 IPCX_KERNEL_CODE uint32_t interleave_halves(uint32_t block, uint32_t blocks)
 {
     return block % 2 * (blocks - blocks / 2) + block / 2;
 }
 
-// For one thread of each block, before the block touches any buffer. Both answers are final, so
-// `load_cancel_word` may give an old value. The blocks of a small grid guess it instead, to save a
-// trip.
+// Returns true if the batch has started, and starts it unless the host has cancelled it. One thread
+// of each block calls this function before the block touches any buffer.
+//
+// A batch that has started or was cancelled stays so, and therefore `load_cancel_word` may give an
+// old value. The blocks of a small grid guess the word's value instead, to save a trip to memory.
 template <typename Memory>
 IPCX_KERNEL_CODE bool may_start(Memory& memory, const BatchHeader& header, uint32_t blocks)
 {
-    // `cancelled` moves along, so that it never falls far enough behind to wrap.
+    // Starting a batch also advances `cancelled`, so that it never falls far enough behind to wrap.
     const uint64_t open = header.seq | (uint64_t{header.seq - 1} << 32);
     const uint64_t as_last_left = (header.seq - 1) | (uint64_t{header.seq - 2} << 32);
     uint64_t word = blocks <= 128 ? as_last_left : memory.load_cancel_word(header.cancel_address);
@@ -102,6 +109,8 @@ struct Nothing {
     IPCX_KERNEL_CODE void operator()() const {}
 };
 
+// Copies one thread's share of the tile with the number `block`. The function calls `before_stores`
+// between its loads and its stores.
 template <typename BlockShape = Wide, typename Memory, typename Step = Nothing>
 IPCX_KERNEL_CODE void copy_share(Memory& memory, const CopyEntry copy, uint32_t block,
                                  uint32_t thread, Step before_stores = {})
@@ -145,7 +154,8 @@ IPCX_KERNEL_CODE void copy_share(Memory& memory, const CopyEntry copy, uint32_t 
     }
 }
 
-// One thread's share of a looping batch. `thread` counts through the whole grid of `threads`.
+// Copies one thread's share of a looping batch. `thread` is the thread's index in the whole grid,
+// which has `threads` threads.
 template <typename Memory>
 IPCX_KERNEL_CODE void copy_in_a_loop(Memory& memory, const LoopingBatch& batch,
                                      const CopyEntry* copies, uint32_t thread, uint32_t threads)
@@ -157,8 +167,9 @@ IPCX_KERNEL_CODE void copy_in_a_loop(Memory& memory, const LoopingBatch& batch,
     }
 }
 
-// A serial copy, which one wide block makes alone. `fence` orders the block's accesses before it
-// against those after it; an early read overlaps the wait for that.
+// Copies one thread's share of a serial copy, which one wide block makes alone. `fence` orders the
+// block's earlier accesses before its later accesses. A copy that may read early loads before the
+// fence, so that its loads overlap the wait.
 template <typename Memory, typename Step>
 IPCX_KERNEL_CODE void copy_serially(Memory& memory, const CopyEntry copy, uint32_t thread,
                                     Step fence)
