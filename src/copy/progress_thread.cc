@@ -1,18 +1,13 @@
 #include "copy/progress_thread.h"
 
 #include "copy/op_queue.h"
-#include "util/thread.h"
-
-#include <sys/prctl.h>
 
 namespace ipcx::copy {
 
-ProgressThread::~ProgressThread()
+ProgressThread::ProgressThread(Duration timeout)
+    : timeout_(timeout),
+      thread_("ipcx-progress", LockRank::progress_thread, [this] { return advance_queues(); })
 {
-    prepare_exit();
-    if (thread_.joinable()) {
-        thread_.join();
-    }
 }
 
 void ProgressThread::add(OpQueue& queue)
@@ -29,23 +24,13 @@ void ProgressThread::remove(OpQueue& queue) noexcept
 
 bool ProgressThread::wake() noexcept
 {
-    {
-        const Lock lock(mutex_);
-        if (stopped_) {
-            return false;
-        }
-        woken_ = true;
-        try {
-            if (!thread_.joinable()) {
-                thread_ = start_background_thread("ipcx-progress", [this] { run(); });
-            }
-        } catch (...) {
-            IPCX_LOG(debug, "each transfer leaves on its own: %s", current_error().what());
-            return false;
-        }
+    try {
+        thread_.wake();
+        return true;
+    } catch (...) {
+        IPCX_LOG(debug, "each transfer leaves on its own: %s", current_error().what());
+        return false;
     }
-    changed_.notify_all();
-    return true;
 }
 
 void ProgressThread::before_free(Span local) noexcept
@@ -76,29 +61,7 @@ Time ProgressThread::advance_queues() noexcept
 
 void ProgressThread::prepare_exit() noexcept
 {
-    Lock lock(mutex_);
-    stopped_ = true;
-    changed_.notify_all();
-    changed_.wait_until(lock, Clock::now() + timeout_,
-                        [&]() IPCX_REQUIRES(mutex_) { return !working_; });
-}
-
-void ProgressThread::run() noexcept
-{
-    prctl(PR_SET_TIMERSLACK, 1000UL); // By default, each sleep is 50 µs longer.
-    Lock lock(mutex_);
-    while (!stopped_) {
-        woken_ = false;
-        working_ = true;
-        lock.unlock();
-
-        const Time next = advance_queues();
-
-        lock.lock();
-        working_ = false;
-        changed_.notify_all();
-        changed_.wait_until(lock, next, [&]() IPCX_REQUIRES(mutex_) { return stopped_ || woken_; });
-    }
+    thread_.stop(Clock::now() + timeout_);
 }
 
 } // namespace ipcx::copy

@@ -4,9 +4,9 @@
 
 #include "util/clock.h"
 #include "util/mutex.h"
+#include "util/service_thread.h"
 #include "util/span.h"
 
-#include <thread>
 #include <vector>
 
 namespace ipcx::copy {
@@ -22,10 +22,7 @@ class OpQueue;
 class ProgressThread {
 public:
     // `timeout` limits how long `before_free` and `prepare_exit` wait.
-    explicit ProgressThread(Duration timeout) : timeout_(timeout) {}
-    ProgressThread(const ProgressThread&) = delete;
-    ProgressThread& operator=(const ProgressThread&) = delete;
-    ~ProgressThread();
+    explicit ProgressThread(Duration timeout);
 
     void add(OpQueue& queue);
     void remove(OpQueue& queue) noexcept;
@@ -47,19 +44,12 @@ public:
     void prepare_exit() noexcept;
 
 private:
-    void run() noexcept;
-
     const Duration timeout_;
 
     Mutex queues_mutex_{LockRank::progress_queues};
     std::vector<OpQueue*> queues_ IPCX_GUARDED_BY(queues_mutex_);
 
-    Mutex mutex_{LockRank::progress_thread};
-    ConditionVariable changed_;
-    std::thread thread_ IPCX_GUARDED_BY(mutex_);
-    bool woken_ IPCX_GUARDED_BY(mutex_) = false;
-    bool working_ IPCX_GUARDED_BY(mutex_) = false;
-    bool stopped_ IPCX_GUARDED_BY(mutex_) = false;
+    ServiceThread thread_; // The thread comes last, because it uses the other members.
 };
 
 } // namespace ipcx::copy

@@ -9,7 +9,7 @@ namespace ipcx {
 
 void ServiceThread::wake()
 {
-    const Lock lock(mutex_);
+    Lock lock(mutex_);
     if (is_stopped_) {
         throw Error(Status::canceled, "UCX has been closed");
     }
@@ -17,6 +17,7 @@ void ServiceThread::wake()
         thread_ = start_background_thread(name_, [this] { run(); });
     }
     is_woken_ = true;
+    lock.unlock(); // On a shared core, the thread would otherwise wake only to wait for the lock.
     changed_.notify_all();
 }
 
