@@ -119,8 +119,13 @@ plugin_sources = \
     src/exporter/vmm_ranges.cc \
     src/exporter/vmm_ranges.h \
     src/importer/ack.h \
+    src/importer/bindings.cc \
+    src/importer/bindings.h \
     src/importer/cache.cc \
     src/importer/cache.h \
+    src/importer/cached_region.h \
+    src/importer/close_queues.cc \
+    src/importer/close_queues.h \
     src/importer/deferred_close.cc \
     src/importer/deferred_close.h \
     src/importer/exporter_client.cc \
@@ -142,9 +147,12 @@ plugin_sources = \
     src/importer/reclaimer.h \
     src/importer/region.cc \
     src/importer/region.h \
+    src/importer/region_index.cc \
+    src/importer/region_index.h \
+    src/importer/region_states.cc \
+    src/importer/region_states.h \
     src/importer/region_table.cc \
     src/importer/region_table.h \
-    src/importer/region_table_close.cc \
     src/importer/settings.h \
     src/importer/successors.cc \
     src/importer/successors.h \

@@ -10,7 +10,7 @@
 namespace ipcx::importer {
 namespace {
 
-using Entry = RegionTable::Entry;
+using Entry = RegionIndex::Entry;
 
 // The driver refuses most stale legacy handles, and otherwise a notice follows. But an exporter has
 // to know of a large mapping before it can free the memory, and of this process before either dies.

@@ -94,7 +94,7 @@ Time DeferredClose::poll()
 
 std::optional<Duration> DeferredClose::look_at(const cuda::Uuid& gpu)
 {
-    const RegionTable::Deferred deferred = table_.deferred_on(gpu);
+    const CloseQueues::Deferred deferred = table_.deferred_on(gpu);
     Need& need = needs_[gpu];
     const uint64_t held = std::max(deferred.bytes, need.all_freed_bytes());
     if (held < least_large_allocation) {

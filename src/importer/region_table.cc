@@ -1,8 +1,8 @@
-// How regions enter the table, are found, and become invalid.
 #include "importer/region_table.h"
 
 #include "cuda/device.h"
 #include "util/counters.h"
+#include "util/log.h"
 
 #include <algorithm>
 
@@ -48,13 +48,13 @@ RegionTable::RegionTable(const CacheSettings& settings, const channel::Identity&
 bool RegionTable::has(const PackedRkey& key)
 {
     const Lock lock(mutex_);
-    return find(key) != nullptr;
+    return index_.find(key) != nullptr;
 }
 
 bool RegionTable::has_legacy_region_of(const channel::Identity& exporter)
 {
     const Lock lock(mutex_);
-    return std::ranges::any_of(lists_, [&](const List& list) {
+    return std::ranges::any_of(states_.all(), [&](const RegionList& list) {
         return std::ranges::any_of(list, [&](const RegionPtr& region) {
             return region->exporter() == exporter && region->handle_type() == HandleType::legacy;
         });
@@ -90,13 +90,12 @@ bool RegionTable::bind_or_begin(Binding& binding, PendingImport& import, Duratio
     return !import.has_begun_;
 }
 
-std::vector<RegionTable::Entry> RegionTable::overlapping(const PackedRkey& key)
+std::vector<RegionIndex::Entry> RegionTable::overlapping(const PackedRkey& key)
 {
     const Lock lock(mutex_);
-    std::vector<Entry> entries;
-    const auto end = index_.lower_bound({key.exporter, key.token.span.end()});
-    for (auto entry = first_overlapping(key.exporter, key.token.span); entry != end; ++entry) {
-        entries.push_back(entry->second);
+    std::vector<RegionIndex::Entry> entries;
+    for (const auto& [place, entry] : index_.overlapping(key.exporter, key.token.span)) {
+        entries.push_back(entry);
     }
     return entries;
 }
@@ -104,24 +103,19 @@ std::vector<RegionTable::Entry> RegionTable::overlapping(const PackedRkey& key)
 void RegionTable::publish(PendingImport& import, const RegionPtr& region, Binding& binding)
 {
     // Allocated first, so that the table never holds half a region.
-    const channel::Identity& exporter = region->exporter();
-    Index entries;
-    for (uint32_t index = 0; index < region->chunk_count(); ++index) {
-        entries.emplace(Place{exporter, region->chunk(index).span.start}, Entry{region, index});
-    }
-    List in_state{region};
-    List in_queue{region};
+    RegionIndex entries(region);
+    RegionList in_state{region};
+    RegionList in_queue{region};
     const size_t devices = cuda::devices().size();
 
     const Lock lock(mutex_);
     if (import.status_ != Status::ok) {
         throw Error(import.status_, "the memory went away while it was being mapped");
     }
-    due_.resize(devices + 1);
-    deferred_.try_emplace(region->gpu());
+    queues_.prepare_for(region->gpu(), devices);
 
-    const auto end = index_.lower_bound({exporter, region->span().end()});
-    for (auto entry = first_overlapping(exporter, region->span()); entry != end;) {
+    for (auto [entry, end] = index_.overlapping(region->exporter(), region->span());
+         entry != end;) {
         CachedRegion& old = *entry->second.region;
         if (!old.is_valid(entry->second.index)) {
             entry = index_.erase(entry);
@@ -135,12 +129,8 @@ void RegionTable::publish(PendingImport& import, const RegionPtr& region, Bindin
     }
 
     index_.merge(entries);
-    region->in_state_ = in_state.begin();
-    list_of(State::active).splice(list_of(State::active).end(), in_state);
-    region->in_queue_ = in_queue.begin();
-    region->queue_ = &nothing_to_close_;
-    nothing_to_close_.splice(nothing_to_close_.end(), in_queue);
-    cached_bytes_ += region->span().length;
+    states_.add(in_state);
+    queues_.add(in_queue);
     mapped_bytes_ += region->span().length;
     count(Counter::mapped_regions);
     count(Counter::mapped_bytes, region->span().length);
@@ -158,14 +148,11 @@ void RegionTable::bind_unmapped(Binding& binding) noexcept
 void RegionTable::unbind(Binding& binding) noexcept
 {
     const Lock lock(mutex_);
-    (binding.previous != nullptr ? binding.previous->next : bindings_) = binding.next;
-    if (binding.next != nullptr) {
-        binding.next->previous = binding.previous;
-    }
+    bindings_.remove(binding);
     CachedRegion& region = *binding.region;
     IPCX_ASSERT(region.keys_ != 0);
-    if (--region.keys_ == 0 && region.state_ == State::active) {
-        set_state(region, State::lru);
+    if (--region.keys_ == 0 && region.state_ == RegionState::active) {
+        states_.set(region, RegionState::lru);
         invalidate_if_useless(region);
         enforce_limits();
     }
@@ -181,12 +168,11 @@ void RegionTable::invalidate(const channel::Identity& exporter, std::span<const 
                 import->status_ = Status::freed;
             }
         }
-        const auto [first, end] = index_.equal_range({exporter, chunk.span.start});
-        for (auto entry = first; entry != end; ++entry) {
-            const auto& [region, index] = entry->second;
+        for (const auto& [place, entry] : index_.at(exporter, chunk.span.start)) {
+            const auto& [region, index] = entry;
             if (region->chunk(index) == chunk && region->invalidate(index, Status::freed)) {
                 if (region->handle_type() != HandleType::legacy) {
-                    make_due(*region, ack);
+                    queues_.make_due(*region, ack);
                 }
                 invalidate_if_useless(*region);
             }
@@ -203,9 +189,8 @@ void RegionTable::invalidate_exporter(const channel::Identity& exporter) noexcep
             import->status_ = Status::peer_gone;
         }
     }
-    for (auto entry = index_.lower_bound({exporter, 0});
-         entry != index_.end() && entry->first.first == exporter; ++entry) {
-        invalidate_region(*entry->second.region, Status::peer_gone);
+    for (const auto& [place, entry] : index_.all_of(exporter)) {
+        invalidate_region(*entry.region, Status::peer_gone);
     }
     enforce_limits();
 }
@@ -213,9 +198,9 @@ void RegionTable::invalidate_exporter(const channel::Identity& exporter) noexcep
 void RegionTable::invalidate_all() noexcept
 {
     const Lock lock(mutex_);
-    for (const State state : {State::active, State::lru, State::surplus}) {
-        while (!list_of(state).empty()) {
-            invalidate_region(*list_of(state).front(), Status::canceled);
+    for (const RegionState state : {RegionState::active, RegionState::lru, RegionState::surplus}) {
+        while (!states_.in(state).empty()) {
+            invalidate_region(*states_.in(state).front(), Status::canceled);
         }
     }
 }
@@ -237,16 +222,11 @@ std::vector<RegionPtr> RegionTable::remove_user(const channel::Identity& exporte
         return region->exporter() == exporter && !region->has_lent_pointers() && !region->is_slot();
     };
     std::vector<RegionPtr> regions;
-    for (const List& list : lists_) {
+    for (const RegionList& list : states_.all()) {
         std::ranges::copy_if(list, std::back_inserter(regions), goes);
     }
-    for (Binding* binding = bindings_; !regions.empty() && binding != nullptr;
-         binding = binding->next) {
-        // A key whose memory has gone goes on failing.
-        if (Status works = Status::ok;
-            goes(binding->region) && binding->region->valid_chunks() != 0) {
-            binding->status.compare_exchange_strong(works, Status::unmapped);
-        }
+    if (!regions.empty()) {
+        bindings_.mark_unmapped(goes);
     }
     for (const RegionPtr& region : regions) {
         invalidate_region(*region, Status::canceled);
@@ -258,15 +238,7 @@ std::vector<RegionPtr> RegionTable::invalidate_keys(const channel::Identity& exp
                                                     uint64_t memh_id)
 {
     const Lock lock(mutex_);
-    invalid_memhs_.add({exporter, memh_id});
-    std::vector<RegionPtr> regions;
-    for (Binding* binding = bindings_; binding != nullptr; binding = binding->next) {
-        if (binding->memh_id == memh_id && binding->region->exporter() == exporter) {
-            binding->status = Status::freed;
-            regions.push_back(binding->region);
-        }
-    }
-    return regions;
+    return bindings_.invalidate(exporter, memh_id);
 }
 
 void RegionTable::mark_unsubscribed(const channel::Identity& exporter) noexcept
@@ -275,10 +247,9 @@ void RegionTable::mark_unsubscribed(const channel::Identity& exporter) noexcept
     for (PendingImport* import : imports_) {
         import->is_unsubscribed_ = import->is_unsubscribed_ || import->key_.exporter == exporter;
     }
-    for (auto entry = index_.lower_bound({exporter, 0});
-         entry != index_.end() && entry->first.first == exporter; ++entry) {
-        entry->second.region->is_unsubscribed_ = true;
-        invalidate_if_useless(*entry->second.region);
+    for (const auto& [place, entry] : index_.all_of(exporter)) {
+        entry.region->is_unsubscribed_ = true;
+        invalidate_if_useless(*entry.region);
     }
     enforce_limits();
 }
@@ -287,28 +258,102 @@ bool RegionTable::is_over_limit()
 {
     const Lock lock(mutex_);
     size_t regions = 0;
-    for (const List& list : lists_) {
+    for (const RegionList& list : states_.all()) {
         regions += list.size();
     }
     return regions > max_regions_ || mapped_bytes_ > max_bytes_;
 }
 
-const RegionPtr* RegionTable::find(const PackedRkey& key)
+std::vector<RegionPtr> RegionTable::due(int device)
 {
-    const Place place{key.exporter, key.token.span.start};
-    for (auto entry = index_.lower_bound(place); entry != index_.end() && !(place < entry->first);
-         ++entry) {
-        const auto& [region, index] = entry->second;
-        if (!region->is_superseded_ && region->serves(key, index)) {
-            return &region;
+    const Lock lock(mutex_);
+    return queues_.due(device);
+}
+
+std::vector<int> RegionTable::devices_with_due()
+{
+    const Lock lock(mutex_);
+    return queues_.devices_with_due();
+}
+
+std::vector<RegionPtr> RegionTable::closing()
+{
+    const Lock lock(mutex_);
+    return {states_.in(RegionState::closing).begin(), states_.in(RegionState::closing).end()};
+}
+
+CloseQueues::Deferred RegionTable::deferred_on(const cuda::Uuid& gpu)
+{
+    const Lock lock(mutex_);
+    return queues_.deferred_on(gpu);
+}
+
+std::vector<cuda::Uuid> RegionTable::gpus_with_deferred()
+{
+    const Lock lock(mutex_);
+    return queues_.gpus_with_deferred();
+}
+
+void RegionTable::release_deferred(const cuda::Uuid& gpu, const Ack& ack) noexcept
+{
+    const Lock lock(mutex_);
+    queues_.release(gpu, ack);
+}
+
+std::vector<RegionPtr> RegionTable::deferred_in(const cuda::Context* context)
+{
+    Lock lock(mutex_);
+    std::vector<RegionPtr> regions(states_.in(RegionState::surplus).begin(),
+                                   states_.in(RegionState::surplus).end());
+    queues_.list_deferred(regions);
+    lock.unlock();
+    std::erase_if(regions, [&](const RegionPtr& region) {
+        return context != nullptr && !region->is_open_only_in(*context);
+    });
+    lock.lock();
+    for (const RegionPtr& region : regions) {
+        if (region->state_ == RegionState::surplus) {
+            evict(*region);
         }
     }
-    return nullptr;
+    lock.unlock();
+    // A key may have taken a surplus region into use meanwhile.
+    std::erase_if(regions, [](const RegionPtr& region) { return region->valid_chunks() != 0; });
+    return regions;
+}
+
+bool RegionTable::try_close(const RegionPtr& region) noexcept
+{
+    const uint64_t bytes = region->close_invalid_chunks();
+    if (bytes != 0) {
+        IPCX_LOG(debug, "closed %" PRIu64 " bytes of " IPCX_SPAN_FORMAT " of peer %s", bytes,
+                 IPCX_SPAN_ARGUMENTS(region->span()),
+                 channel::IdentityText(region->exporter()).c_str());
+    }
+    std::vector<Ack> acks; // Sent after the lock is released.
+    const Lock lock(mutex_);
+    IPCX_ASSERT(mapped_bytes_ >= bytes);
+    mapped_bytes_ -= bytes;
+    count(Counter::reclaimed_bytes, bytes);
+    uncount(Counter::mapped_bytes, bytes);
+
+    const bool is_done = !region->has_chunks_to_close();
+    // For a lent pointer the exporter would wait in vain.
+    if (is_done || region->has_lent_pointers()) {
+        acks.swap(region->acks_);
+    }
+    if (is_done && region->queue_ != nullptr) {
+        queues_.note_nothing_to_close(*region);
+        if (region->is_closed()) {
+            erase(*region);
+        }
+    }
+    return is_done;
 }
 
 bool RegionTable::bind_existing(Binding& binding, const PackedRkey& key)
 {
-    const RegionPtr* const region = find(key);
+    const RegionPtr* const region = index_.find(key);
     if (region != nullptr) {
         bind(binding, *region);
     }
@@ -317,64 +362,26 @@ bool RegionTable::bind_existing(Binding& binding, const PackedRkey& key)
 
 void RegionTable::bind(Binding& binding, const RegionPtr& region)
 {
-    IPCX_ASSERT(!binding.region && region->state_ != State::closing);
-    if (invalid_memhs_.contains({region->exporter(), binding.memh_id})) {
-        binding.status = Status::freed;
-    }
-    binding.region = region;
-    binding.next = std::exchange(bindings_, &binding);
-    if (binding.next != nullptr) {
-        binding.next->previous = &binding;
-    }
+    IPCX_ASSERT(!binding.region && region->state_ != RegionState::closing);
+    bindings_.add(binding, region);
     if (region->keys_++ == 0) {
-        set_state(*region, State::active);
-    }
-}
-
-RegionTable::Index::iterator RegionTable::first_overlapping(const channel::Identity& exporter,
-                                                            Span span)
-{
-    const auto entry = index_.lower_bound({exporter, span.start});
-    if (entry != index_.begin()) {
-        const auto& [place, before] = *std::prev(entry);
-        if (place.first == exporter && before.chunk().span.overlaps(span)) {
-            return index_.lower_bound(place);
-        }
-    }
-    return entry;
-}
-
-void RegionTable::set_state(CachedRegion& region, State state)
-{
-    IPCX_ASSERT(region.state_ != State::closing);
-    const uint64_t bytes = region.span().length;
-    if (region.state_ == State::surplus) {
-        held_back_bytes_ -= bytes;
-    } else {
-        cached_bytes_ -= bytes;
-    }
-    list_of(state).splice(list_of(state).end(), list_of(region.state_), region.in_state_);
-    region.state_ = state;
-    if (state == State::surplus) {
-        held_back_bytes_ += bytes;
-    } else if (state != State::closing) {
-        cached_bytes_ += bytes;
+        states_.set(*region, RegionState::active);
     }
 }
 
 void RegionTable::invalidate_region(CachedRegion& region, Status reason)
 {
-    if (region.state_ == State::closing) {
+    if (region.state_ == RegionState::closing) {
         return;
     }
     for (size_t index = 0; index < region.chunk_count(); ++index) {
         region.invalidate(index, reason);
     }
-    set_state(region, State::closing);
+    states_.set(region, RegionState::closing);
     if (region.handle_type() == HandleType::legacy) {
-        defer(region);
+        queues_.defer(region);
     } else {
-        make_due(region, nullptr);
+        queues_.make_due(region, nullptr);
     }
 }
 
@@ -396,23 +403,29 @@ void RegionTable::evict(CachedRegion& region)
 
 void RegionTable::enforce_limits(const Ack& ack)
 {
-    List& lru = list_of(State::lru);
-    while (!lru.empty() && (lru.size() + list_of(State::active).size() > max_regions_ ||
-                            cached_bytes_ > max_bytes_)) {
+    const RegionList& lru = states_.in(RegionState::lru);
+    while (!lru.empty() && (lru.size() + states_.in(RegionState::active).size() > max_regions_ ||
+                            states_.cached_bytes() > max_bytes_)) {
         if (lru.front()->handle_type() == HandleType::legacy) {
-            set_state(*lru.front(), State::surplus);
+            states_.set(*lru.front(), RegionState::surplus);
         } else {
             evict(*lru.front());
         }
     }
     if (held_back_bytes_ > reclaim_threshold_) {
-        for (List& surplus = list_of(State::surplus); !surplus.empty();) {
+        for (const RegionList& surplus = states_.in(RegionState::surplus); !surplus.empty();) {
             evict(*surplus.front());
         }
-        for (auto& [gpu, queue] : deferred_) {
-            release(queue, ack);
-        }
+        queues_.release_all(ack);
     }
+}
+
+void RegionTable::erase(CachedRegion& region)
+{
+    index_.erase(region);
+    states_.remove(region);
+    CloseQueues::remove(region);
+    uncount(Counter::mapped_regions);
 }
 
 } // namespace ipcx::importer

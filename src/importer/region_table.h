@@ -1,72 +1,32 @@
-// The cache's bookkeeping: which regions there are, which keys use them, and which are to be
+// The cache's bookkeeping: which regions are mapped, which keys use them, and which are to be
 // closed.
 #pragma once
 
-#include "importer/ack.h"
-#include "importer/region.h"
+#include "importer/bindings.h"
+#include "importer/close_queues.h"
+#include "importer/region_index.h"
+#include "importer/region_states.h"
 #include "importer/settings.h"
-#include "util/recent.h"
-
-#include <list>
 
 namespace ipcx::importer {
 
-// A region with its places in the table, which only the table touches, under its lock.
-class CachedRegion : public Region {
-public:
-    using Region::Region;
-
-private:
-    friend class RegionTable;
-    using List = std::list<std::shared_ptr<CachedRegion>>;
-
-    enum class State : uint8_t {
-        active,  // A key uses it.
-        lru,     // No key does.
-        surplus, // A legacy mapping beyond the limits, which is usable until it is safe to close.
-        closing, // Every chunk is invalid.
-    };
-
-    State state_ = State::active;
-    List::iterator in_state_;
-    List* queue_ = nullptr; // Null once the table has let go of it.
-    List::iterator in_queue_;
-    std::vector<Ack> acks_;
-    size_t keys_ = 0;
-    bool is_superseded_ = false;   // A newer region has all of its chunks.
-    bool is_unsubscribed_ = false; // Its exporter would not report its free.
-};
-
-using RegionPtr = std::shared_ptr<CachedRegion>;
-
-// What the table knows of an unpacked key.
-struct Binding {
-    RegionPtr region;                       // Null if the key never worked.
-    std::atomic<Status> status{Status::ok}; // Why the key fails, whatever its region says.
-    uint64_t memh_id = 0;
-
-    // The table's list of all bindings, under its lock.
-    Binding* previous = nullptr;
-    Binding* next = nullptr;
-};
-
-// Owns every region until it is closed. For any thread. It calls no driver function under its
-// lock, so nobody waits long for that.
+// Decides when a region is reused, evicted or invalidated, and keeps four records in step under one
+// lock:
+// - RegionIndex finds the region that serves a key;
+// - RegionStates orders the regions for eviction;
+// - Bindings lists the keys that use the regions;
+// - CloseQueues holds the regions that wait to be closed, and defines "deferred" and "due".
 //
 // Invalidating a chunk queues its region in the same step, and needs no memory. So no failure can
-// leave a region invalid and forgotten. A legacy region is first "deferred", because closing it
-// waits for the program's kernels. Other regions, and deferred ones that have been released, are
-// "due": the reclaimer closes them.
+// leave a region invalid and forgotten.
+//
+// The table owns every region until that region is closed. Any thread may call the members. The
+// table calls no driver function under its lock, so nobody waits long for the lock.
 class RegionTable {
 public:
-    struct Entry {
-        RegionPtr region;
-        uint32_t index = 0;
-
-        [[nodiscard]] const Chunk& chunk() const { return region->chunk(index); }
-    };
-
-    // The sole right to import a range of an exporter's addresses.
+    // Keeps two threads from importing the same addresses of an exporter at once. After
+    // `bind_or_begin` has let the import begin, this object has the sole right to import the key's
+    // addresses until it is destroyed.
     class PendingImport {
     public:
         PendingImport(RegionTable& table, const PackedRkey& key) : table_(table), key_(key) {}
@@ -74,7 +34,8 @@ public:
         PendingImport& operator=(const PendingImport&) = delete;
         ~PendingImport();
 
-        // From now on, a notice that one of these is freed makes `publish` fail.
+        // Records the chunks that are being imported, and returns them. From now on, a notice that
+        // one of these chunks has been freed makes `publish` fail.
         const std::vector<Chunk>& expect(std::vector<Chunk> chunks);
 
     private:
@@ -83,138 +44,136 @@ public:
         RegionTable& table_;
         const PackedRkey& key_;
         bool has_begun_ = false;
-        // Under the table's lock.
+        // The table's lock guards `chunks_`, `is_unsubscribed_` and `status_`.
         std::vector<Chunk> chunks_;
         bool is_unsubscribed_ = false;
         Status status_ = Status::ok;
     };
 
-    // The deferred regions of one GPU.
-    struct Deferred {
-        uint64_t bytes = 0;
-        uint64_t devices = 0; // Those that have mapped them, a bit each.
-    };
-
     RegionTable(const CacheSettings& settings, const channel::Identity& self);
 
-    // Whether a region serves the key.
+    // Returns whether some region serves the key; see Region::serves.
     bool has(const PackedRkey& key);
+
+    // Returns whether any legacy memory of the exporter is mapped, even if it waits to be closed.
     bool has_legacy_region_of(const channel::Identity& exporter);
 
+    // Binds to a region that serves the key. Returns false if there is no such region.
     bool bind_if_mapped(Binding& binding, const PackedRkey& key);
 
-    // Binds to a region that serves the key and returns true, or lets the import begin. Throws if
-    // another import of those addresses does not end in time.
+    // Binds to a region that serves the import's key and returns true, or lets the import begin and
+    // returns false. It first waits for any other import of those addresses, and throws if that
+    // import does not end in time.
     bool bind_or_begin(Binding& binding, PendingImport& import, Duration timeout);
 
-    // The chunks that lie where the key's memory does, in the order of their addresses.
-    std::vector<Entry> overlapping(const PackedRkey& key);
+    // Returns the mapped chunks that overlap the key's memory, in the order of their addresses.
+    std::vector<RegionIndex::Entry> overlapping(const PackedRkey& key);
 
-    // Adds the result of an import, binds to it and evicts what it leaves no room for. Or throws,
-    // and does none of that.
+    // Adds the region that an import has mapped, binds to it, and evicts the regions for which the
+    // limits now leave no room. If it throws, it has done none of that.
     void publish(PendingImport& import, const RegionPtr& region, Binding& binding);
 
-    // For a key that needs no mapping.
+    // Binds a key that needs no mapping, so that the key can be invalidated like any other.
     void bind_unmapped(Binding& binding) noexcept;
 
+    // Ends a binding. A region that no key uses any more stays mapped while the limits allow.
     void unbind(Binding& binding) noexcept;
 
-    // `ack` is held until what has become due is closed.
+    // Invalidates chunks that their exporter has freed. The regions that become due as a result
+    // hold `ack` until their invalid chunks are closed.
     void invalidate(const channel::Identity& exporter, std::span<const Chunk> chunks,
                     const Ack& ack) noexcept;
+
+    // Invalidates all regions and pending imports of an exporter that has ended.
     void invalidate_exporter(const channel::Identity& exporter) noexcept;
+
+    // Invalidates every region, because UCX is being closed.
     void invalidate_all() noexcept;
 
-    // These two count the endpoints to an exporter; see PeerInUse. For the last endpoint, the
-    // second invalidates and returns the exporter's regions, except slots and those that have lent
-    // a pointer. Their keys map the memory again at their next use.
+    // Counts one more endpoint to the exporter; see PeerInUse.
     void add_user(const channel::Identity& exporter);
+
+    // Counts one endpoint less to the exporter. For the last endpoint, it invalidates and returns
+    // the exporter's regions, except the proxy's slots and the regions into which the program has a
+    // pointer. The keys of the returned regions map their memory again at their next use.
     std::vector<RegionPtr> remove_user(const channel::Identity& exporter);
 
-    // Makes the keys of one memh fail. Returns the regions that they were using.
+    // Makes the keys of one registration fail. Returns the regions that those keys were using.
     std::vector<RegionPtr> invalidate_keys(const channel::Identity& exporter, uint64_t memh_id);
 
-    // The exporter no longer reports frees, so each of its regions goes once no key uses it.
+    // Records that the exporter no longer reports frees. Each of its regions is then invalidated as
+    // soon as no key uses that region.
     void mark_unsubscribed(const channel::Identity& exporter) noexcept;
 
-    // Counts the regions that are invalid but not yet closed, too.
+    // Returns whether more regions or bytes are mapped than the settings allow. The regions that
+    // are invalid but not yet closed count too.
     [[nodiscard]] bool is_over_limit();
 
-    // Whether, since the last call, a region has become due or much memory deferred.
+    // Returns whether the Reclaimer has to be woken: since the last call, a region has become due,
+    // or the deferred regions of a GPU have reached `least_large_allocation` bytes.
     bool consume_wakeup() { return has_news_.load() && has_news_.exchange(false); }
 
-    // Legacy regions are due by device, and the others under `cuda::no_device`.
+    // Returns the legacy regions that are due for a device, or with `cuda::no_device` the VMM and
+    // pool regions that are due.
     std::vector<RegionPtr> due(int device);
+
+    // Returns the devices for which legacy regions are due.
     std::vector<int> devices_with_due();
+
+    // Returns the regions whose chunks are all invalid, but not yet all closed.
     std::vector<RegionPtr> closing();
 
+    // Returns whether any region is deferred or in RegionState::surplus. It takes no lock.
     [[nodiscard]] bool has_deferred_or_surplus() const { return held_back_bytes_ != 0; }
-    Deferred deferred_on(const cuda::Uuid& gpu);
+
+    CloseQueues::Deferred deferred_on(const cuda::Uuid& gpu);
     std::vector<cuda::Uuid> gpus_with_deferred();
+
+    // Makes the deferred regions of one GPU due. They hold `ack` until they are closed.
     void release_deferred(const cuda::Uuid& gpu, const Ack& ack) noexcept;
 
-    // For a caller that may close legacy mappings of `context`, or with null of any: the deferred
-    // regions that are open only there. Such surplus regions become deferred first.
+    // Returns the deferred regions that are open only in `context`, for a caller that can afford to
+    // wait for that context's kernels. Surplus regions that are open only there are deferred first,
+    // and returned too. A null `context` stands for all contexts.
     std::vector<RegionPtr> deferred_in(const cuda::Context* context);
 
-    // Closes what can be closed of the region now, outside the lock. Returns whether that was all.
+    // Closes those invalid chunks of the region that nothing uses any more, outside the table's
+    // lock. Returns whether the region has no invalid chunk left to close.
     bool try_close(const RegionPtr& region) noexcept;
 
 private:
-    using State = CachedRegion::State;
-    using List = CachedRegion::List;
-    using Place = std::pair<channel::Identity, uint64_t>;
-    using Index = std::multimap<Place, Entry>;
-
-    struct DeferredQueue : Deferred {
-        List regions;
-    };
-
-    // region_table.cc
-    const RegionPtr* find(const PackedRkey& key) IPCX_REQUIRES(mutex_);
     bool bind_existing(Binding& binding, const PackedRkey& key) IPCX_REQUIRES(mutex_);
     void bind(Binding& binding, const RegionPtr& region) IPCX_REQUIRES(mutex_);
-    Index::iterator first_overlapping(const channel::Identity& exporter, Span span)
-        IPCX_REQUIRES(mutex_);
-    List& list_of(State state) IPCX_REQUIRES(mutex_) { return lists_[static_cast<size_t>(state)]; }
-    void set_state(CachedRegion& region, State state) IPCX_REQUIRES(mutex_);
     void invalidate_region(CachedRegion& region, Status reason) IPCX_REQUIRES(mutex_);
     void invalidate_if_useless(CachedRegion& region) IPCX_REQUIRES(mutex_);
     void evict(CachedRegion& region) IPCX_REQUIRES(mutex_);
     void enforce_limits(const Ack& ack = nullptr) IPCX_REQUIRES(mutex_);
-
-    // region_table_close.cc
-    void move_to(List& queue, CachedRegion& region) IPCX_REQUIRES(mutex_);
-    void defer(CachedRegion& region) IPCX_REQUIRES(mutex_);
-    void make_due(CachedRegion& region, const Ack& ack) IPCX_REQUIRES(mutex_);
-    void release(DeferredQueue& queue, const Ack& ack) IPCX_REQUIRES(mutex_);
     void erase(CachedRegion& region) IPCX_REQUIRES(mutex_);
 
-    const RegionPtr unmapped_; // Has no chunks and is in no list, but counts copies in flight.
+    // The region to which `bind_unmapped` binds. It has no chunks and is in no list, but it counts
+    // the copies in flight.
+    const RegionPtr unmapped_;
     const uint64_t max_regions_;
     const uint64_t max_bytes_;
     const uint64_t reclaim_threshold_;
 
-    std::atomic<uint64_t> held_back_bytes_{0}; // Of deferred and surplus regions.
+    // The total size of the deferred and the surplus regions.
+    std::atomic<uint64_t> held_back_bytes_{0};
+    // What `consume_wakeup` returns next.
     std::atomic<bool> has_news_{false};
 
     Mutex mutex_{LockRank::region_table};
     ConditionVariable import_ended_;
     std::vector<PendingImport*> imports_ IPCX_GUARDED_BY(mutex_);
+    // The number of endpoints to each exporter.
     std::map<channel::Identity, size_t> users_ IPCX_GUARDED_BY(mutex_);
-    Binding* bindings_ IPCX_GUARDED_BY(mutex_) = nullptr;
-    Recent<Place, 16384> invalid_memhs_ IPCX_GUARDED_BY(mutex_); // By exporter and memh id.
-
-    // Entries at one place are the same chunk; those at different places do not overlap.
-    Index index_ IPCX_GUARDED_BY(mutex_);
-    std::array<List, 4> lists_ IPCX_GUARDED_BY(mutex_); // By state, least recently used first.
-    uint64_t cached_bytes_ IPCX_GUARDED_BY(mutex_) = 0; // Of the active and LRU regions.
+    // The total size of all chunks that are not closed yet.
     uint64_t mapped_bytes_ IPCX_GUARDED_BY(mutex_) = 0;
 
-    // Each region is also in one of these queues. `publish` makes those that it may need.
-    List nothing_to_close_ IPCX_GUARDED_BY(mutex_);
-    std::map<cuda::Uuid, DeferredQueue> deferred_ IPCX_GUARDED_BY(mutex_);
-    std::vector<List> due_ IPCX_GUARDED_BY(mutex_); // By device + 1.
+    Bindings bindings_ IPCX_GUARDED_BY(mutex_);
+    RegionIndex index_ IPCX_GUARDED_BY(mutex_);
+    RegionStates states_ IPCX_GUARDED_BY(mutex_){held_back_bytes_};
+    CloseQueues queues_ IPCX_GUARDED_BY(mutex_){held_back_bytes_, has_news_};
 };
 
 } // namespace ipcx::importer
