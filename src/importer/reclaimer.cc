@@ -1,7 +1,6 @@
 #include "importer/reclaimer.h"
 
 #include "util/log.h"
-#include "util/thread.h"
 
 #include <algorithm>
 
@@ -29,15 +28,13 @@ Reclaimer::~Reclaimer()
 void Reclaimer::wake() noexcept
 {
     const Lock lock(mutex_);
-    ++wakes_;
-    changed_.notify_all();
+    wake_threads();
 }
 
 void Reclaimer::drain(const std::vector<RegionPtr>& regions, const Ack& ack)
 {
     const Lock lock(mutex_);
-    ++wakes_;
-    changed_.notify_all();
+    wake_threads();
     for (const RegionPtr& region : regions) {
         if (!stopped_) {
             drains_.push_back({region, ack});
@@ -60,77 +57,75 @@ bool Reclaimer::close_now(const RegionPtr& region, Time deadline) noexcept
     return true;
 }
 
-bool Reclaimer::pause(Time deadline)
+void Reclaimer::pause(Time deadline)
 {
     Lock lock(mutex_);
     stopped_ = true;
-    changed_.notify_all();
-    return changed_.wait_until(lock, deadline,
-                               [&]() IPCX_REQUIRES(mutex_) { return working_ == 0; });
+    Threads* const threads = &threads_; // The map does not change once `stopped_` is set.
+    lock.unlock();
+    // The first round does not wait, so that a thread that is stuck keeps no other one running.
+    for (const Time limit : {Clock::now(), deadline}) {
+        for (auto& [device, thread] : *threads) {
+            thread.stop(limit);
+        }
+    }
 }
 
 void Reclaimer::stop()
 {
-    pause(Clock::now());
-    Lock lock(mutex_);
-    std::map<int, std::thread> threads = std::exchange(threads_, {});
-    const std::list<Draining> dropped = std::exchange(drains_, {});
-    lock.unlock();
-    for (auto& [device, thread] : threads) {
-        if (thread.joinable()) {
-            thread.join();
-        }
-    }
+    pause(Time::max());
+    std::list<Draining> dropped; // Their acks are sent after the lock is released.
+    const Lock lock(mutex_);
+    dropped.swap(drains_);
 }
 
 void Reclaimer::start_thread_for(int device)
 {
     const Lock lock(mutex_);
-    if (!stopped_ && !threads_[device].joinable()) {
-        threads_[device] = start_background_thread(
-            device == cuda::no_device ? "ipcx-reclaim" : "ipcx-close", [=, this] { run(device); });
+    if (stopped_ || threads_.contains(device)) {
+        return;
+    }
+    const char* const name = device == cuda::no_device ? "ipcx-reclaim" : "ipcx-close";
+    // The pause doubles with each step, and starts over when the thread has been woken.
+    const auto step = [this, device, pause = first_pause, seen_wakes = uint64_t{0}]() mutable {
+        const uint64_t before = std::exchange(seen_wakes, wakes_.load());
+        pause = seen_wakes != before ? first_pause : std::min(2 * pause, longest_pause);
+        return work(device, pause);
+    };
+    Threads started; // A thread that fails to start must not get into `threads_`.
+    started.try_emplace(device, name, LockRank::reclaimer_thread, step).first->second.wake();
+    threads_.merge(started);
+}
+
+void Reclaimer::wake_threads() noexcept
+{
+    ++wakes_;
+    if (!stopped_) {
+        for (auto& [device, thread] : threads_) {
+            thread.wake(); // This cannot throw, since the thread runs and has not been stopped.
+        }
     }
 }
 
-void Reclaimer::run(int device) noexcept
+Time Reclaimer::work(int device, Duration pause) noexcept
 {
-    Duration pause = first_pause;
-    Time next = Time::max();
-    uint64_t seen_wakes = 0;
-    Lock lock(mutex_);
-    for (;;) {
-        const bool was_woken = changed_.wait_until(
-            lock, next, [&]() IPCX_REQUIRES(mutex_) { return stopped_ || wakes_ != seen_wakes; });
-        if (stopped_) {
-            return;
-        }
-        pause = was_woken ? first_pause : std::min(2 * pause, longest_pause);
-        seen_wakes = wakes_;
-        ++working_;
-        lock.unlock();
-
-        try {
-            bool waits = close_due(device);
-            next = Time::max();
-            if (device == cuda::no_device) {
-                waits = poll_drains() || waits;
-                next = std::min(pools_.sweep(Pools::linger), deferred_close_.poll());
-                if (table_.consume_wakeup()) {
-                    wake();
-                }
-                for (const int each : table_.devices_with_due()) {
-                    start_thread_for(each);
-                }
+    try {
+        bool waits = close_due(device);
+        Time next = Time::max();
+        if (device == cuda::no_device) {
+            waits = poll_drains() || waits;
+            next = std::min(pools_.sweep(Pools::linger), deferred_close_.poll());
+            if (table_.consume_wakeup()) {
+                wake();
             }
-            next = waits ? std::min(next, Clock::now() + pause) : next;
-        } catch (...) {
-            IPCX_LOG(debug, "closing mappings later: %s", current_error().what());
-            next = Clock::now() + longest_pause;
+            for (const int each : table_.devices_with_due()) {
+                start_thread_for(each);
+            }
         }
-
-        lock.lock();
-        --working_;
-        changed_.notify_all();
+        return waits ? std::min(next, Clock::now() + pause) : next;
+    } catch (...) {
+        IPCX_LOG(debug, "closing mappings later: %s", current_error().what());
+        return Clock::now() + longest_pause;
     }
 }
 

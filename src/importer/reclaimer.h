@@ -1,16 +1,19 @@
-// Closes the regions that the table has as due, once no copy uses them.
+// Closes mappings in the background, so that an exporter gets its freed memory back even while this
+// process makes no call of UCX.
 #pragma once
 
 #include "importer/deferred_close.h"
 #include "importer/mapping/pool.h"
-
-#include <thread>
+#include "util/service_thread.h"
 
 namespace ipcx::importer {
 
-// Owns the thread ipcx-reclaim, which closes what never waits and also looks after unused pools and
-// deferred regions. A legacy close waits for its device's kernels, so each device gets a thread
-// ipcx-close for those. For any thread; `start` and `drain` throw if threads or memory run out.
+// Closes the regions that are due (see close_queues.h) once no copy uses them.
+//
+// It owns the thread ipcx-reclaim, which closes VMM and pool regions, since those closes never wait
+// for a kernel. That thread also destroys unused pools and polls DeferredClose. Closing a legacy
+// region waits for its device's kernels, so each device gets a thread ipcx-close of its own when it
+// first has such a region due. Any thread may call the members.
 class Reclaimer {
 public:
     Reclaimer(RegionTable& table, DeferredClose& deferred_close, Pools& pools);
@@ -18,23 +21,33 @@ public:
     Reclaimer& operator=(const Reclaimer&) = delete;
     ~Reclaimer();
 
-    // Comes before anything is mapped, so that no region is left without a thread to close it.
+    // Starts ipcx-reclaim unless it runs already, and throws if no thread can be had. The cache
+    // calls this before it maps anything, so that no region is left without a thread to close it.
     void start() { start_thread_for(cuda::no_device); }
+
+    // Makes every running thread look for work.
     void wake() noexcept;
 
-    // Holds `ack` until the copies that are now in flight on these regions have ended.
+    // Holds `ack` until the copies that are now in flight on these regions have ended. Throws
+    // std::bad_alloc.
     void drain(const std::vector<RegionPtr>& regions, const Ack& ack);
 
     // Closes the region's invalid chunks on the caller's thread, and waits until the deadline for
-    // copies in flight. Returns whether they are closed.
+    // copies in flight. Returns whether the chunks are closed. It gives up at once if the program
+    // has a pointer into the region.
     bool close_now(const RegionPtr& region, Time deadline) noexcept;
 
-    // Waits until the deadline for the threads to leave the driver, and keeps them out. Returns
-    // whether they have left.
-    bool pause(Time deadline);
+    // Keeps the threads out of the driver for good, and waits until the deadline for them to end.
+    void pause(Time deadline);
+
+    // Waits without a time limit for the threads to end, and lets go of every acknowledgement that
+    // `drain` holds.
     void stop();
 
 private:
+    using Threads = std::map<int, ServiceThread>;
+
+    // An acknowledgement that waits for the copies on one region to end.
     struct Draining {
         RegionPtr region;
         Ack ack;
@@ -42,22 +55,29 @@ private:
     };
 
     void start_thread_for(int device);
-    void run(int device) noexcept;
-    // Both return whether something waits for a copy to end, or for a patch.
+    void wake_threads() noexcept IPCX_REQUIRES(mutex_);
+
+    // Does one round of the work of that device's thread, and returns when the next is needed. If
+    // some work has to wait, for example for a copy to end, the next round is after `pause`.
+    Time work(int device, Duration pause) noexcept;
+
+    // Tries to close the regions that are due for the device. Returns whether any of them has to be
+    // tried again, because a copy has yet to end or cuda::ResetGuard is not ready.
     bool close_due(int device);
+
+    // Lets go of the acknowledgements whose copies have ended. Returns whether any still waits.
     bool poll_drains();
 
     RegionTable& table_;
     DeferredClose& deferred_close_;
     Pools& pools_;
+    std::atomic<uint64_t> wakes_{0}; // How often the threads have been woken.
 
     Mutex mutex_{LockRank::reclaimer};
-    ConditionVariable changed_;
-    std::map<int, std::thread> threads_ IPCX_GUARDED_BY(mutex_); // By device.
     std::list<Draining> drains_ IPCX_GUARDED_BY(mutex_);
-    uint64_t wakes_ IPCX_GUARDED_BY(mutex_) = 0;
-    unsigned working_ IPCX_GUARDED_BY(mutex_) = 0;
     bool stopped_ IPCX_GUARDED_BY(mutex_) = false;
+    // The threads that have started, by device. The device of ipcx-reclaim is `cuda::no_device`.
+    Threads threads_ IPCX_GUARDED_BY(mutex_);
 };
 
 } // namespace ipcx::importer

@@ -46,6 +46,7 @@ enum class LockRank : uint8_t {
     mirror,
     deferred_close,
     reclaimer,
+    reclaimer_thread,
     region_table,
     import_failures,
     peer_generations,
