@@ -1,4 +1,5 @@
-// The exporter's side of a key: finding out what a buffer is, and describing it.
+// Makes the keys of one registration: it asks the driver what kind of memory a buffer is, and
+// describes that memory in a key.
 #pragma once
 
 #include "cuda/allocation.h"
@@ -7,20 +8,24 @@
 
 namespace ipcx::exporter {
 
-// Drawn each time that UCX opens.
+// The identity by which keys name this process, and the secret from which their MACs and
+// registration ids are computed. Both are drawn at random each time that UCX opens.
 struct Credentials {
     channel::Identity identity{};
     SecretKey secret = channel::draw_random();
 };
 
-// What a uct_mem_h of ipcx's points to. It holds nothing of the driver's, so it cannot keep memory
-// alive, and may outlive the memory. For any thread; never throws.
+// One registration, which makes the keys for the buffers in its range. A uct_mem_h of ipcx's points
+// to this class. It holds nothing of the driver's, so it cannot keep memory alive, and it may
+// outlive the memory. Any thread may call the members, and they never throw.
 class Memh {
 public:
+    // What UCP has made the registration for.
     struct Use {
+        // True if the registration is for a rendezvous message.
         bool is_for_a_message = false;
-        // On a memory domain for what UCX classes as host memory. Its keys serve put and
-        // get alone, and yet UCP packs one for each message.
+        // True if the registration is on a memory domain for what UCX classes as host memory. The
+        // keys of such a domain serve only put and get, and yet UCP packs one for each message.
         bool is_for_host_lane = false;
     };
 
@@ -28,20 +33,26 @@ public:
     Memh(const Credentials& credentials, Span span, Use use);
 
     [[nodiscard]] Span span() const { return span_; }
-    // Only the holders of its keys can know it.
+
+    // Returns the registration's secret id, which only the holders of its keys can know.
     [[nodiscard]] uint64_t id() const { return id_; }
     [[nodiscard]] bool is_for_a_message() const { return use_.is_for_a_message; }
     [[nodiscard]] bool has_short_keys() const { return use_.is_for_host_lane; }
+
+    // Returns false for a message's registration on the host lane. Nothing would use its keys, so a
+    // placeholder is packed for them.
     [[nodiscard]] bool has_keys() const { return !use_.is_for_a_message || !use_.is_for_host_lane; }
 
-    // Asks the driver afresh, so the key is for the memory that is there now. Never fails: the
-    // key of a buffer that cannot be shared says why.
+    // Makes a key for the memory that lies at `buffer` now, by asking the driver afresh. It never
+    // fails: the key of a buffer that cannot be shared says why.
     PackedRkey make_key(Span buffer) noexcept;
 
-    // Rendezvous asks for a key with every message. So a key for one allocation is remembered, and
-    // `repeat_key` writes it again for any buffer in that allocation, while it lives. Otherwise
-    // `repeat_key` returns false.
+    // Keeps a key for `repeat_key`, because rendezvous asks for a key with every message. Only a
+    // key for one shareable chunk is kept, and never a standing key.
     void remember(const PackedRkey& key) noexcept;
+
+    // Writes the remembered key again, with `buffer` as its bounds. Returns false, and writes
+    // nothing, unless `buffer` lies in the remembered allocation and that allocation still lives.
     bool repeat_key(Span buffer, bool is_for_a_message, void* packed) noexcept;
 
 private:

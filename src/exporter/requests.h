@@ -1,4 +1,4 @@
-// The exporter's answers to an importer's requests.
+// The exporter's answers to an importer's requests on the control channel.
 #pragma once
 
 #include "exporter/memh.h"
@@ -7,7 +7,9 @@
 
 namespace ipcx::exporter {
 
-// Refuses a caller that does not show a valid MAC, and gives only what the token covers.
+// Performs one request and replies to it. An importer whose token has no valid MAC is refused, and
+// any other gets only what its token covers. A request about the range of a standing key shows the
+// secret id of the user mapping in place of a MAC.
 void serve_request(const Credentials& credentials, Subscribers& subscribers, VmmRanges& vmm_ranges,
                    const Subscribers::Importer& importer, const channel::Message& request);
 

@@ -1,5 +1,9 @@
-// The VMM ranges that the program has registered with ucp_mem_map. Their keys are standing keys,
-// which outlive the chunks that they were packed for. This is the owner's side of them.
+// The exporter's side of standing keys.
+//
+// A "standing key" is a key for a VMM range that the program has registered with ucp_mem_map. It
+// outlives the chunks that it was packed for, and reaches whichever chunks lie in the range. The
+// range's "generation" is a count in shared memory that rises whenever chunks of the range are
+// unmapped, and so tells importers that their mappings are out of date.
 #pragma once
 
 #include "exporter/memh.h"
@@ -10,36 +14,44 @@
 
 namespace ipcx::exporter {
 
-// Whether the range begins in a VMM chunk, or in what may be a reservation that has no chunk yet.
+// Returns whether the range begins in a VMM chunk, or in what may be a reserved address range that
+// has no chunk yet.
 bool is_vmm_range(Span span);
 
-// Owns the generations, from the first key that needs them. A range is known by the id of its user
-// mapping. For any thread.
+// Makes the standing keys of the registered VMM ranges, and tells importers which chunks lie in a
+// range now. A range is known by the id of its user mapping. This class owns the shared memory for
+// the generations, which it creates when a key first needs it. Any thread may call the members.
 class VmmRanges {
 public:
     explicit VmmRanges(const Credentials& credentials) : credentials_(credentials) {}
 
-    // Adding a range again does nothing. Throws std::bad_alloc.
+    // Adds a range, or does nothing if the id has a range already. Throws std::bad_alloc.
     void add(uint64_t id, Span span);
-    // Returns whether there was such a range.
+
+    // Removes a range, and returns whether there was one with that id.
     bool remove(uint64_t id) noexcept;
 
-    // Expires when the range is removed.
+    // Returns the range with that id. The pointer expires when the range is removed, and has
+    // expired already if there is no such range.
     [[nodiscard]] std::weak_ptr<const Span> find(uint64_t id) noexcept;
 
-    // From now on `after_unmap` follows each of the program's calls of cuMemUnmap. Until then no
-    // peer may map a range, since it would go on using chunks that are no longer the range's.
+    // Promises that from now on `after_unmap` follows each of the program's calls of cuMemUnmap.
+    // Without that promise no peer may map a range, because the peer would go on using chunks that
+    // are no longer the range's.
     void expect_every_unmap() { sees_unmaps_ = true; }
+
+    // Raises the generation of each range that overlaps `span`.
     void after_unmap(Span span) noexcept;
 
-    // A standing key for a buffer in the range `id`.
+    // Makes a standing key for a buffer in the range with that id.
     PackedRkey make_key(Memh& memh, Span buffer, uint64_t id) noexcept;
 
-    // Answers `share_generations` or `describe_run`. Throws Status::freed if the range has been
-    // removed, and another error if peers cannot map it.
+    // Answers an importer's request of the type `share_generations` or `describe_run`. Throws
+    // Status::freed if the range has been removed, and another error if peers cannot map the range.
     channel::Message serve(const channel::Message& request);
 
 private:
+    // The shared memory for the generations, and the descriptor by which importers map it.
     struct Shared {
         Shared() : descriptor(Generations::create()), generations(descriptor) {}
 
@@ -47,7 +59,8 @@ private:
         const Generations generations;
     };
 
-    // Throws if peers cannot rely on the generations.
+    // Returns the shared memory, and creates it at the first call. Throws if importers cannot rely
+    // on the generations, because `expect_every_unmap` has not been called.
     const Shared& shared();
     Span require(uint64_t id);
     channel::Message describe_run(uint64_t id, Span rest);
@@ -56,7 +69,8 @@ private:
     std::atomic<bool> sees_unmaps_{false};
 
     Mutex mutex_{LockRank::vmm_ranges};
-    std::map<uint64_t, std::shared_ptr<const Span>> ranges_ IPCX_GUARDED_BY(mutex_); // By id.
+    // The ranges, by the id of their user mapping.
+    std::map<uint64_t, std::shared_ptr<const Span>> ranges_ IPCX_GUARDED_BY(mutex_);
     std::optional<Shared> shared_ IPCX_GUARDED_BY(mutex_);
 };
 

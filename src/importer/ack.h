@@ -1,3 +1,4 @@
+// Lets an exporter, or a thread of this process, wait until the importer has acted on a notice.
 #pragma once
 
 #include <functional>
@@ -5,11 +6,12 @@
 
 namespace ipcx::importer {
 
-// Tells someone who waits that closing is done, or will not be. It does so when it is destroyed, so
-// each piece of work holds a reference, and no failure can leave the waiter without an answer.
+// Tells a waiter that the work it asked for, such as closing a mapping, is done or will not be
+// done. The answer is sent when this object is destroyed. Each piece of the work holds a reference
+// to it, so no failure can leave the waiter without an answer.
 class Acknowledgement {
 public:
-    // `send` does not throw.
+    // The destructor calls `send`, which must not throw.
     explicit Acknowledgement(std::function<void()> send) : send_(std::move(send)) {}
     Acknowledgement(const Acknowledgement&) = delete;
     Acknowledgement& operator=(const Acknowledgement&) = delete;
@@ -19,6 +21,7 @@ private:
     std::function<void()> send_;
 };
 
+// One reference to an acknowledgement. It is null where nobody waits.
 using Ack = std::shared_ptr<Acknowledgement>;
 
 } // namespace ipcx::importer

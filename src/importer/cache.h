@@ -1,4 +1,5 @@
-// The mapping cache: imports what a key names, and acts on the exporters' notices.
+// The mapping cache. It imports the memory that a key names, keeps the mapping for later keys, and
+// acts on the exporters' notices. importer.h defines the words that this folder uses.
 #pragma once
 
 #include "importer/import_failures.h"
@@ -8,69 +9,93 @@
 
 namespace ipcx::importer {
 
-// Owns all that this process has imported. It is shared by all workers and by every unpacked key,
-// which may outlive UCX. For any thread.
+// Spares later keys for the same memory the cost of an import, and closes a mapping when its
+// exporter frees the memory.
+//
+// The cache owns everything that this process has imported. All workers share it, and so does every
+// unpacked key, because a key may outlive UCX. Any thread may call the members.
 class Cache {
 public:
     // `timeout` limits each wait for a peer or for another thread.
     Cache(const CacheSettings& settings, const channel::Identity& self, Duration timeout);
 
-    // Binds to a region that has the key's memory mapped for `context`, importing it if need be.
-    // Throws if it cannot be shared. If the memory or its exporter is gone, the binding fails.
-    // If the import is left to the key's first use, the binding's status is `unmapped`.
+    // Binds to a region that has the key's memory mapped for `context`, and imports the memory if
+    // no region has it. Throws if the memory cannot be shared. If the memory or its exporter is
+    // gone, nothing is thrown and the binding's status says so. If `time` allows the import to be
+    // left to the key's first use, and it is, the binding's status is Status::unmapped.
     void bind(Binding& binding, const PackedRkey& key, const cuda::Context& context,
               channel::Channel& channel, Fallbacks& fallbacks, ImportTime time);
+
+    // Binds a key that needs no mapping, so that the key can be invalidated like any other.
     void bind_unmapped(Binding& binding) noexcept { table_.bind_unmapped(binding); }
+
+    // Ends a binding. `has_lent_pointer` says that the key has given the program a pointer into the
+    // region, which the program may no longer use.
     void unbind(Binding& binding, bool has_lent_pointer) noexcept;
 
-    // Makes this process's own keys of one memh fail, and waits up to the time limit for the copies
-    // that are in flight.
+    // Makes the keys fail that this process has both packed and unpacked for one registration.
+    // Waits up to the time limit for the copies that are in flight.
     void invalidate_own(uint64_t memh_id) noexcept;
 
-    // On the channel's thread. The first throws std::bad_alloc.
+    // Acts on a notice from an exporter. Runs on the channel's thread, and throws std::bad_alloc.
     void on_notice(const std::shared_ptr<channel::Connection>& exporter,
                    const channel::Message& notice);
+
+    // Invalidates all regions of an exporter that has ended. Runs on the channel's thread.
     void on_exporter_ended(const channel::Identity& exporter) noexcept;
-    // The exporter lives on, but has forgotten what this process maps.
+
+    // Handles an exporter that lives on, but has forgotten what this process maps and so reports no
+    // more frees. Each of its regions is invalidated once no key uses that region. Runs on the
+    // channel's thread.
     void on_connection_lost(const channel::Identity& exporter) noexcept;
 
+    // Returns whether `close_deferred` may have anything to close. It takes no lock.
     [[nodiscard]] bool has_deferred() const { return table_.has_deferred_or_surplus(); }
 
-    // Closes deferred mappings, on a thread that waits for the kernels of `context` anyway, or
-    // with null for those of all contexts.
+    // Closes the deferred and the surplus legacy regions that are open only in `context`. That
+    // waits for the context's kernels, so it is for a thread that waits for them anyway. A null
+    // `context` stands for all contexts.
     void close_deferred(const cuda::Context* context) noexcept;
 
+    // Returns the total size of the deferred regions whose memory lies on that GPU.
     uint64_t deferred_bytes_on(const cuda::Uuid& gpu) { return table_.deferred_on(gpu).bytes; }
 
-    // See DeferredClose.
+    // Has the deferred regions of a GPU closed, because an allocation on that GPU has been refused.
+    // Returns whether any region is going to be closed; `ack` is then held until all of them are.
     bool on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack);
 
+    // Returns whether the key's memory is mapped already.
     [[nodiscard]] bool has(const PackedRkey& key) { return table_.has(key); }
 
-    // The generations of an exporter's ranges, or null if they have not been fetched.
+    // Returns the generations of an exporter's ranges, or null if they have not been fetched.
     std::shared_ptr<const Generations> generations_of(const channel::Identity& exporter) noexcept;
-    // The same for the owner of a standing key, who is asked if need be. Throws if that fails.
+
+    // Returns the generations of the exporter of a standing key, and asks the exporter for them if
+    // they have not been fetched. Throws if that request fails.
     std::shared_ptr<const Generations> fetch_generations(channel::Channel& channel,
                                                          const PackedRkey& key);
 
-    // For the requests of one import.
+    // Makes the client through which one import sends its requests to the key's exporter.
     ExporterClient client_for(channel::Channel& channel, const PackedRkey& key) const
     {
         return {channel, key, is_importing_stopped_};
     }
 
+    // Returns whether any legacy memory of the exporter is mapped, even if it waits to be closed.
     [[nodiscard]] bool maps_legacy_memory_of(const channel::Identity& exporter)
     {
         return table_.has_legacy_region_of(exporter);
     }
 
-    // An import of many chunks takes seconds. This ends it, and any later one.
+    // Makes every further request of an ExporterClient fail. That ends an import of many chunks,
+    // which can take seconds, and any later import that needs such a request.
     void stop_importing() { is_importing_stopped_ = true; }
 
-    // Keeps the threads out of the driver, which is about to shut down.
+    // Keeps the Reclaimer's threads out of the driver, which is about to shut down.
     void prepare_exit();
 
-    // Closes everything, which may wait for the program's kernels. Keys may live on, but fail.
+    // Closes every mapping, which may wait for the program's kernels. Unpacked keys may live on,
+    // but their transfers fail.
     void shut_down() noexcept;
 
 private:
@@ -83,11 +108,13 @@ private:
                         const cuda::Context& context);
     void close_evicted(const cuda::Context& context) noexcept;
 
-    // Follows each change of the table.
+    // Wakes the Reclaimer if the table has new work for it. A call follows each change of the
+    // table.
     void pass_on_news() noexcept;
 
     const channel::Identity self_;
     const Duration timeout_;
+    // True if the user has set a limit on the number or the size of the regions.
     const bool has_own_limits_;
     const bool keeps_unused_;
     std::atomic<bool> is_importing_stopped_{false};
@@ -102,10 +129,12 @@ private:
     Reclaimer reclaimer_;
 };
 
-// Counts an endpoint to a peer. When the last one goes, its destructor closes the peer's mappings.
-// It keeps the proxy's slots, and the mappings into which the program has a pointer. Closing waits
-// for the program's kernels, as destroying an endpoint of the built-in does. No later moment is
-// sure to be safe, and a peer that restarts needs its memory back.
+// Closes a peer's mappings when the last endpoint to that peer is destroyed. Each endpoint has one
+// such object. The proxy's slots stay mapped, and so do the regions into which the program has a
+// pointer.
+//
+// Closing waits for the program's kernels, as destroying an endpoint of UCX's built-in cuda_ipc
+// does. No later moment is sure to be safe, and a peer that restarts needs its memory back.
 class PeerInUse {
 public:
     PeerInUse(Cache& cache, const channel::Identity& peer);

@@ -1,9 +1,12 @@
+// Decides when to close the legacy mappings whose closing has been put off.
+//
 // Closing a legacy mapping waits for every running kernel and stalls launches meanwhile, which
-// would deadlock a program whose kernel waits on a transfer. So the table defers it, and this
-// decides when to close all the same:
-// - at once, if an allocation would otherwise be refused, since that job would fail for certain;
-// - with the default threshold also if the GPU is short of memory that nobody has asked for yet,
-//   and NVML shows that this process runs no kernel.
+// would deadlock a program whose kernel waits on a transfer. So RegionTable defers such a close.
+// The deferred regions of a GPU are closed in spite of that risk in two cases:
+// - An allocation on the GPU would otherwise be refused, so that its program would fail for
+//   certain. The regions are closed at once, unless the reclaim threshold is unlimited.
+// - The reclaim threshold is "auto", the GPU is short of memory although no allocation has been
+//   refused yet, and NVML shows that this process runs no kernel.
 #pragma once
 
 #include "cuda/nvml.h"
@@ -11,38 +14,51 @@
 
 namespace ipcx::importer {
 
-// Owns what is known of each GPU's need for memory. For any thread; throws std::bad_alloc.
+// Watches each GPU's need for memory, and makes the GPU's deferred regions due in the two cases
+// that the top of this file lists. Any thread may call the members. Those that are not noexcept
+// throw std::bad_alloc.
 class DeferredClose {
 public:
     DeferredClose(const CacheSettings& settings, RegionTable& table);
 
-    // All importers together still map so many bytes of that GPU that the exporter has freed.
-    // Returns whether `poll` has to begin.
+    // Records an exporter's report that its importers together still map `bytes` of memory that it
+    // has freed on that GPU. Returns whether the freed memory has just become large enough that
+    // `poll` has to be called.
     bool note_freed(const cuda::Uuid& gpu, const channel::Identity& exporter, uint64_t bytes);
+
+    // Drops the reports of an exporter that has ended.
     void forget(const channel::Identity& exporter) noexcept;
 
-    // An allocation on that GPU has been refused. Returns whether any of its memory is to be closed
-    // for that; `ack` is then held until it is.
+    // Makes the deferred regions of a GPU due, because an allocation on that GPU has been refused.
+    // Returns whether any region is going to be closed; `ack` is then held until all of them are.
     bool on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack);
 
-    // After deferred regions were closed by other means.
+    // Drops the record of each GPU that has no deferred region left. It is for a caller that has
+    // closed deferred regions by other means.
     void forget_closed() noexcept;
 
-    // Makes regions due where that is needed and safe. Returns when to call again.
+    // Makes the deferred regions of a GPU due if that GPU is short of memory and this process runs
+    // no kernel on the devices that map them. Returns when to call again.
     Time poll();
 
 private:
+    // What is known of one GPU's need for memory.
     struct Need {
-        std::map<channel::Identity, uint64_t> freed_bytes; // By exporter.
+        // The last report of each exporter; see `note_freed`.
+        std::map<channel::Identity, uint64_t> freed_bytes;
+        // When the GPU was found short of memory. Only kernels that ran since then count.
         std::optional<cuda::nvml::WallTime> short_since;
 
         [[nodiscard]] uint64_t all_freed_bytes() const;
     };
 
-    // Returns the time until the GPU should be looked at again, if it should.
+    // Does the work of `poll` for one GPU. Returns the time until that GPU should be looked at
+    // again, or nothing if there is no need.
     std::optional<Duration> look_at(const cuda::Uuid& gpu) IPCX_REQUIRES(mutex_);
 
-    const bool is_enabled_; // Whether it asks NVML.
+    // True if the reclaim threshold is "auto", so that `poll` asks NVML.
+    const bool is_enabled_;
+    // False if the reclaim threshold is unlimited, so that `on_out_of_memory` closes nothing.
     const bool rescues_allocations_;
     RegionTable& table_;
 

@@ -1,4 +1,23 @@
-// This process's part in sharing GPU memory as the one that maps it.
+// The importer turns a peer's packed key into something that a transfer can use, if possible by
+// mapping the peer's GPU memory into this process.
+//
+// The headers of this folder use these words:
+// - The "exporter" or "owner" is the process that has allocated the memory and packed the key.
+// - "Legacy" memory comes from cudaMalloc and is shared by cuIpcGetMemHandle. The other two kinds
+//   are VMM memory (cuMemCreate) and pool memory (cudaMallocFromPoolAsync).
+// - A "chunk" is one mapped piece of VMM memory. A legacy or pool allocation counts as one chunk. A
+//   "run" is a series of chunks without a gap.
+// - A "region" is an allocation or a run of an exporter's that is mapped in this process.
+// - A "notice" is a message in which an exporter reports, over the control channel, that it has
+//   freed memory, has invalidated a registration or is out of memory.
+// - A transfer goes "by proxy" if the owner makes the copy on request, because the memory is not
+//   mapped here. A "slot" is a GPU buffer through which the proxy passes data.
+// - UCX "stages" a transfer, which means that it sends the data by its own slower protocols, if
+//   unpacking the key fails.
+// - A "standing key" is a key for a VMM range that was registered with ucp_mem_map. It reaches
+//   whichever chunks lie in that range until ucp_mem_unmap. The range's "generation" counts how
+//   often its owner has unmapped chunks in it.
+// - A "successor" is an unpacked key that carries the transfers of another; see successors.h.
 #pragma once
 
 #include "channel/failed_peers.h"
@@ -7,21 +26,30 @@
 
 namespace ipcx::importer {
 
-// Whether the last key that this thread has unpacked shows that its owner cannot map this process's
-// memory either.
+// Returns whether the last key that this thread has unpacked is for memory that this process cannot
+// reach, for a reason that is likely to keep the key's owner from reaching this process's memory
+// too. Two GPUs without peer access are an example.
 bool was_last_key_out_of_reach();
 
-// What a key of this process's own does not hold, and the exporter knows.
+// What this process's exporter knows about one of its own keys, beyond what the key holds. The
+// importer needs it when a process unpacks a key that it has packed itself.
 struct OwnMemory {
-    uint64_t newest = 0;             // The id that a short key for GPU memory leaves out.
-    std::weak_ptr<const Span> range; // For a standing key. It expires with ucp_mem_unmap.
+    // The largest buffer id of the key's memory, which a short key for GPU memory leaves out.
+    uint64_t newest = 0;
+    // The registered range of a standing key. The pointer expires with ucp_mem_unmap.
+    std::weak_ptr<const Span> range;
 };
 
-// Closes every mapping when it is destroyed, which must be after the channel has stopped. For any
-// thread.
+// Unpacks keys, and chooses for each whether its memory is mapped now, mapped later, copied by
+// proxy or staged by UCX.
+//
+// The destructor closes every mapping, and must run after the channel has stopped. Any thread may
+// call the members. Wherever a member takes `local_device`, that is the device of the local buffer,
+// or `cuda::no_device` if it is not known.
 class Importer {
 public:
-    // `find_own` throws if the key is no longer good.
+    // `find_own` looks up a key that this process has packed, and throws if that key is no longer
+    // good.
     Importer(const CacheSettings& settings, channel::Channel& channel,
              const channel::FailedPeers& failed_peers, Fallbacks& fallbacks,
              std::function<OwnMemory(const PackedRkey&)> find_own);
@@ -29,30 +57,36 @@ public:
     Importer& operator=(const Importer&) = delete;
     ~Importer();
 
-    // Null if UCX has to stage the data. `local_device` is where the local buffer is, if known.
+    // Unpacks a key, whose transfers then use a mapping or go by proxy. Returns null if UCX has to
+    // stage the data.
     RkeyHandle unpack(const void* packed, int local_device) noexcept;
 
-    // The same, but throws unless this process can reach the memory itself.
+    // Unpacks a key without turning to the proxy. Throws unless this process can reach the memory
+    // itself.
     RkeyHandle map(const PackedRkey& key, int local_device, ImportTime time = ImportTime::now);
 
-    // A key that has no mapping, and gets one when it is used again or lends a pointer.
+    // Unpacks a key without mapping its memory. Its transfers go by proxy until the memory is used
+    // again or the program asks for a pointer to it, either of which has the memory mapped.
     RkeyHandle leave_for_later(const PackedRkey& key, int local_device = cuda::no_device);
 
-    // The key through which a transfer goes, where `rkey` itself may not be final for it: a
-    // successor, or a key whose owner copies. It is too late for UCX to stage the data, so this
+    // Returns the key that carries a transfer to `remote`, for the case that `rkey` itself may not
+    // be final for that transfer (see UnpackedRkey::is_final_for). The result is `rkey`, one of its
+    // successors, or a key that goes by proxy. It is too late for UCX to stage the data, so this
     // throws only if the owner cannot be asked either.
     RkeyHandle key_for_transfer(UnpackedRkey& rkey, Span remote);
 
-    // Gives the key successors for the memory that it reaches now, or throws.
+    // Maps the memory that the key reaches now, and gives the key successors for that memory.
+    // Throws if the memory cannot be mapped.
     void map_late(UnpackedRkey& rkey);
 
-    // Ends the mapping in the background, and waits until the deadline for that.
+    // Ends the imports in the background, and waits until the deadline for the one under way.
     void stop(Time deadline) noexcept;
 
     Cache& cache() { return *cache_; }
 
 private:
-    // Only while a key is being unpacked can UCX still stage the data.
+    // When a key's memory is being mapped. UCX can stage the data only if the key is still being
+    // unpacked.
     enum class Occasion : uint8_t { unpacking, transfer };
 
     RkeyHandle map_or_ask_owner(const PackedRkey& key, int local_device, Occasion occasion);
@@ -67,7 +101,8 @@ private:
     Fallbacks& fallbacks_;
     const std::function<OwnMemory(const PackedRkey&)> find_own_;
     const std::shared_ptr<Cache> cache_;
-    // Held across an import, which has no time limit as a whole.
+    // Lets one `map_late` run at a time. It is held across an import, which has no time limit as a
+    // whole.
     Mutex late_mutex_{LockRank::late_import};
     LateMapper late_mapper_;
 };

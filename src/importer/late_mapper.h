@@ -1,4 +1,4 @@
-// Maps, in the background, the keys whose owner copies for them until then.
+// Maps, in the background, the memory of keys whose transfers go by proxy until then.
 //
 // Exporting and mapping a VMM chunk takes about a millisecond, which is longer than its owner takes
 // to copy it. So only memory that is used again is mapped.
@@ -12,27 +12,37 @@
 
 namespace ipcx::importer {
 
-// Holds the keys that wait, and owns the thread ipcx-map. For any thread; never throws.
+// Decides which memory is worth mapping, and maps it without holding up a transfer. It holds the
+// keys that wait to be mapped, and owns the thread ipcx-map. Any thread may call the members, and
+// `note_use` and `stop` never throw.
 class LateMapper {
 public:
-    // `map` gives a key its successors, or throws.
+    // `map` runs on the thread ipcx-map. It maps a key's memory and gives the key its successors,
+    // or throws.
     explicit LateMapper(std::function<void(UnpackedRkey&)> map);
 
-    // Some transfers of this key are going by proxy. If they use memory again, the key is mapped,
-    // also if UCX releases it first: the next message is likely to use the same memory.
+    // Records that transfers with this key are going by proxy. If they use memory that has been
+    // used before, or the same run of chunks has been used many times, the key is queued to be
+    // mapped. It is mapped even if UCX releases it first, because the next message is likely to use
+    // the same memory.
     void note_use(UnpackedRkey& rkey) noexcept;
 
+    // Ends the thread, and waits until the deadline for the import that is under way.
     void stop(Time deadline) noexcept { thread_.stop(deadline); }
 
 private:
-    // An exporter's run of chunks, or its allocation: the address and the newest id.
+    // Names a run of chunks or an allocation by its exporter, its address and its largest buffer
+    // id.
     using Memory = std::tuple<channel::Identity, uint64_t, uint64_t>;
 
+    // How transfers by proxy have used one `Memory` so far.
     struct Uses {
-        Span covered; // By the buffers so far, with the gaps between them.
+        // The smallest span that holds all of the buffers that were used.
+        Span covered;
         unsigned count = 0;
     };
 
+    // A key that is to be mapped, and the earliest time for that.
     struct Waiting {
         RkeyHandle rkey;
         Time due;
@@ -40,7 +50,8 @@ private:
 
     bool is_used_again(const PackedRkey& key) IPCX_REQUIRES(mutex_);
     Time step() noexcept;
-    // Returns the pause before the next try.
+
+    // Tries to map the key's memory. Returns how long the key has to wait before another try.
     Duration try_to_map(UnpackedRkey& rkey) noexcept;
 
     const std::function<void(UnpackedRkey&)> map_;
@@ -49,7 +60,7 @@ private:
     std::map<Memory, Uses> uses_ IPCX_GUARDED_BY(mutex_);
     std::list<Waiting> waiting_ IPCX_GUARDED_BY(mutex_);
 
-    ServiceThread thread_; // Last, because it uses the rest.
+    ServiceThread thread_;
 };
 
 } // namespace ipcx::importer

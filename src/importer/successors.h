@@ -1,6 +1,8 @@
+// Lets an unpacked key use a mapping that was made after the key was unpacked.
+//
 // The memory of an unpacked key may be mapped only later, and may be mapped anew. The result is
-// another unpacked key, a successor, through which transfers then go. A standing key has one
-// successor for each run of chunks in its range.
+// another unpacked key, a "successor", through which the first key's transfers then go. A standing
+// key has one successor for each run of chunks in its range.
 #pragma once
 
 #include "util/span.h"
@@ -13,29 +15,35 @@ namespace ipcx::importer {
 
 class UnpackedRkey;
 
+// The deleter of RkeyHandle, which releases one reference.
 struct ReleaseRkey {
     void operator()(UnpackedRkey* rkey) const;
 };
 
-// Owns one reference to a key.
+// Owns one reference to an unpacked key.
 using RkeyHandle = std::unique_ptr<UnpackedRkey, ReleaseRkey>;
 
-// Holds the successors of one key. For any thread.
+// Finds the successor that carries a transfer. It holds the successors of one key, and any thread
+// may call its members.
 class Successors {
 public:
-    // Null unless one of them has all of `remote`.
+    // Returns the successor whose bounds hold all of `remote`, or null if there is none.
     RkeyHandle find(Span remote) noexcept;
 
-    // `keys` is in the order of addresses. A transfer holds the key that it uses by itself.
+    // Replaces all successors with `keys`, which must be in the order of their addresses. A
+    // transfer under way is not affected, because it holds its own reference to the key that it
+    // uses.
     void replace(std::vector<RkeyHandle> keys) noexcept;
 
-    // The program has a pointer into this successor's mapping, so no replacement releases it.
-    // Throws std::bad_alloc.
+    // Keeps a successor alive even after `replace`, because the program has a pointer into that
+    // successor's mapping. Throws std::bad_alloc.
     void keep_for_good(UnpackedRkey& key);
 
-    // Whether the caller may try to map the key in the background. If so, nobody else may until
-    // `end_try` has named the time of the next try.
+    // Returns whether the caller may try to map the key in the background. If the caller may,
+    // nobody else may until the caller has called `end_try`.
     bool begin_try(Time now) noexcept;
+
+    // Ends the try that `begin_try` has allowed, and allows the next one from the time `next` on.
     void end_try(Time next) noexcept;
 
 private:

@@ -1,4 +1,5 @@
-// Why a GPU buffer is not mapped, and how the user gets to know.
+// Tells the user when a GPU buffer is not mapped and takes a slower way, and why. Such an event is
+// called a "fallback".
 #pragma once
 
 #include "util/status.h"
@@ -8,10 +9,15 @@
 
 namespace ipcx {
 
-// Keys carry the values up to `no_resources`.
+// Why a buffer is not mapped. The exporter finds the reasons up to `no_resources`, and a packed key
+// carries only those. The importer finds the later ones. fallback.cc has the text and the cure that
+// the user reads for each.
 enum class FallbackReason : uint8_t {
+    // The buffer is host memory, which is never mapped. This reason is not reported.
     host_memory,
-    chunks_not_listed, // A standing key, whose importer asks the owner for the chunks later.
+    // The key is a standing key (see packed_rkey.h) that names no chunks, so its importer asks the
+    // owner for them later. This reason is not reported.
+    chunks_not_listed,
     managed,
     pool_not_exportable,
     vmm_not_exportable,
@@ -30,28 +36,37 @@ enum class FallbackReason : uint8_t {
     other_version,
 };
 
+// Returns the reason to report for an import that has failed with that status. `is_gpu_unseen` says
+// that this process does not see the GPU that has the memory.
 FallbackReason fallback_reason_of(Status failed_import, bool is_gpu_unseen);
 
-// For any thread; never throws.
+// Counts fallbacks and logs them, without repeating a message for every buffer. Any thread may call
+// the members, and they never throw.
 class Fallbacks {
 public:
     static constexpr uint64_t unknown_size = UINT64_MAX;
 
-    // What carries the data instead. Only the first is worth a warning, since the proxy is fast.
+    // What carries the data in place of a mapping: UCX's own staging protocols, or the proxy, by
+    // which the memory's owner makes the copy. Only staging is worth a warning, because the proxy
+    // is fast.
     enum class Way : uint8_t { staging, proxy };
 
     explicit Fallbacks(bool strict) : strict_(strict) {}
 
-    // Counts every fallback, and logs the first of each reason; in strict mode, all of them.
+    // Counts a fallback, and logs it if it is the first for its reason or the first for its reason
+    // that is worth a warning. In strict mode, it logs every fallback as an error.
     void report(FallbackReason reason, uint64_t bytes, const char* detail = "",
                 Way way = Way::staging) noexcept;
 
-    // For memory that was mapped all the same. This and `no_channel` share one warning.
+    // Warns that an owner's control channel cannot be reached, although its memory has been mapped.
+    // This warning and the one for FallbackReason::no_channel are given only once between them.
     void report_unreachable_owner() noexcept;
 
 private:
     bool strict_;
-    std::atomic<uint32_t> warned_{0}; // A bit for each reason.
+    // One bit for each reason that has been logged as a warning.
+    std::atomic<uint32_t> warned_{0};
+    // One bit for each reason that has been logged at any level.
     std::atomic<uint32_t> noted_{0};
 };
 

@@ -1,10 +1,13 @@
-// An owner counts, in shared memory, how often it has unmapped pages of each range that has
-// standing keys. The count is the range's generation, and it has risen by the time that cuMemUnmap
-// returns.
+// Lets an importer see, without asking, that the chunks behind a standing key (see packed_rkey.h)
+// have changed.
 //
-// An importer compares it before each transfer. The owner's notice of the unmap is not enough,
-// since the owner does not wait for an importer that is stopped, and that importer may then post a
-// transfer before it reads the notice.
+// An owner counts, in shared memory, how often it has unmapped pages of each range that has
+// standing keys. The count is the range's "generation", and it has risen by the time that
+// cuMemUnmap returns.
+//
+// Before each transfer, an importer compares the generation with the one in its key. The owner's
+// notice of the unmap is not enough, because the owner does not wait for an importer that is
+// stopped, and that importer may then post a transfer before it reads the notice.
 #pragma once
 
 #include "util/shared_memory.h"
@@ -15,8 +18,10 @@
 
 namespace ipcx {
 
+// The contents of the shared memory in which one owner keeps the generations of all its ranges.
 struct GenerationsLayout {
-    // Where two ranges share a count, an unmap in one makes importers look at the other again.
+    // Returns the generation of the range whose user mapping has that id. Two ranges may share a
+    // count. An unmap in one of them then makes importers look at the other again too.
     std::atomic<uint64_t>& of(uint64_t user_mapping)
     {
         return counts[user_mapping % counts.size()];

@@ -1,15 +1,21 @@
-// What a key allows where no mapping holds the memory: in its own process, and by proxy.
+// Checks what a key may reach when no mapping holds its memory. That is so when a process uses a
+// key of its own, and when a peer asks the memory's owner to copy for it (the proxy). packed_rkey.h
+// defines the words that this file uses.
 #pragma once
 
 #include "util/span.h"
 
 namespace ipcx {
 
-// What a requester shows of a key to have the owner copy.
+// The part of a key that a peer shows to the key's owner to have the owner copy.
 struct Grant {
-    uint64_t registration = 0; // Its secret id, by which the owner looks it up.
-    uint64_t newest = 0;       // As in the access token. Memory with a newer id is not the key's.
-    uint64_t user_mapping = 0; // The secret id of a standing key's user mapping, or else zero.
+    // The secret id of the key's registration, by which the owner looks the registration up.
+    uint64_t registration = 0;
+    // The largest buffer id of the memory that the key was packed for, or zero for host memory.
+    // Memory with a larger id was allocated later, and is not the key's.
+    uint64_t newest = 0;
+    // The secret id of the user mapping if the key is a standing key, or else zero.
+    uint64_t user_mapping = 0;
 
     [[nodiscard]] bool is_for_host_memory() const { return newest == 0; }
     bool operator==(const Grant&) const = default;
@@ -19,12 +25,16 @@ struct Grant {
 struct Allowance {
     Span span;
     bool is_for_host_memory = false;
-    uint64_t newest = 0;           // The largest id of the GPU memory that the key was packed for.
-    bool has_newer_chunks = false; // True for a standing key while its user mapping lives.
+    // The largest buffer id of the GPU memory that the key was packed for.
+    uint64_t newest = 0;
+    // True if the key also reaches VMM chunks with a larger id than `newest`. That is so for a
+    // standing key while its user mapping lives.
+    bool has_newer_chunks = false;
 };
 
-// Throws unless the memory that now lies at `span` is allowed. Returns a range around `span` for
-// which that holds.
+// Asks the driver what lies at `span` now, and throws unless the allowance covers that memory.
+// Returns a range around `span` whose memory passes the same check: the whole allocations or chunks
+// that `span` touches, or for host memory the allowance's span.
 Span require_granted(const Allowance& allowance, Span span);
 
 } // namespace ipcx

@@ -1,8 +1,18 @@
-// The packed key: what an exporter tells a peer about one buffer.
+// The packed key, in which an exporter tells a peer about one buffer.
 //
-// A key names the allocation, or the VMM chunks, that lay at the buffer when it was packed. A key
-// for a VMM range that the program has registered with ucp_mem_map is also a standing key: until
-// ucp_mem_unmap, it reaches whichever chunks lie at those addresses.
+// The headers of this folder use these words:
+// - The "exporter" or "owner" is the process that has allocated the buffer and packs the key. An
+//   "importer" is a process that unpacks the key.
+// - A "chunk" is one mapped piece of VMM memory. Any other allocation counts as one chunk.
+// - A "buffer id" is the driver's number for a chunk. A chunk that is allocated later has a larger
+//   id.
+// - A "registration" is one uct_mem_h. A "user mapping" is a range that the program has registered
+//   with ucp_mem_map, and lasts until ucp_mem_unmap.
+// - The "proxy" is the service by which an owner copies for a peer that has not mapped the memory.
+//
+// A key names the allocation, or the VMM chunks, that lay at the buffer when the key was packed. A
+// key for a user mapping of a VMM range is also a "standing key": until ucp_mem_unmap, it reaches
+// whichever chunks lie at those addresses.
 #pragma once
 
 #include "channel/message.h"
@@ -16,16 +26,28 @@ namespace ipcx {
 
 using channel::Chunk;
 
+// The first byte of a full key, as `write_key` writes it.
 inline constexpr uint8_t key_version = 4;
+
+// The first byte of a short key, as `write_short_key` writes it.
 inline constexpr uint8_t short_key_version = 0x80 | key_version;
-inline constexpr uint8_t no_key = 0; // In the version's place, where UCP wants a key in vain.
+
+// The first byte of a placeholder key. UCP packs a host key for every message, but only put and get
+// use one.
+inline constexpr uint8_t no_key = 0;
+
+// The largest number of VMM chunks that one key can name.
 inline constexpr uint32_t max_chunks = 65536;
 
-// Less freed memory than this is in nobody's way. Notices about smaller cudaMalloc allocations are
-// gathered, and nobody waits for them.
+// The size from which freed memory is worth hurrying back to its owner; less than this is in
+// nobody's way. An exporter gathers its notices about the frees of smaller cudaMalloc allocations,
+// and does not wait for importers to answer those notices.
 inline constexpr uint64_t least_large_allocation = uint64_t{64} << 20;
 
-// `own` is in no packed key. It is what any key becomes in the process that has packed it.
+// How a key's memory is reached. `legacy` is cudaMalloc memory, which is shared by a CUDA IPC
+// memory handle. `vmm` and `pool` are VMM chunks and allocations from a memory pool. `unshareable`
+// memory cannot be mapped with this key. No packed key holds `own`: any key gets that type when the
+// process that has packed it unpacks it.
 enum class HandleType : uint8_t { legacy, vmm, pool, own, unshareable };
 
 inline const char* name_of(HandleType type)
@@ -34,53 +56,74 @@ inline const char* name_of(HandleType type)
     return names[static_cast<size_t>(type)];
 }
 
-// What a key for VMM chunks has in the place of a handle.
+// What a key for VMM chunks holds in PackedRkey::handle.
 struct VmmDetails {
+    // The exporter's reserved address range in which the first chunk lies.
     Span reservation;
-    // These two are zero unless the key is a standing one.
+    // The secret id of the user mapping if the key is a standing key, or else zero.
     uint64_t user_mapping = 0;
-    uint64_t generation = 0; // Of the range, just before the key's chunks were listed.
+    // The range's generation (see generations.h) just before the key's chunks were listed. It is
+    // zero unless the key is a standing key.
+    uint64_t generation = 0;
     std::array<uint64_t, 4> unused{};
 };
 
+// A key as it travels between processes: its first `packed_key_size` bytes are the wire format.
 struct PackedRkey {
-    uint8_t version = key_version; // Stays first in every version.
+    // The version is the first byte in every version of the format.
+    uint8_t version = key_version;
     HandleType handle_type = HandleType::unshareable;
-    FallbackReason reason = FallbackReason::export_failed; // Of an unshareable buffer.
+    // Why the buffer cannot be mapped. It has a meaning only if `handle_type` is `unshareable`.
+    FallbackReason reason = FallbackReason::export_failed;
     uint8_t has_fabric_handle : 1 = 0;
+    // Set if UCP has packed the key for one rendezvous message, and not for the program.
     uint8_t is_for_a_message : 1 = 0;
-    uint8_t is_slot : 1 = 0; // The memory is a proxy's staging slot.
+    // Set if the memory is a slot, which is a buffer through which the proxy passes data.
+    uint8_t is_slot : 1 = 0;
+    // Set if the key is a standing key.
     uint8_t is_standing : 1 = 0;
-    uint8_t is_alias : 4 = 0; // The exporter has some of this memory at another address too.
+    // Set if the exporter has some of this memory at another address too.
+    uint8_t is_alias : 4 = 0;
+    // The number of chunks that the key names.
     uint32_t chunk_count = 0;
     channel::Identity exporter{};
-    cuda::Uuid gpu{}; // Zero if the chunks lie on several, or on the host.
+    // The GPU that has the memory. It is zero if the chunks lie on several GPUs, or on the host.
+    cuda::Uuid gpu{};
+    // Proves to the exporter which memory the key's holder was given.
     channel::AccessToken token;
-    Span bounds;          // The buffer itself. Transfers must stay within it.
-    uint64_t memh_id = 0; // The secret id of the registration.
+    // The buffer that the key was packed for. Transfers must stay within it.
+    Span bounds;
+    // The secret id of the key's registration.
+    uint64_t memh_id = 0;
+    // For pool memory, the handle that the pool has in the exporter.
     uint64_t pool = 0;
-    // A legacy handle, a pool pointer's export data, or VmmDetails. For an
-    // unshareable buffer, the exporter's account of the reason, as text.
+    // By `handle_type`: a CUDA IPC memory handle, a pool pointer's export data, or VmmDetails. For
+    // an unshareable buffer, it holds the exporter's account of the reason, as text.
     cuda::Blob handle{};
-    cuda::Blob fabric_handle{}; // Of the pool or the only chunk.
+    // The fabric handle of the pool or of the only chunk, if `has_fabric_handle` is set.
+    cuda::Blob fabric_handle{};
+    // The checksum of all bytes before this member, as `write_key` computes it.
     uint32_t checksum = 0;
+    // Fills the struct so that it has no padding. The wire format ends before this member.
     uint32_t not_packed = 0;
 
-    // Whether its exporter will copy the memory for whoever shows the token.
+    // Returns whether the exporter will copy the memory for whoever shows the key's token.
     [[nodiscard]] bool has_token() const { return token.span.length != 0; }
 
-    // Whether a peer can map the memory as VMM chunks, at least after asking the owner for them.
+    // Returns whether a peer can map the memory as VMM chunks, at least after asking the owner for
+    // them.
     [[nodiscard]] bool is_for_chunks() const
     {
         return handle_type == HandleType::vmm || (handle_type == HandleType::unshareable &&
                                                   reason == FallbackReason::chunks_not_listed);
     }
 
+    // Reads `handle` as VmmDetails, which is right only if `handle_type` is `vmm`.
     [[nodiscard]] VmmDetails vmm() const { return std::bit_cast<VmmDetails>(handle); }
     void set_vmm(const VmmDetails& details) { handle = std::bit_cast<cuda::Blob>(details); }
 
-    // Zero unless the key is a standing one. The registration of an unshareable buffer is its user
-    // mapping.
+    // Returns the id of a standing key's user mapping, or zero for any other key. An unshareable
+    // key has no VmmDetails, and holds that id in `memh_id`.
     [[nodiscard]] uint64_t user_mapping() const
     {
         if (is_standing == 0) {
@@ -90,30 +133,41 @@ struct PackedRkey {
     }
 };
 
-// UCP adds 11 bytes, and aborts unless the whole fits one segment of the active-message lane.
+// The size of a full key. UCP adds 11 bytes, and aborts unless the sum fits in one segment of the
+// active-message lane.
 inline constexpr size_t packed_key_size = offsetof(PackedRkey, not_packed);
 static_assert(packed_key_size + 11 <= 256, "UCX_TCP_TX_SEG_SIZE=256 works with the built-in");
 
-// An access token's digest is the sum of these, so that the digest of any run of chunks is a
-// difference.
+// Returns the digest of one chunk. An access token's digest is the sum of its chunks' digests, so
+// the digest of any consecutive chunks is the difference of two running sums.
 inline uint64_t digest_of(const Chunk& chunk)
 {
     return mix(mix(mix(chunk.buffer_id) + chunk.span.start) + chunk.span.length);
 }
 
-// Only the holder of `process_secret` can compute it.
+// Returns the message authentication code (MAC) of a token, which only the holder of
+// `process_secret` can compute.
 uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_secret);
 
-// Every key that a program packs for host memory holds two of ipcx's, and some programs have little
-// room: Charm++ has 248 bytes. So those say only what the proxy needs, and read as host memory's.
-// They have no checksum, since their owner checks every request against its registration.
+// The size of a short key, which ipcx packs for memory that UCX classes as host memory.
+//
+// Every UCP key that a program packs for such memory holds two keys of ipcx's, and some programs
+// have little room for it: Charm++ has 248 bytes. So a short key holds only what the proxy needs,
+// and `read_key` turns it into an unshareable key, like one for host memory. It has no checksum,
+// because its owner checks every request against the registration.
 inline constexpr size_t short_key_size = 38;
-inline constexpr uint64_t unknown_newest =
-    UINT64_MAX; // In the token of a short key for GPU memory.
 
-// The buffers need not be aligned.
+// The value of `token.newest` in a short key for GPU memory, which has no room for the buffer id.
+inline constexpr uint64_t unknown_newest = UINT64_MAX;
+
+// Writes `packed_key_size` bytes, including the checksum. The buffer need not be aligned.
 void write_key(const PackedRkey& key, void* buffer);
+
+// Writes `short_key_size` bytes. The buffer need not be aligned.
 void write_short_key(const PackedRkey& key, void* buffer);
+
+// Reads a full or a short key from a buffer that need not be aligned. If the key is corrupt or of
+// another version, it returns nothing and sets `why_not`.
 std::optional<PackedRkey> read_key(const void* buffer, FallbackReason& why_not);
 
 } // namespace ipcx

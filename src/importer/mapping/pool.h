@@ -1,4 +1,4 @@
-// The pools that this process has imported: each once, however many of its allocations are mapped.
+// Maps allocations that lie in a peer's CUDA memory pool.
 #pragma once
 
 #include "cuda/pool_import.h"
@@ -8,27 +8,33 @@
 
 namespace ipcx::importer {
 
-// Owns the imported pools, together with the mappings that lie in them. For any thread; `map`
-// throws if the exporter or the driver refuses.
+// Imports each pool of a peer's once, however many of the pool's allocations are mapped. This class
+// and the mappings in a pool share the ownership of the imported pool. Any thread may call the
+// members.
 class Pools {
 public:
-    // An unused import keeps the memory of a pool that its exporter destroys, and nothing reports
-    // that. So it stays only long enough for the next allocation of a busy loop.
+    // How long an imported pool stays after its last mapping has been closed. The import keeps the
+    // pool's memory even if the exporter destroys the pool, and nothing reports that. So it stays
+    // only long enough for the next allocation of a busy loop.
     static constexpr Duration linger = std::chrono::milliseconds(250);
 
-    // The caller makes sure that no other mapping has this allocation's addresses.
+    // Maps the key's allocation, and imports its pool if need be. The caller makes sure that no
+    // other mapping has this allocation's addresses. Throws if the exporter or the driver refuses.
     std::unique_ptr<Mapping> map(ExporterClient& exporter, const PackedRkey& key);
 
-    // Destroys the imports that have been unused for `idle`. Returns when to call again.
+    // Destroys the imported pools that have had no mapping for the time `idle`. Returns when to
+    // call again.
     Time sweep(Duration idle) noexcept;
 
 private:
-    // Its lock keeps a pool's import and destruction apart.
+    // The place of one imported pool. Its mutex keeps the pool's import and destruction apart.
     struct Slot {
         Mutex mutex{LockRank::pool_slot};
         std::shared_ptr<cuda::ImportedPool> pool IPCX_GUARDED_BY(mutex);
         std::optional<Time> unused_since IPCX_GUARDED_BY(mutex);
     };
+
+    // Names a pool by its exporter and by the handle that the pool has in the exporter.
     using Name = std::pair<channel::Identity, uint64_t>;
 
     std::shared_ptr<Slot> slot_for(const PackedRkey& key);

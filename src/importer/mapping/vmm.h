@@ -1,5 +1,8 @@
-// For each reservation of an exporter's there is one here, in which a chunk is mapped once, at the
-// same offset, however many keys cover it.
+// Maps a peer's VMM chunks.
+//
+// For each address range that an exporter has reserved with cuMemAddressReserve, this process
+// reserves a range of the same size, called a "mirror". A chunk is mapped once in the mirror, at
+// the offset that it has in the exporter's range, however many keys cover it.
 #pragma once
 
 #include "importer/exporter_client.h"
@@ -10,15 +13,18 @@ namespace ipcx::importer {
 
 class Mirror;
 
-// Only finds them: the chunks that are mapped in a reservation own it. For any thread; `map` throws
-// if the exporter or the driver refuses.
+// Finds or makes the mirror for a key, and maps the key's chunks in it. This class does not own the
+// mirrors: each one lives while a chunk is mapped in it. Any thread may call `map`.
 class Reservations {
 public:
-    // The caller makes sure that nobody else is importing these chunks.
+    // Maps those of the chunks that are not mapped yet, and returns a mapping of all of them. The
+    // caller makes sure that nobody else is importing these chunks. Throws if the exporter or the
+    // driver refuses.
     std::unique_ptr<Mapping> map(ExporterClient& exporter, const PackedRkey& key,
                                  const std::vector<Chunk>& chunks);
 
 private:
+    // Names an exporter's reservation by the exporter, the start address and the length.
     using Name = std::tuple<channel::Identity, uint64_t, uint64_t>;
 
     std::shared_ptr<Mirror> mirror_for(const PackedRkey& key, bool anew);
