@@ -21,7 +21,8 @@ Library library_at(const void* address);
 // copy is never unloaded. The call throws if the copy cannot be made.
 void* load_copy_of(const Library& library);
 
-// Returns the loaded library that has `part` in its name, and that takes `symbol` from the library
+// Returns the loaded library that has `part` in its file name and belongs to the same UCX as
+// `address`. A library belongs to that UCX if looking up `symbol` through it leads to the library
 // in which `address` lies.
 Library loaded_beside(std::string_view part, const char* symbol, const void* address);
 

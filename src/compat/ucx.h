@@ -91,7 +91,8 @@ struct Ucx {
     decltype(&::ucs_topo_find_device_by_bus_id_and_user_value) find_device_with_value = nullptr;
 };
 
-// The UCX that this instance of the module serves. `bind_ucx` fills it.
+// The UCX that this instance of the module serves. The module is ipcx's shared library, and a
+// process with several UCXs loads one instance of it for each. `bind_ucx` fills this variable.
 extern Ucx ucx;
 
 // Fills `ucx` from `library`, which is a handle of libuct. Unless ipcx knows that release, the call

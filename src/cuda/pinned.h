@@ -1,6 +1,9 @@
-// The program's pinned host memory. Unlike GPU memory it may lose its mapping during a transfer,
-// because the program, or UCX, may unregister it at any time. That waits only for what has been
-// submitted in the context that registered it, and any other copy kills its context.
+// Keeps the program's pinned host memory registered while ipcx copies it.
+//
+// Unlike GPU memory, pinned memory may lose its mapping during a transfer, because the program, or
+// UCX, may unregister it at any time. cuMemHostUnregister waits only for the work that has been
+// submitted in the context that registered the memory. Any other copy of that memory kills the
+// context in which the copy runs.
 #pragma once
 
 #include "cuda/context.h"
@@ -11,24 +14,30 @@
 
 namespace ipcx::cuda {
 
-// A span in which the program unregisters nothing. For one thread at a time; never waits.
+// Holds back the program's calls of cuMemHostUnregister for one span of host memory. One thread at
+// a time may use a PinnedHold, and no member waits.
 class PinnedHold {
 public:
-    // A hold keeps nothing back until cuMemHostUnregister is patched, and until the calls have
-    // ended that began before that. The first call of either function requests the patch.
+    // `is_patched` returns whether ipcx intercepts cuMemHostUnregister. `is_effective` returns
+    // whether, in addition, the unseen calls have ended, which are those that began before the
+    // patch. Until then a PinnedHold holds nothing back. The first call of either function requests
+    // the patch.
     static bool is_patched() { return request(Patch::host_unregister) == PatchState::in_place; }
     static bool is_effective() { return is_patched() && has_no_unseen_call; }
 
-    // A copy that began with the patch in place has ended. An unseen call that waits for a kernel
-    // stalls every copy, so none is left.
+    // Records that a copy has ended which began with the patch in place. That proves that no unseen
+    // call of cuMemHostUnregister is left, because such a call stalls every copy while it waits for
+    // a kernel.
     static void note_copy_after_patch() { has_no_unseen_call = true; }
 
-    // Widens the span. Returns false instead if some of the wider one is being unregistered.
+    // Widens the held span to cover `part`. If some of the wider span is being unregistered,
+    // returns false and leaves the held span as it was.
     [[nodiscard]] bool add(Span part) noexcept;
     void release() noexcept { pass_.reset(); }
     [[nodiscard]] bool is_held() const { return pass_.has_value(); }
 
-    // Whether a kernel of the context, which is current, may read and write this part of the span.
+    // Whether a kernel of `context` may read and write `part`. The context must be current, and
+    // `part` must lie in the held span.
     bool kernel_can_use(const Context& context, Span part) noexcept;
 
 private:
@@ -39,12 +48,14 @@ private:
     Span last_;
 };
 
-// Surrounds the program's cuMemHostUnregister. While it lives, no new hold covers that memory.
+// Announces one of the program's calls of cuMemHostUnregister. While an Unregistering lives, no
+// PinnedHold can be widened to cover the memory that is registered at `address`.
 class Unregistering {
 public:
     explicit Unregistering(uint64_t address) noexcept;
 
-    // Returns whether the earlier holds on that memory have gone.
+    // Waits up to `limit` until no PinnedHold covers the memory that is being unregistered. Returns
+    // whether none does.
     [[nodiscard]] bool wait_for_copies(Duration limit) const noexcept
     {
         return pass_.wait_until_clear(Clock::now() + limit);

@@ -1,17 +1,19 @@
-// CUDA lets no thread use a context while another resets or destroys it, and the program cannot
-// know of ipcx's threads.
+// Keeps ipcx's use of a context apart from the program's resets. A reset here is any call that
+// resets or destroys a context. CUDA lets no thread use a context during its reset, and the program
+// cannot ensure that, because it does not know of ipcx's threads.
 #pragma once
 
 #include "cuda/patch.h"
 
 namespace ipcx::cuda {
 
-// While it lives, no reset begins. It waits for one that has. A thread may nest these.
+// Holds back the program's resets while this object lives, up to the time limit of Resetting. The
+// constructor waits for the end of a reset that has begun. A thread may nest ResetGuards.
 class ResetGuard {
 public:
-    // A guard keeps nothing back until the driver's resets are patched. This requests the patch,
-    // and returns whether it is under way. Background work that can wait had better do so
-    // meanwhile.
+    // Requests the patch that intercepts the driver's resets, and returns whether that patch is
+    // still being made. A ResetGuard holds nothing back until the patch is in place, so background
+    // work that can wait should do so while the result is true.
     static bool is_being_prepared() { return request(Patch::resets) == PatchState::under_way; }
 
     ResetGuard() noexcept;
@@ -20,8 +22,10 @@ public:
     ~ResetGuard();
 };
 
-// Around a reset. Waits up to two seconds for the guards to go, since a close that waits for a
-// kernel may end only with the reset.
+// Announces one of the program's resets, so that new ResetGuards wait until it has ended. The
+// constructor waits for the existing ResetGuards to go. After two seconds it gives up and holds
+// nothing back, because a guarded thread may be closing a mapping. Closing waits for the running
+// kernels, and those may end only with the reset.
 class Resetting {
 public:
     Resetting() noexcept;

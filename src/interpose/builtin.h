@@ -11,7 +11,8 @@ namespace ipcx::interpose {
 // to be called once, before any iface is opened.
 void watch_builtin();
 
-// Returns UCX_CUDA_IPC_CACHE, which users set for the built-in and mean for GPU IPC as such.
+// False if the user has set UCX_CUDA_IPC_CACHE=n. That setting is the built-in's, but users mean it
+// for all CUDA IPC, so ipcx then keeps no unused mappings either.
 bool builtin_has_cache();
 
 // What the built-in tells UCP of its speed, from which UCP chooses a message's protocol.

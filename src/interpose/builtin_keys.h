@@ -1,8 +1,9 @@
 // Keeps the built-in, UCX's own cuda_ipc, from mapping memory that ipcx maps.
 //
-// UCP gives a key for put and get to every enabled transport. The built-in maps the first
-// allocation that it sees of each GPU and never closes that mapping, so the memory would not come
-// back. ipcx therefore unpacks the built-in's part of each key whose own part it has just unpacked.
+// A UCP key for put and get has one part for each enabled transport. The built-in maps the first
+// allocation that it sees of each GPU and never closes that mapping, so the memory would stay in
+// use after its owner has freed it. When ipcx has just unpacked its own part of a key, it therefore
+// unpacks the built-in's part too, in the built-in's place.
 //
 // Kernels that use UCX's GPU-side API then get ipcx's mappings through the built-in's lane. ipcx
 // has no lane of its own for that API, because UCP allows a worker only one, and the built-in's

@@ -1,5 +1,6 @@
 // Patches the code of the driver calls that cuda/patch.h names, so that ipcx sees the program make
-// them. UCM does the patching, and holds a call's entry closed for 50 ms meanwhile.
+// them. UCM does the patching, which takes 50 ms for each function. A thread that calls the
+// function meanwhile spins at its entry until the patch is complete.
 #pragma once
 
 namespace ipcx::interpose {

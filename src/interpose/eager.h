@@ -1,8 +1,10 @@
-// Lands eager messages in GPU memory without waiting for a time slice.
+// Copies received eager messages into GPU memory without waiting for a time slice. Processes that
+// share a GPU take turns on it, and a time slice is one such turn.
 //
-// UCP lands such a message by a short put of cuda_copy's, which on a shared GPU waits until it is
+// UCP copies such a message with cuda_copy's short put, which on a shared GPU waits until it is
 // this process's turn. ipcx hooks that put. A copy that ipcx cannot make goes to cuda_copy after
-// all, since UCP aborts on an error there. Where UCP has gdrcopy, it calls neither.
+// all, since UCP aborts if the put fails. Where UCP has gdrcopy, it uses that instead, and calls
+// neither cuda_copy's put nor the hook.
 #pragma once
 
 #include "compat/ucx.h"

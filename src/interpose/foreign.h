@@ -1,6 +1,9 @@
+// The two helpers with which several files of this folder write to UCX's own objects.
+//
 // This folder holds every write that ipcx makes to the state of UCX or of the CUDA driver, and
 // every look at UCP's private records. docs/process.md lists them, each with its reason, its guard
-// and its test. buildlib/check-includes refuses the means for such a write in any other folder.
+// and its test. buildlib/check-includes refuses code in any other folder that uses the means for
+// such a write.
 //
 // This header has the two means that several files share.
 #pragma once

@@ -1,6 +1,6 @@
-// Tells ipcx about its neighbours, which are the other transports of a worker. ipcx's prices depend
-// on them, and UCP tells no transport about the others. So ipcx hooks the call that opens their
-// ifaces.
+// Tells ipcx about its neighbours, which are the other transports of a worker. A transport's prices
+// are the estimates of its speed that it gives UCP. ipcx's prices depend on its neighbours, and UCP
+// tells no transport about the others. So ipcx hooks the call that opens their ifaces.
 #pragma once
 
 #include "compat/ucx.h"

@@ -13,8 +13,9 @@ bool is_by_ucp(const uct_iface_params_t& params);
 // Returns the system device of the iface that UCP is opening, or UCS_SYS_DEVICE_ID_UNKNOWN.
 ucs_sys_device_t system_device_in(const uct_iface_params_t& params);
 
-// For an iface of ipcx's that UCP is opening under the name cuda_ipc, renames UCP's record to
-// cuda_ipcx. Peers match transports by name, and a peer may know ipcx by its own.
+// For an iface of ipcx's that UCP is opening under the name cuda_ipc (see uct/offer.h), renames
+// UCP's record to cuda_ipcx. Peers match transports by name, and a peer may have opened ipcx under
+// the name cuda_ipcx.
 void take_own_name_back(const uct_iface_params_t& params);
 
 // UCP's copy of an iface's attributes. UCP queries an iface once, before it opens the worker's

@@ -15,7 +15,8 @@ struct ProxyDependencies {
     importer::Importer& importer;
     copy::Contexts& contexts;
 
-    // The copy engine that the user has chosen with UCX_CUDA_IPCX_ENGINE, or nothing for `auto`.
+    // The way of copying (see copy/route.h) that the user has chosen with UCX_CUDA_IPCX_ENGINE, or
+    // nothing for `auto`.
     std::optional<copy::Engine> forced_engine;
 };
 

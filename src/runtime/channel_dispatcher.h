@@ -1,4 +1,8 @@
 // Joins the exporter and the importer, which know nothing of each other, to one control channel.
+//
+// The exporter makes this process's memory available to peers, and the importer maps the peers'
+// memory. The proxies have a peer copy the memory that this process cannot map, and do the same for
+// the peers. The control channel carries ipcx's own messages between processes.
 #pragma once
 
 #include "exporter/exporter.h"
@@ -14,8 +18,10 @@ struct DispatcherSettings {
 };
 
 // Hands each message of the control channel to the exporter, the importer or the proxies, and does
-// the jobs that need more than one of those. It is the part of the runtime that needs no UCX. It
-// owns the channel, whose identity it draws anew each time that UCX opens. Any thread may use it.
+// the jobs that need more than one of those. A ChannelDispatcher is the part of the runtime that
+// needs no UCX. It owns the channel. Peers address the channel by an identity, which is new for
+// each ChannelDispatcher and so for each time that UCX opens. Any thread may use a
+// ChannelDispatcher.
 class ChannelDispatcher final : private channel::ChannelHandler {
 public:
     explicit ChannelDispatcher(const DispatcherSettings& settings);

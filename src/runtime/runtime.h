@@ -7,10 +7,12 @@
 
 namespace ipcx {
 
-// Joins the layers below into one transport. A runtime lives from the opening of ipcx's first
-// memory domain to the closing of its last, and keeps the settings of the first. It owns the
-// control channel, the cache of mappings, the progress thread, the proxies and the memory hooks.
-// Any thread may use it.
+// Joins the parts of ipcx that share memory and copy it into one transport. A runtime lives from
+// the opening of ipcx's first memory domain to the closing of its last, and keeps the settings of
+// the first. It owns the control channel, the cache of mappings and the proxies (see
+// channel_dispatcher.h). It also owns the progress thread, which moves transfers on in the
+// background, and the memory hooks, which report the program's allocations and frees. Any thread
+// may use a Runtime.
 class Runtime {
 public:
     struct Unreference {
@@ -37,8 +39,8 @@ public:
     // Calls ChannelDispatcher::make_room, and keeps UCX from closing meanwhile.
     static bool make_room(int device, uint64_t length);
 
-    // Returns the address at which this process maps `remote` through `rkey`, as
-    // UnpackedRkey::lend_pointer does. A key that has no mapping yet is mapped first.
+    // Returns the address at which this process maps `remote` through `rkey`. The memory stays
+    // mapped for as long as the key lives. A key that has no mapping yet is mapped first.
     static uint64_t lend_pointer(importer::UnpackedRkey& rkey, Span remote);
 
     // True in a forked child for its parent's runtime, which the child must leave alone.

@@ -10,7 +10,9 @@ struct Settings {
     bool enable = true;
     bool replace_builtin = false;
     bool stats = false;
-    std::optional<copy::Engine> engine; // If this is empty, an engine is chosen for each batch.
+    // The way of copying that the user has forced (see copy/route.h). If this is empty, ipcx
+    // chooses one for each batch of transfers.
+    std::optional<copy::Engine> engine;
     DispatcherSettings dispatcher;
 };
 

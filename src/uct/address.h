@@ -1,5 +1,6 @@
 // The addresses that UCP exchanges for ipcx, from which peers learn whether they can reach each
-// other. An iface's address is a version and then the identity of its process's control channel.
+// other. An iface's address is a version and then the identity of its process's control channel,
+// which is the socket by which ipcx exchanges its own messages with other processes.
 #pragma once
 
 #include "channel/identity.h"

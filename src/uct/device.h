@@ -17,8 +17,8 @@ enum class Device : uint8_t {
     mappings,
 };
 
-// The first device has the name of the built-in's device. Under any other name, UCP would stripe
-// each message over both transports.
+// The first device has the same name as the device of the built-in, which is UCX's own cuda_ipc.
+// Under any other name, UCP would stripe each message over both transports.
 inline constexpr std::array device_names{"cuda", "process", "host", "host_net", "mappings"};
 
 inline bool is_for_host_memory(Device device)

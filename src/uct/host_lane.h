@@ -41,7 +41,8 @@ private:
         bool is_network;
     };
 
-    // UCP limits a rival to the bandwidth between the rival's device and the GPU, and so does this.
+    // Raises the reported bandwidth to a third of the rival's, unless it is that high already. As
+    // in UCP, the rival counts as no faster than the path between its device and the GPU.
     void take_share_of(const Rival& rival);
 
     const Device device_;

@@ -1,5 +1,5 @@
-// The names under which ipcx offers its devices, so that it passes every list of transports that
-// allows the built-in.
+// Chooses the transport name under which ipcx offers its devices. The aim is that every list of
+// transports, such as UCX_TLS, that allows the built-in (UCX's own cuda_ipc) allows ipcx too.
 //
 // UCP's aliases, such as `cuda`, are fixed, and a plugin cannot read a list that the program sets.
 // But UCP opens memory domains one after another, and at once closes each whose transports the list
@@ -18,13 +18,17 @@
 
 namespace ipcx::uct {
 
-// What one memory domain offers. A refusal leads from each of the first three to the next.
+// The transport name under which one memory domain lists its devices. The first three values are
+// the rows of the table above, and when UCP refuses one, ipcx tries the next. A domain with
+// `nothing` lists no device. A domain with `both_names` lists its devices as cuda_ipcx and as
+// cuda_ipc, which is for UCX_CUDA_IPCX_REPLACE_BUILTIN.
 enum class Offer : uint8_t { own_name, probe, builtins_name, nothing, both_names };
 
 inline constexpr std::string_view probe_md_name = "cuda_ipcx_probe";
 
-// Returns the names of the memory domains that the calling thread is about to open. With
-// `tries_names` these include the two that the second and the third try need.
+// Starts the calling thread's tries afresh, and returns the names of the memory domains that the
+// thread is about to open. If `tries_names` is true, the list has two more domains, with which ipcx
+// tries ipcx_none and cuda_ipc. Otherwise ipcx tries only its own name.
 std::vector<std::string_view> begin_offers(bool tries_names);
 
 // Returns what a memory domain offers, which the calling thread is opening under `md_name`.

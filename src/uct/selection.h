@@ -13,7 +13,8 @@ bool is_to_be_offered(const Settings& settings);
 // see uct/offer.h. Only UCP has such lists.
 bool has_to_try_names(const Settings& settings);
 
-// Asks NVML and makes no CUDA call, since such a call would break a program that forks later.
+// Whether the host has a GPU. The function asks NVML and makes no CUDA call, since such a call
+// would break a program that forks later.
 bool host_has_gpu();
 
 } // namespace ipcx::uct
