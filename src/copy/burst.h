@@ -88,9 +88,9 @@ public:
     [[nodiscard]] bool is_urgent() const { return progress_comes_late() && length_ <= urgent_ops; }
 
 private:
-    // If the program calls progress late, this many ops at the start of each burst are submitted
-    // one by one. The progress thread submits the rest in less time than UCX's own transport takes
-    // to post this many.
+    // If the program calls progress late, this many ops at the start of each burst are submitted in
+    // their posting calls. The later ops are left to the progress thread, whose delay is shorter
+    // than the time that UCX's built-in cuda_ipc takes to post this many ops.
     static constexpr uint64_t urgent_ops = 8;
     // The time that is allowed for posting each waiting op before a burst's end counts as late.
     static constexpr Duration slow_post = std::chrono::microseconds(5);

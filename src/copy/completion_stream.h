@@ -34,7 +34,8 @@ public:
     // Gives one number to all the work that was put on `stream` since the last number. Unless
     // `signal` follows, only `query` can learn that this work has ended.
     uint64_t commit() { return ++committed_; }
-    // Has the stream store the last number in the completion word when that work has ended.
+    // Has the stream store the number of the last `commit` in the completion word, once the work
+    // with that number has ended.
     void signal() noexcept;
     // Whether some unfinished work will not store its number, so that only `query` finds its end.
     [[nodiscard]] bool needs_queries() const { return signalled_ != committed_ && !is_idle(); }
@@ -43,7 +44,8 @@ public:
     void poll();
     // Asks the driver whether all work has ended. Throws if the stream has failed.
     void query();
-    // Counts all work as finished. Only for a stream that has failed, and so runs nothing more.
+    // Counts all work as finished. Call this function only for a stream that has failed, and so
+    // runs nothing more.
     void give_up() { finished_ = committed_; }
 
     [[nodiscard]] uint64_t last_seq() const { return committed_; }

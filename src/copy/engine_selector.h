@@ -95,7 +95,8 @@ private:
     // The time that the copy engines really take, divided by their estimate.
     double scale_ = 1;
 
-    // The endpoints that `note_peers` was given in the current period and in the period before it.
+    // The endpoints that `note_peers` was given since `period_began_`, and in the period before
+    // that. `note_peers` begins a new period when the current one has lasted 250 ms.
     std::array<uint64_t, 2> peers_{};
     Time period_began_;
 

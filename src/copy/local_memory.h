@@ -45,8 +45,8 @@ LocalRange inspect_local(Span span);
 // An answer about an allocation is valid while a transfer keeps that buffer in use. An answer about
 // VMM chunks is kept until the queue is empty, because programs read scattered blocks of caches
 // that have thousands of chunks. Keeping it is safe, because ipcx sees when a chunk is unmapped.
-// ipcx does not see a change of a chunk's access rights, but a program that posts a transfer after
-// such a change has left the GPU the access that this transfer needs.
+// ipcx does not see when the program changes a chunk's access rights. It relies on the program to
+// keep the rights that the GPU needs for each transfer that the program posts afterwards.
 class LocalRanges {
 public:
     // Gives the remembered answer for `span`, or else calls inspect_local, which may throw.

@@ -9,7 +9,7 @@
 
 namespace ipcx::copy {
 
-// The options and callbacks that an OpQueue gets from its user.
+// The options and callbacks that an OpQueue gets from the code that creates it.
 struct QueueSettings {
     std::optional<Engine> forced; // The engine that the user insists on, if any.
     Duration timeout{};           // How long OpQueue::close waits for copies that are running.
@@ -37,7 +37,7 @@ struct QueueSettings {
 class OpQueue {
 public:
     // `thread` is null for the queue that a proxy uses internally. Such a queue advances only
-    // during its user's calls, and that user may hold the lock of a worker's queue.
+    // during the proxy's calls, and the calling thread may hold the lock of a worker's queue.
     OpQueue(Contexts& contexts, ProgressThread* thread, QueueSettings settings);
     OpQueue(const OpQueue&) = delete;
     OpQueue& operator=(const OpQueue&) = delete;
@@ -81,9 +81,10 @@ public:
     // time at which the thread should call again, unless it is woken first.
     Time advance_in_background() noexcept;
 
-    // Hurries the ops that use `local`, which the program is about to free. Returns true if ipcx
-    // will not give any of them to the GPU from now on. With `give_up`, the ops that it still might
-    // give to the GPU fail instead. Any thread may call this function.
+    // Submits the waiting ops without waiting for more, because the program is about to free
+    // `local`. Returns false while an op that uses `local` may yet be given to the GPU (see
+    // Scheduler::may_submit). With `give_up`, such ops fail, and the result is always true. Any
+    // thread may call this function.
     bool release_local(Span local, bool give_up) noexcept;
 
 private:

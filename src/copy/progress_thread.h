@@ -31,9 +31,10 @@ public:
     // started or has been stopped.
     bool wake() noexcept;
 
-    // Waits, up to the time limit, until the driver has every op that uses `local`, which the
-    // program is about to free. Programs rely on that: UCX's own transport has given a transfer to
-    // the driver by the time of the free, and the driver's free then waits for the transfer.
+    // Waits, up to the time limit, until every op that uses `local` has been given to the driver.
+    // The program is about to free `local`, and relies on that order: UCX's built-in cuda_ipc has
+    // given a transfer to the driver by the time of the free, and the driver's free then waits for
+    // the transfer.
     void before_free(Span local) noexcept;
 
     // Does one round of the thread's work on the caller's thread. Returns when the next round is

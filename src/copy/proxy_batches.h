@@ -1,4 +1,4 @@
-// Follows the batches of a worker whose copies are made by the owner of the remote memory.
+// Tracks those batches of a worker whose copies are made by the owner of the remote memory.
 #pragma once
 
 #include "copy/op_list.h"

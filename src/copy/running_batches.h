@@ -1,4 +1,4 @@
-// Follows a worker's batches from the time that they are on a stream until they have ended.
+// Tracks a worker's batches from the time that they are on a stream until they have ended.
 #pragma once
 
 #include "copy/batch_issuer.h"
@@ -24,7 +24,7 @@ public:
     [[nodiscard]] WorkerContext* find_context(const cuda::Context& context) const;
     WorkerContext& add_context(const cuda::Context& context);
 
-    // Begins to follow a batch that has just been issued on `busy`.
+    // Begins to track a batch that has just been issued on `busy`.
     void add(Batch& batch, BusyStream& busy, Time now) noexcept
     {
         ++size_;

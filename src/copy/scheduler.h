@@ -10,7 +10,7 @@ namespace ipcx::copy {
 // follow another goes on the stream of that batch, or waits until that batch has ended. No later op
 // passes a batch that waits.
 //
-// The scheduler owns the objects that issue the batches and follow them to their end. It is used
+// The scheduler owns the objects that issue the batches and track them to their end. It is used
 // under its queue's lock, unless a member says otherwise.
 class Scheduler {
 public:

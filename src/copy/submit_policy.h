@@ -48,13 +48,16 @@ public:
     [[nodiscard]] Time last_submission() const { return last_submission_; }
 
 private:
-    // Flags are copied one by one, and each message keeps its sender busy. With this many of either
-    // waiting, the GPU or the sender had better begin while the worker goes on posting.
+    // The waiting ops are submitted once there are this many and the last is a flag, or the
+    // transfer of a UCP message. The GPU copies flags one by one, and each message gives its sender
+    // work to do. Submitting early lets the GPU or the sender begin while the worker goes on
+    // posting.
     static constexpr uint64_t enough_flags = 16;
     static constexpr uint64_t enough_messages = 32;
 
-    // An idle GPU had better copy this many bytes while the rest is posted. Each launch delays the
-    // posting thread, so such batches at least double in size within a burst.
+    // If the worker has no unfinished batch, the waiting ops are submitted once they have this many
+    // bytes, so that the GPU copies while the rest is posted. Each launch delays the posting
+    // thread, so such batches at least double in size within a burst.
     static constexpr uint64_t enough_bytes_when_idle = uint64_t{1} << 20;
 
     void submit(Time now) noexcept;

@@ -87,8 +87,9 @@ private:
     uint64_t substituted_serial_ = 0;
 };
 
-// Later transfers with the same posted key reuse its substitute. They stay with the proxy even if a
-// mapping arrives meanwhile, since each change of path begins a new batch.
+// Later transfers with the same posted key reuse its substitute. If the substitute goes by proxy,
+// those transfers do too, even if the memory has been mapped meanwhile. Switching to the mapping
+// would change their Path, and each such change begins a new batch.
 inline importer::UnpackedRkey& TransferChecker::substitute_for(importer::UnpackedRkey& posted,
                                                                Span remote)
 {

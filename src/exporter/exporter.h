@@ -58,7 +58,8 @@ public:
     [[nodiscard]] const Credentials& credentials() const { return credentials_; }
 
     // Writes the key for a buffer of the registration. The key has `short_key_size` bytes if the
-    // registration has short keys, and otherwise `packed_key_size` bytes.
+    // registration is for what UCX classes as host memory (see Memh::has_short_keys), and otherwise
+    // `packed_key_size` bytes.
     void pack(Memh& memh, Span buffer, void* packed) noexcept;
 
     // Makes the registration's keys fail in all importers. Returns once the importers have stopped

@@ -2,7 +2,8 @@
 // is good exactly while its registration is listed here.
 //
 // UCP caches the registrations of every memory domain that has a lane, so ucp_mem_unmap does not
-// end them. A memory domain that is not cached sees each ucp_mem_map and ucp_mem_unmap, and lists
+// end them. ipcx therefore has the memory domain cuda_ipcx_map, which carries no data and whose
+// registrations UCP does not cache. That domain sees each ucp_mem_map and ucp_mem_unmap, and lists
 // the range here as a "user mapping". A key that is packed for exactly that range belongs to the
 // user mapping.
 #pragma once

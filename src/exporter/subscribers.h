@@ -56,7 +56,8 @@ public:
     PoolHandle kept_pool_of(const Chunk& chunk);
 
     // Announces the free of a chunk, and makes no driver call. With `may_wait`, it waits for the
-    // importers' answers if the chunk is VMM memory or a large legacy allocation.
+    // importers' answers if the chunk is VMM memory or a legacy allocation of at least
+    // `least_large_allocation` bytes.
     void announce_free(const Chunk& chunk, bool may_wait);
 
     // Announces the free of those recorded chunks in `span` that the driver no longer has mapped,

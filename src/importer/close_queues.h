@@ -1,8 +1,9 @@
 // Holds the regions that wait to be closed.
 //
 // A region with invalid chunks is either "deferred" or "due". A legacy region is deferred first,
-// because closing it waits for the program's kernels, and becomes due when it is released. A VMM or
-// pool region is due at once. The Reclaimer's threads close the regions that are due.
+// because closing it waits for the program's kernels, and becomes due when CloseQueues::release or
+// `release_all` is called for it. A VMM or pool region is due at once. The Reclaimer's threads
+// close the regions that are due.
 #pragma once
 
 #include "importer/cached_region.h"

@@ -66,7 +66,7 @@ public:
     }
 
     // Returns the chunks that the key was packed for. If there are several, the exporter lists
-    // them, and the list is checked against the digest in the key.
+    // them, and the list is checked against the key's digest, which is a hash of its chunks.
     std::vector<Chunk> chunks();
 
     // Returns shareable handles for the first of `chunks`: for at least one, but maybe not for all.

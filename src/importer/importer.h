@@ -34,7 +34,8 @@ bool was_last_key_out_of_reach();
 // What this process's exporter knows about one of its own keys, beyond what the key holds. The
 // importer needs it when a process unpacks a key that it has packed itself.
 struct OwnMemory {
-    // The largest buffer id of the key's memory, which a short key for GPU memory leaves out.
+    // The largest CU_POINTER_ATTRIBUTE_BUFFER_ID of the key's memory. A short key (see
+    // rkey/packed_rkey.h) has no room for that id.
     uint64_t newest = 0;
     // The registered range of a standing key. The pointer expires with ucp_mem_unmap.
     std::weak_ptr<const Span> range;

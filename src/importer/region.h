@@ -143,7 +143,8 @@ public:
 private:
     struct ChunkState {
         Chunk chunk;
-        // The sum of the digests of all chunks before this one in the region.
+        // The sum of the digests of all chunks before this one in the region. A chunk's digest is
+        // the hash that `digest_of` computes.
         uint64_t digest_before = 0;
         std::atomic<Status> status{Status::ok};
         // The next chunk in the list `newly_invalid_` or `draining_`.

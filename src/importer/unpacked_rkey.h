@@ -16,7 +16,8 @@ class Cache;
 enum class ImportTime : uint8_t {
     now,
     // Leaves the import to the key's first transfer if the last import like it has succeeded. UCP
-    // unpacks the sender's key for every message, but uses it only if the receiver gets the data.
+    // unpacks the sender's key for every message, but uses it only if the receiver fetches the data
+    // with a get.
     first_use_if_likely_to_succeed,
 };
 

@@ -1,7 +1,7 @@
 // Lets an importer see, without asking, that the chunks behind a standing key (see packed_rkey.h)
 // have changed.
 //
-// An owner counts, in shared memory, how often it has unmapped pages of each range that has
+// An owner counts, in shared memory, how often it has unmapped chunks in each range that has
 // standing keys. The count is the range's "generation", and it has risen by the time that
 // cuMemUnmap returns.
 //

@@ -8,9 +8,11 @@
 
 namespace ipcx {
 
-// A thread that holds a lock may wait only for locks that are further down.
+// Names each of ipcx's locks. A thread that holds a lock may wait only for locks that come later in
+// this list. The comments in the list name the folders that the locks belong to.
 enum class LockRank : uint8_t {
-    // interpose: a fork waits for a patch before it takes any other lock
+    // interpose. This lock is held while the driver's code is patched. It comes first, because a
+    // thread that forks waits for it before taking any other lock.
     patching,
     // uct, interpose and runtime
     module,
@@ -22,7 +24,7 @@ enum class LockRank : uint8_t {
     // copy
     progress_queues,
     op_queue,
-    // proxy, which a queue calls
+    // proxy. These locks come after `op_queue`, because an OpQueue calls a proxy under its lock.
     requester,
     server,
     proxy_queue,
@@ -67,7 +69,8 @@ enum class LockRank : uint8_t {
     gpu_numbers,
 };
 
-// One lock's place in that order. In other builds its members do nothing.
+// Checks that one lock is taken in the order of LockRank. The members do nothing except in the
+// sanitizer builds.
 class LockOrder {
 public:
     constexpr explicit LockOrder(LockRank rank) : rank_(static_cast<uint8_t>(rank)) {}
