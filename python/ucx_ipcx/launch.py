@@ -120,6 +120,8 @@ def inspect_each(ucxs: list[Ucx]) -> int:
             stdout=subprocess.PIPE if given("--json") else None,
             check=False,
         )
+        if done.returncode < 0:
+            print(f"ipcx_info: signal {-done.returncode} with {ucx.libucp}", file=sys.stderr)
         if done.returncode not in (0, 1, 3):
             return 2
         reports.append(done.stdout)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import warnings
 from importlib.machinery import PathFinder
 
 from . import MODULE_DIR
@@ -23,6 +24,9 @@ def is_needed(libucx: str) -> bool:
 def before_libucx() -> None:
     """ucx_ipcx.pth calls this whenever Python looks for the package `libucx`."""
     spec = PathFinder.find_spec("libucx")
-    if spec and spec.origin and is_needed(os.path.dirname(spec.origin)):
-        # A global library comes ahead of those that are loaded later, as with LD_PRELOAD.
-        ctypes.CDLL(MODULE, os.RTLD_GLOBAL)
+    try:
+        if spec and spec.origin and is_needed(os.path.dirname(spec.origin)):
+            # A global library comes ahead of those that are loaded later, as with LD_PRELOAD.
+            ctypes.CDLL(MODULE, os.RTLD_GLOBAL)
+    except (OSError, ValueError) as error:
+        warnings.warn(f"libucx goes without ipcx: {error}", RuntimeWarning, stacklevel=2)

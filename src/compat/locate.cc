@@ -74,19 +74,23 @@ void* load_copy_of(const Library& library)
     link_map* object = nullptr;
     const bool is_known = library && dlinfo(library.get(), RTLD_DI_LINKMAP, &object) == 0;
     const Descriptor file(is_known ? open(object->l_name, O_RDONLY | O_CLOEXEC) : -1);
-    const int copy = memfd_create("libuct_ipcx.so", MFD_CLOEXEC);
-    ssize_t copied = 0;
-    do {
-        copied = sendfile(copy, file.get(), nullptr, INT_MAX);
-    } while (copied > 0);
+    if (!file) {
+        throw system_error(Status::no_memory, "reading the module's file for a second UCX");
+    }
+    Descriptor copy(memfd_create("libuct_ipcx.so", MFD_CLOEXEC));
+    ssize_t copied = copy ? 1 : -1;
+    while (copied > 0) {
+        copied = sendfile(copy.get(), file.get(), nullptr, INT_MAX);
+    }
     if (copied < 0) {
         throw system_error(Status::no_memory, "copying the module for a second UCX");
     }
-    const std::string path = "/proc/self/fd/" + std::to_string(copy);
+    const std::string path = "/proc/self/fd/" + std::to_string(copy.get());
     void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) {
         throw Error(Status::no_memory, "loading the module for a second UCX: %s", dlerror());
     }
+    copy.keep_open();
     return handle;
 }
 

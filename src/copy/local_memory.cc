@@ -89,7 +89,7 @@ LocalRange LocalRanges::inspect_once(Span span)
         return known->second;
     }
     LocalRange range = inspect_local(span);
-    if (range.reservation == 0 || frees_ == 0) {
+    if (range.reservation == 0 || !sees_every_unmap) {
         return range;
     }
     auto other = chunks_.lower_bound(range.span.start);

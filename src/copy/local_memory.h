@@ -11,9 +11,12 @@
 
 namespace ipcx::copy {
 
-// A count that rises each time the program frees or unmaps memory. It stays zero while ipcx cannot
-// see those calls.
+// A count that rises before and after each call in which ipcx sees the program free or unmap
+// memory.
 inline std::atomic<uint32_t> free_count{0};
+
+// Whether the memory hooks report every cuMemUnmap. Only then are VMM chunks remembered.
+inline std::atomic<bool> sees_every_unmap{false};
 
 // What the driver has said about the memory around a buffer of this process.
 struct LocalRange {

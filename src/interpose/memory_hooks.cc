@@ -18,7 +18,6 @@ constexpr int priority = 1000; // As UCX's own caches.
 
 // The runtime that gets the reports. It outlives each hook that has seen it here.
 std::atomic<Runtime*> hooked_runtime{nullptr};
-bool sees_every_unmap = false; // Set when UCM's pointers are replaced.
 
 // A free of the runtime's passes here a second time, as the driver's.
 thread_local bool is_within_free = false;
@@ -71,7 +70,10 @@ int around_free(Runtime& runtime, Span freed, Call call) noexcept
                                               Clock::now() + runtime.timeout);
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     runtime.progress_thread.before_free(freed);
-    return call();
+    const int result = call();
+    // Another thread may have asked the driver about that memory meanwhile.
+    copy::free_count.fetch_add(1, std::memory_order_relaxed);
+    return result;
 }
 
 template <typename Call>
@@ -194,8 +196,7 @@ void replace_ucms_pointers()
     if (may_patch) {
         allow_driver_patches();
         // Only with the driver patched are the calls of every library seen.
-        sees_every_unmap = dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr;
-        copy::free_count += sees_every_unmap ? 1 : 0;
+        copy::sees_every_unmap = dlsym(ucm.get(), "ucm_orig_cuMemUnmap") != nullptr;
     }
 }
 
@@ -222,7 +223,7 @@ std::shared_ptr<void> hook_memory_calls(Runtime& runtime)
     try {
         static std::once_flag once;
         std::call_once(once, replace_ucms_pointers);
-        if (sees_every_unmap) {
+        if (copy::sees_every_unmap) {
             runtime.dispatcher.exporter.vmm_ranges().expect_every_unmap();
         }
     } catch (...) {

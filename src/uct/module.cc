@@ -31,8 +31,8 @@ void log_staying_out(void* libuct, const char* reason)
         reinterpret_cast<decltype(&ucs_log_dispatch)>(dlsym(libuct, "ucs_log_dispatch"));
     if (options != nullptr && dispatch != nullptr && options->log_component.log_level >= level) {
         dispatch(__FILE__, __LINE__, "", level, &options->log_component,
-                 "cuda_ipcx: staying out of this UCX: %s. Use an ipcx that knows its release, or "
-                 "set UCX_CUDA_IPCX_ENABLE=n",
+                 "cuda_ipcx: staying out of this UCX: %s. ipcx knows UCX 1.19 to 1.23. To do "
+                 "without it, set UCX_CUDA_IPCX_ENABLE=n",
                  reason);
     }
 }

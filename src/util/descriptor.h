@@ -32,6 +32,9 @@ public:
         return Descriptor(fcntl(number_, F_DUPFD_CLOEXEC, 0));
     }
 
+    // Gives up the descriptor without closing it.
+    void keep_open() { number_ = -1; }
+
     void reset()
     {
         if (number_ >= 0) {

@@ -24,6 +24,7 @@ site.addpackage(sys.argv[2], "empty.pth", set())
 before = set(sys.modules)
 site.addpackage(sys.argv[1], "ucx_ipcx.pth", set())
 assert set(sys.modules) == before
+assert len(set(sys.meta_path)) == len(sys.meta_path)  # Some tools hash the finders.
 assert "libuct" not in open("/proc/self/maps").read()' "$site" "$scratch"
 expect_status 0 python -c 'import ucx_ipcx; print(ucx_ipcx.MODULE_DIR)'
 expect_text "$module_dir"

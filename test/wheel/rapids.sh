@@ -26,6 +26,13 @@ UCX_CUDA_IPCX_ENABLE=n run_counting python "$apps/ucxx_frames.py" --frames 2 --r
 expect_no_text 'ipcx['
 expect_no_ucx_complaint
 
+# A module that cannot be loaded costs only ipcx.
+expect_status 0 python -c '
+import ucx_ipcx.preload
+ucx_ipcx.preload.MODULE += ".missing"
+import libucx'
+expect_text 'libucx goes without ipcx'
+
 # With a preloaded module, one file has to serve both.
 for case in ucxx nixl "nixl LD_PRELOAD=$module_dir/libuct_ipcx.so.0"; do
     read -ra words <<<"$case"

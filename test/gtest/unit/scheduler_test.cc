@@ -551,6 +551,22 @@ TEST(Withdrawal, ThatCannotReadTheCancelWordEndsInAnErrorOnceTheKernelHas)
     });
 }
 
+// With UCX_MEM_CUDA_HOOK_MODE=reloc, the hooks see some libraries' calls and miss those of others.
+TEST(Post, RemembersNoChunkWhereAnUnmapMayGoUnseen)
+{
+    with_owner([](const Owner&) {
+        const Instance instance; // It loads the driver.
+        VmmBuffer buffer({2 * mib});
+        const Span span{buffer.address(), kib};
+        copy::LocalRanges ranges;
+        ++copy::free_count;
+        EXPECT_NE(ranges.find(span).reservation, 0);
+        ranges.forget_allocations();
+        buffer.unmap_chunk(0);
+        EXPECT_THROW(ranges.find(span), Error);
+    });
+}
+
 TEST(Post, SurvivesEachHostAllocationFailing)
 {
     SKIP_UNLESS_SIMCUDA();
