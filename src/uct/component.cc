@@ -18,6 +18,7 @@ layout::Component component;
 layout::Transport transport;
 layout::Transport transport_as_builtin;
 layout::Transport probe_transport;
+layout::Transport copy_probe_transport;
 
 // Not at registration, which may come before the built-in's.
 void meet_builtin(bool replace)
@@ -119,13 +120,15 @@ void register_component()
     ucs_list_head_init(&component.tl_list);
     transport = make_transport("cuda_ipcx");
     transport_as_builtin = make_transport("cuda_ipc");
-    probe_transport = make_probe_transport();
+    probe_transport = make_probe_transport(Offer::probe);
+    copy_probe_transport = make_probe_transport(Offer::copy_probe);
 
     ucx.uct_component_register(&component);
     ucx.uct_tl_register(&component, &transport);
     // UCX would list the settings once more for each transport that is registered with it.
     ucs_list_add_tail(&component.tl_list, &transport_as_builtin.list);
     ucs_list_add_tail(&component.tl_list, &probe_transport.list);
+    ucs_list_add_tail(&component.tl_list, &copy_probe_transport.list);
     interpose::put_component_first(component);
 }
 

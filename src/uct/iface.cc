@@ -7,7 +7,7 @@
 namespace ipcx::uct {
 namespace {
 
-// Users of UCT have always been able to give any name.
+// UCT passes on whatever name its user gives, and the built-in accepts any name too.
 Device device_named(std::string_view name)
 {
     const auto* const found = std::ranges::find(device_names, name);

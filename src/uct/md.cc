@@ -166,7 +166,7 @@ ucs_status_t md_open(layout::Component* component, const char* name, const void*
             return UCS_ERR_NO_DEVICE;
         }
         const Offer offer = offer_of(name);
-        if (name == probe_md_name || offer == Offer::nothing) {
+        if (offer != Offer::own_name && offer != Offer::builtins_name) {
             *opened = open_probe_md(*component, offer);
             return UCS_OK;
         }

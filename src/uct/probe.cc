@@ -21,6 +21,13 @@ ucs_status_t query_probe_md(uct_md_h /*md*/, layout::MdAttr* attributes)
     return UCS_OK;
 }
 
+template <Offer Probe>
+ucs_status_t query_probe_device(uct_md_h md, layout::DeviceResource** devices, unsigned* count)
+{
+    return OfferingMd::of(md).offer == Probe ? list_devices(Device::cuda, 1, devices, count)
+                                             : UCS_ERR_NO_DEVICE;
+}
+
 uct_iface_ops_t probe_ops()
 {
     uct_iface_ops_t ops{};
@@ -75,14 +82,12 @@ uct_md_h open_probe_md(layout::Component& component, Offer offer)
     return reinterpret_cast<uct_md_h>(md);
 }
 
-layout::Transport make_probe_transport()
+layout::Transport make_probe_transport(Offer probe)
 {
-    layout::Transport transport = make_transport("ipcx_none");
-    transport.query_devices = [](uct_md_h md, layout::DeviceResource** devices, unsigned* count) {
-        return OfferingMd::of(md).offer == Offer::probe
-                   ? list_devices(Device::cuda, 1, devices, count)
-                   : UCS_ERR_NO_DEVICE;
-    };
+    const bool is_for_copy = probe == Offer::copy_probe;
+    layout::Transport transport = make_transport(is_for_copy ? "cuda_copy" : "ipcx_none");
+    transport.query_devices =
+        is_for_copy ? query_probe_device<Offer::copy_probe> : query_probe_device<Offer::probe>;
     transport.iface_open = open_probe_iface;
     return transport;
 }

@@ -1,5 +1,5 @@
-// A memory domain and a transport that do nothing, under a name that no list of transports has.
-// Whether UCP keeps them shows what sort of list it has; see uct/offer.h.
+// A probe is a memory domain and a transport that do nothing. Whether UCP keeps a probe shows
+// whether its list of transports allows the probe's name; see uct/offer.h.
 #pragma once
 
 #include "compat/ucx.h"
@@ -7,10 +7,11 @@
 
 namespace ipcx::uct {
 
-// Opens the probe's memory domain, or with Offer::nothing one that has no transport. It may throw
+// Opens a probe's memory domain, or with Offer::nothing one that has no transport. It may throw
 // std::bad_alloc.
 uct_md_h open_probe_md(layout::Component& component, Offer offer);
 
-layout::Transport make_probe_transport();
+// Returns the transport for Offer::probe or for Offer::copy_probe.
+layout::Transport make_probe_transport(Offer probe);
 
 } // namespace ipcx::uct
