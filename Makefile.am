@@ -26,6 +26,7 @@ BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = .clang-format .clang-tidy LICENSE autogen.sh contrib docs pyproject.toml \
     python/ucx_ipcx.pth python/ucx_ipcx/__init__.py python/ucx_ipcx/launch.py \
+    python/ucx_ipcx/preload.py \
     buildlib/wheel/build buildlib/wheel/hook.py buildlib/check-wheel test/wheel
 
 include buildlib/kernel.am
