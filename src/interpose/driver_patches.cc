@@ -126,9 +126,9 @@ void start(Patch patch, std::atomic<PatchState>& state)
 
     // The program's very next call may import the same pointer, or ask for the memory that it has
     // just freed. That call cannot pass unseen once UCM has closed the entry, which is the thread's
-    // first step.
+    // first step. That takes long only if the thread waits for a core, or for an earlier patch.
     const bool is_urgent = patch == Patch::pool_imports || patch == Patch::chunk_creation;
-    for (const Time deadline = Clock::now() + 5ms;
+    for (const Time deadline = Clock::now() + 1s;
          is_urgent && first_byte_of(calls.front()) == unpatched && state == PatchState::under_way &&
          Clock::now() < deadline;) {
         std::this_thread::yield();
