@@ -89,12 +89,15 @@ void pass(const Node& node, CUdeviceptr address, size_t size)
 }
 
 // Prints the least that `transfer` costs both ranks. The first sets things up, and a failed import
-// is tried again after a while.
+// is tried again after a while. A mapping in the background may also last through several rounds.
 void print_cost(const Node& node, const std::string& name, const std::function<void()>& transfer)
 {
     uint64_t copied = UINT64_MAX;
     uint64_t shared = UINT64_MAX;
-    for (int round = 0; round < 3; ++round) {
+    for (int round = 0; round < 3 || (shared != 0 && round < 20); ++round) {
+        if (round >= 3) {
+            std::this_thread::sleep_for(5ms);
+        }
         const uint64_t copies_before = copies();
         const uint64_t shares_before = exports_and_imports();
         node.rank.barrier(); // With no progress, so that no rank works ahead of its count.
