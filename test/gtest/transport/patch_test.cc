@@ -82,9 +82,32 @@ TEST(Patches, AJobThatMovesCudaMallocAndVmmMemoryAndFreesNoneGetsNone)
     });
 }
 
+// UCM writes a longer jump where the module lies over 2 GiB from the driver, as it does by chance.
+// That jump displaces more of a function's first instructions, of which UCM knows only a few.
+void patch_with_long_jumps()
+{
+    ucm_global_opts.bistro_force_far_jump = 1;
+}
+
+TEST(Patches, TheOneForCuMemCreateComesWhenAPeerHoldsMuchFreedMemory)
+{
+    run_from_the_start(messages_are_got, [](Node& node) {
+        patch_with_long_jumps();
+        const LegacyBuffer local(kib);
+        if (node.rank.index() == owner) {
+            EXPECT_EQ(node.send(LegacyBuffer(64 * mib).address(), kib), UCS_OK);
+            EXPECT_EQ(patched_calls(), Calls{"cuMemCreate"});
+        } else {
+            EXPECT_EQ(node.receive(local.address(), kib), UCS_OK);
+        }
+        node.barrier();
+    });
+}
+
 TEST(Patches, EachComesWithItsDanger)
 {
     run_from_the_start(with({{"UCX_CUDA_IPCX_RECLAIM_THRESH", "0"}}), [](Node& node) {
+        patch_with_long_jumps();
         Calls expected;
         const auto expect_also = [&](const Calls& calls) {
             if (node.rank.index() == importer) {

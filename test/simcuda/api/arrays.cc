@@ -35,12 +35,12 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray* handle, const CUDA_ARRAY3D_DES
     return driver_call(__func__, [&] { create_array(handle, shape); });
 }
 
-PATCHABLE_ENTRY(cuArrayDestroy, CUarray handle)
+CUresult cuArrayDestroy(CUarray handle)
 {
     return driver_call(__func__, [&] { destroy_array(handle); });
 }
 
-PATCHABLE_ENTRY(cuMipmappedArrayDestroy, CUmipmappedArray handle)
+CUresult cuMipmappedArrayDestroy(CUmipmappedArray handle)
 {
     return driver_call(__func__, [&] { destroy_array(handle); });
 }

@@ -171,7 +171,7 @@ CUresult cuCtxSetFlags(unsigned flags)
 }
 
 // It waits and stalls as a free does. No limit has an effect here.
-PATCHABLE_ENTRY(cuCtxSetLimit, CUlimit limit, size_t /*value*/)
+CUresult cuCtxSetLimit(CUlimit limit, size_t /*value*/)
 {
     return driver_call(__func__, [&] {
         require(limit < CU_LIMIT_MAX, CUDA_ERROR_UNSUPPORTED_LIMIT);

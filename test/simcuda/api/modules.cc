@@ -71,14 +71,14 @@ void load_module(CUmodule* handle, const void* image)
 
 } // namespace
 
-PATCHABLE_ENTRY(cuModuleLoadData, CUmodule* handle, const void* image)
+CUresult cuModuleLoadData(CUmodule* handle, const void* image)
 {
     return driver_call(__func__, [&] { load_module(handle, image); });
 }
 
 // Nothing is compiled, so the options have no effect.
-PATCHABLE_ENTRY(cuModuleLoadDataEx, CUmodule* handle, const void* image, unsigned count,
-                CUjit_option* options, void** values)
+CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned count,
+                            CUjit_option* options, void** values)
 {
     return driver_call(__func__, [&] {
         require(count == 0 || (options != nullptr && values != nullptr));
@@ -86,12 +86,12 @@ PATCHABLE_ENTRY(cuModuleLoadDataEx, CUmodule* handle, const void* image, unsigne
     });
 }
 
-PATCHABLE_ENTRY(cuModuleLoadFatBinary, CUmodule* handle, const void* image)
+CUresult cuModuleLoadFatBinary(CUmodule* handle, const void* image)
 {
     return driver_call(__func__, [&] { load_module(handle, image); });
 }
 
-PATCHABLE_ENTRY(cuModuleLoad, CUmodule* handle, const char* path)
+CUresult cuModuleLoad(CUmodule* handle, const char* path)
 {
     return driver_call(__func__, [&] {
         require(path != nullptr);

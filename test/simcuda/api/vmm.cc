@@ -60,8 +60,8 @@ CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocatio
     });
 }
 
-CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
-                     const CUmemAllocationProp* properties, unsigned long long flags)
+PATCHABLE_ENTRY(cuMemCreate, CUmemGenericAllocationHandle* handle, size_t size,
+                const CUmemAllocationProp* properties, unsigned long long flags)
 {
     return driver_call(__func__, [&] {
         const int device = device_for(properties);
@@ -179,8 +179,8 @@ PATCHABLE_ENTRY(cuMemUnmap, CUdeviceptr address, size_t size)
     });
 }
 
-PATCHABLE_ENTRY(cuMemSetAccess, CUdeviceptr address, size_t size, const CUmemAccessDesc* batch,
-                size_t count)
+CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* batch,
+                        size_t count)
 {
     return driver_call(__func__, [&] {
         require(batch != nullptr && count != 0);
