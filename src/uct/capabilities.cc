@@ -6,6 +6,7 @@
 #include "interpose/neighbours.h"
 #include "uct/address.h"
 #include "uct/iface.h"
+#include "uct/settings.h"
 
 #include <algorithm>
 
@@ -69,6 +70,7 @@ void prohibit(layout::PerfAttr& cost)
 // A message into host memory cannot be put, so it is got even where the built-in has no get. The
 // built-in's rendezvous then costs one more message, and the get has to cost as much. By shared
 // memory, less than 0.2 us leaves eager too soon, and more than 0.4 us has short messages staged.
+// The same holds for the memory of an exportable pool, which the built-in leaves to UCX's staging.
 layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_gpu)
 {
     constexpr double one_more_message = 0.3e-6;
@@ -93,11 +95,17 @@ layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_g
         const double launch = std::max(cost.send_pre_overhead - batched_put_overhead, 0.0);
         cost.send_pre_overhead -= launch;
         cost.latency.c += launch;
-    } else if (!builtin.has_get) {
+    } else {
         cost.latency.c += one_more_message;
     }
     return cost;
 }
+
+// The built-in cannot copy managed memory. So over a network, UCP sends such memory eagerly up to a
+// far greater length than other GPU memory: 274 KB by loopback, and up to 3.8 MB by a faster link.
+// UCP expects the longest of those sends to take a little less than this many seconds. A transfer
+// with this overhead therefore replaces none of them.
+constexpr double time_of_longest_eager_send = 30e-3;
 
 // UCX classes the default pool's memory as managed. A peer's managed memory goes by proxy, which
 // takes two copies. So where the other buffer can be mapped, the process that has the managed
@@ -111,12 +119,15 @@ layout::PerfAttr estimate_with_managed(Iface& iface, bool is_get, ucs_memory_typ
 {
     constexpr double proxy_overhead_beside_shared_memory = 600e-6;
     const bool is_by_network = iface.has_peer_by_network();
+    const double to_stay_eager =
+        is_by_network && prices_decide_eager_limit() ? time_of_longest_eager_send : 0;
     if (remote != UCS_MEMORY_TYPE_CUDA_MANAGED) {
         // Priced as host memory, it draws no message through GPU fragments.
         layout::PerfAttr cost = estimate_for_peer(iface, is_get, false);
         if (is_by_network && !is_get && remote == UCS_MEMORY_TYPE_CUDA &&
             !importer::was_last_key_out_of_reach()) {
             cost = estimate_of_builtin(iface).perf;
+            cost.send_pre_overhead += to_stay_eager;
         }
         return cost;
     }
@@ -127,6 +138,7 @@ layout::PerfAttr estimate_with_managed(Iface& iface, bool is_get, ucs_memory_typ
         cost.send_pre_overhead += is_by_network ? cost.send_pre_overhead + cost.latency.c
                                                 : proxy_overhead_beside_shared_memory;
     }
+    cost.send_pre_overhead += to_stay_eager;
     return cost;
 }
 

@@ -3,6 +3,7 @@
 #include "util/parse.h"
 
 #include <algorithm>
+#include <sstream>
 
 namespace ipcx::uct {
 namespace {
@@ -168,6 +169,12 @@ auto with_texts(const char* prefix, ucs_config_field_t* fields, Use use)
     return use(*std::unique_ptr<Texts, decltype(release)>(&texts, release));
 }
 
+std::string setting_of_ucx(const char* name, const char* default_value)
+{
+    std::array<ucs_config_field_t, 2> fields{{{name, default_value, "", 0, text_parser()}}};
+    return with_texts("", fields.data(), [](const Texts& texts) { return std::string(texts[0]); });
+}
+
 constexpr const char* prefix = "CUDA_IPCX_";
 
 } // namespace
@@ -235,14 +242,27 @@ std::string first_mistake_in_settings()
 
 void use_plugin_path()
 {
-    std::array<ucs_config_field_t, 2> fields{{{"PLUGIN_PATH", "", "", 0, text_parser()}}};
-    with_texts("", fields.data(), [](const Texts&) {});
+    setting_of_ucx("PLUGIN_PATH", "");
 }
 
 std::string transport_list()
 {
-    std::array<ucs_config_field_t, 2> fields{{{"TLS", "all", "", 0, text_parser()}}};
-    return with_texts("", fields.data(), [](const Texts& texts) { return std::string(texts[0]); });
+    return setting_of_ucx("TLS", "all");
+}
+
+// The value is a list, such as "intra:8k,inter:auto" or "inter:1m,8k". An entry without a key
+// stands for the keys that no entry names.
+bool prices_decide_eager_limit()
+{
+    std::istringstream entries(setting_of_ucx("RNDV_THRESH", "auto"));
+    std::string within_host = "auto";
+    for (std::string entry; std::getline(entries, entry, ',');) {
+        if (entry.starts_with("intra:")) {
+            return normalised(entry) == "intra:auto";
+        }
+        within_host = entry.find(':') == std::string::npos ? entry : within_host;
+    }
+    return normalised(within_host) == "auto";
 }
 
 } // namespace ipcx::uct

@@ -28,4 +28,8 @@ void use_plugin_path();
 // Returns UCX_TLS, from the environment or ucx.conf.
 std::string transport_list();
 
+// Whether UCP derives the length up to which a send within the host is eager from the transports'
+// estimates. That is so unless the environment or ucx.conf sets the length by UCX_RNDV_THRESH.
+bool prices_decide_eager_limit();
+
 } // namespace ipcx::uct

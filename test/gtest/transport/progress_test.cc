@@ -158,24 +158,27 @@ TEST(ProgressAlone, BatchesSurviveASecondThread)
     });
 }
 
-std::vector<size_t> eager_limits(Environment environment, const NodeOptions& options)
+std::vector<size_t> eager_limits(Environment environment, const NodeOptions& options, Memory kind)
 {
     environment.try_emplace("UCX_TLS", std::nullopt);
     const RunResult result = run_nodes(
-        {.options = with(environment), .checks_for_leaks = false}, options, [](Node& node) {
+        {.options = with(environment), .checks_for_leaks = false}, options, [&](Node& node) {
             for (const uint32_t flags : {0U, uint32_t{UCP_OP_ATTR_FLAG_FAST_CMPL}}) {
-                std::cout << longest_eager_send(node, flags) << '\n' << std::flush;
+                std::cout << longest_eager_send(node, flags, kind) << '\n' << std::flush;
             }
         });
     std::istringstream words(result.output.at(0));
     return {std::istream_iterator<size_t>(words), {}};
 }
 
-void expect_eager_as_over_the_builtin(Environment environment, const NodeOptions& options)
+void expect_eager_as_over_the_builtin(Environment environment, const NodeOptions& options,
+                                      Memory kind)
 {
-    const std::vector<size_t> own = eager_limits(environment, options);
+    SCOPED_TRACE(testing::Message()
+                 << name_of(kind) << ", error handling " << options.error_handling);
+    const std::vector<size_t> own = eager_limits(environment, options, kind);
     environment["UCX_CUDA_IPCX_ENABLE"] = "n";
-    const std::vector<size_t> builtin = eager_limits(environment, options);
+    const std::vector<size_t> builtin = eager_limits(environment, options, kind);
     ASSERT_EQ(own.size(), 2);
     ASSERT_EQ(builtin.size(), 2);
     EXPECT_GE(builtin[1], kib);
@@ -190,8 +193,11 @@ using Eager = testing::TestWithParam<std::string>;
 TEST_P(Eager, EverySendThatIsEagerOverTheBuiltinStaysSo)
 {
     const Environment environment{{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", GetParam()}};
-    expect_eager_as_over_the_builtin(environment, {});
-    expect_eager_as_over_the_builtin(environment, {.error_handling = true});
+    expect_eager_as_over_the_builtin(environment, {}, Memory::pool);
+    for (const Memory kind : {Memory::legacy, Memory::default_pool}) {
+        expect_eager_as_over_the_builtin(environment, {}, kind);
+        expect_eager_as_over_the_builtin(environment, {.error_handling = true}, kind);
+    }
 }
 
 INSTANTIATE_TEST_SUITE_P(BuiltinGet, Eager, testing::Values("on", "off", "auto"),

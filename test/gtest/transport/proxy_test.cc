@@ -85,7 +85,7 @@ TEST(Proxy, TakesEveryRendezvousThatUcxWouldNotStageFaster)
             run_nodes({.options = options}, {.error_handling = handles_errors}, [&](Node& node) {
                 for (const Memory kind :
                      {Memory::default_pool, Memory::private_vmm, Memory::managed}) {
-                    for (const size_t size : {64 * kib, mib, 15 * mib}) {
+                    for (const size_t size : {mib, 15 * mib}) {
                         const uint64_t before = counter("proxy_bytes");
                         pass_message(node, size, 1, kind, kind);
                         const bool is_staged =
@@ -99,6 +99,24 @@ TEST(Proxy, TakesEveryRendezvousThatUcxWouldNotStageFaster)
                     << "UCP has taken fragments";
             });
         }
+    }
+}
+
+// UCXX sets this threshold.
+TEST(Proxy, TakesShortMessagesTooWhereTheUserHasSetTheEagerLimit)
+{
+    for (const auto& [threshold, is_set] : {std::pair("8192", true),
+                                            {"inter:auto,8k", true},
+                                            {"intra:8k,inter:auto", true},
+                                            {"inter:8k,auto", false},
+                                            {"intra:auto,8k", false}}) {
+        const size_t size = is_set ? 8 * kib : 0;
+        SCOPED_TRACE(threshold);
+        run_nodes({.options = with({{"UCX_RNDV_THRESH", threshold}})}, {.error_handling = true},
+                  [&](Node& node) {
+                      pass_message(node, 8 * kib, 1, Memory::default_pool, Memory::default_pool);
+                      EXPECT_EQ(sum_of_both(node, counter("proxy_bytes")), size);
+                  });
     }
 }
 
