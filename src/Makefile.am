@@ -111,8 +111,6 @@ plugin_sources = \
     src/cuda/pool_import.cc \
     src/cuda/pool_import.h \
     src/cuda/release.h \
-    src/cuda/reset_guard.cc \
-    src/cuda/reset_guard.h \
     src/cuda/shareable.h \
     src/cuda/stream.cc \
     src/cuda/stream.h \
@@ -260,6 +258,7 @@ plugin_sources = \
     src/util/event_fd.h \
     src/util/hash.cc \
     src/util/hash.h \
+    src/util/lasting.h \
     src/util/lock_order.h \
     src/util/log.cc \
     src/util/log.h \
@@ -271,8 +270,6 @@ plugin_sources = \
     src/util/recent.h \
     src/util/recycled.h \
     src/util/ring.h \
-    src/util/service_thread.cc \
-    src/util/service_thread.h \
     src/util/shared_memory.cc \
     src/util/shared_memory.h \
     src/util/span.h \
@@ -280,6 +277,6 @@ plugin_sources = \
     src/util/status.cc \
     src/util/status.h \
     src/util/symbol.h \
-    src/util/thread.cc \
-    src/util/thread.h \
+    src/util/task.cc \
+    src/util/task.h \
     src/util/thread_safety.h

@@ -2,7 +2,6 @@
 
 #include "util/log.h"
 #include "util/status.h"
-#include "util/thread.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -24,7 +23,11 @@ constexpr Duration accept_pause = 100ms;
 } // namespace
 
 Channel::Channel(const Identity& self, ChannelSettings settings, ChannelHandler& handler)
-    : self_(self), settings_(std::move(settings)), handler_(handler)
+    : self_(self), settings_(std::move(settings)), handler_(handler),
+      thread_("ipcx-channel", [this] {
+          serve();
+          return Time::max();
+      })
 {
 }
 
@@ -115,12 +118,12 @@ void Channel::prepare_exit(bool say_goodbye) noexcept
 void Channel::stop() noexcept
 {
     Lock lock(mutex_);
-    if (std::exchange(stopped_, true) || !thread_.joinable()) {
+    if (std::exchange(stopped_, true) || !started_) {
         return;
     }
     lock.unlock();
     eventfd_write(stop_signal_.get(), 1);
-    thread_.join();
+    thread_.stop(Time::max());
 
     lock.lock();
     for (const auto& [socket, connection] : by_socket_) {
@@ -152,7 +155,7 @@ void Channel::start()
     if (stopped_) {
         throw Error(Status::no_channel, "this process is closing");
     }
-    if (thread_.joinable()) {
+    if (started_) {
         return;
     }
     epoll_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
@@ -163,7 +166,8 @@ void Channel::start()
     }
     poll_for(stop_signal_.get(), EPOLL_CTL_ADD, EPOLLIN);
     poll_for(timer_.get(), EPOLL_CTL_ADD, EPOLLIN);
-    thread_ = start_background_thread("ipcx-channel", [this] { serve(); });
+    thread_.wake();
+    started_ = true;
 }
 
 void Channel::poll_for(int descriptor, int operation, uint32_t events)

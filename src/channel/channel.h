@@ -8,10 +8,10 @@
 
 #include "channel/connection.h"
 #include "util/mutex.h"
+#include "util/task.h"
 
 #include <atomic>
 #include <string>
-#include <thread>
 
 namespace ipcx::channel {
 
@@ -118,12 +118,11 @@ private:
     const ChannelSettings settings_;
     ChannelHandler& handler_;
 
-    // The channel's thread and the descriptors that it sleeps on. These four members are set under
+    // The descriptors that the channel's thread sleeps on. These three members are set under
     // `mutex_` before the thread starts, and are constant while it runs.
     Descriptor epoll_;
     Descriptor stop_signal_;
     Descriptor timer_;
-    std::thread thread_;
 
     // True once every Listener in use is settled, so that `listen` has nothing left to do.
     std::atomic<bool> settled_{false};
@@ -133,6 +132,7 @@ private:
     // The first Listener is for the abstract namespace, and the second is for the directory.
     std::array<Listener, 2> listeners_ IPCX_GUARDED_BY(mutex_);
 
+    bool started_ IPCX_GUARDED_BY(mutex_) = false;
     bool stopped_ IPCX_GUARDED_BY(mutex_) = false;
     std::vector<Descriptor> listening_ IPCX_GUARDED_BY(mutex_);
     std::map<int, std::shared_ptr<Connection>> by_socket_ IPCX_GUARDED_BY(mutex_);
@@ -145,6 +145,8 @@ private:
     // The time at which to accept connections again, after descriptors or memory have run out. Only
     // the channel's thread uses this member.
     std::optional<Time> resume_accepting_;
+
+    Task thread_; // Its one step is `serve`, which returns when the channel is stopped.
 };
 
 } // namespace ipcx::channel

@@ -28,9 +28,12 @@ const void* base_of(const void* address)
     return address != nullptr && dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
 }
 
-// Collected first: dlopen must not be called while the list is being walked.
-std::vector<std::string> loaded_with(std::string_view part)
+// Returns the earliest loaded library that has `part` in its file name, and in which `accept`
+// accepts the address of `symbol`.
+template <typename Accept>
+Library first_loaded(std::string_view part, const char* symbol, Accept accept)
 {
+    // Collected first: dlopen must not be called while the list is being walked.
     std::vector<std::string> paths;
     dl_iterate_phdr(
         [](dl_phdr_info* object, size_t, void* found) {
@@ -42,10 +45,15 @@ std::vector<std::string> loaded_with(std::string_view part)
             }
         },
         &paths);
-    std::erase_if(paths, [&](const std::string& path) {
-        return path.find(part, path.rfind('/') + 1) == std::string::npos;
-    });
-    return paths;
+    for (const std::string& path : paths) {
+        const bool has_name = path.find(part, path.rfind('/') + 1) != std::string::npos;
+        Library library(has_name ? dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD) : nullptr);
+        if (const void* const found = library ? dlsym(library.get(), symbol) : nullptr;
+            found != nullptr && accept(found)) {
+            return library;
+        }
+    }
+    return nullptr;
 }
 
 } // namespace
@@ -96,24 +104,14 @@ void* load_copy_of(const Library& library)
 
 Library loaded_beside(std::string_view part, const char* symbol, const void* address)
 {
-    for (const std::string& path : loaded_with(part)) {
-        Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
-        if (candidate && base_of(dlsym(candidate.get(), symbol)) == base_of(address)) {
-            return candidate;
-        }
-    }
-    return nullptr;
+    return first_loaded(part, symbol,
+                        [&](const void* found) { return base_of(found) == base_of(address); });
 }
 
 void* first_symbol_in(std::string_view part, const char* symbol)
 {
-    for (const std::string& path : loaded_with(part)) {
-        const Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
-        if (void* const found = candidate ? dlsym(candidate.get(), symbol) : nullptr) {
-            return found;
-        }
-    }
-    return nullptr;
+    const Library library = first_loaded(part, symbol, [](const void*) { return true; });
+    return library ? dlsym(library.get(), symbol) : nullptr;
 }
 
 Library libuct_above(const void* address)
@@ -139,18 +137,8 @@ Library libuct_called_from(const void* address)
     const Library caller = library_at(address);
     const void* symbol = caller ? dlsym(caller.get(), libuct_symbol) : nullptr;
     symbol = symbol != nullptr ? symbol : dlsym(RTLD_DEFAULT, libuct_symbol);
-    if (symbol != nullptr) {
-        return library_at(symbol);
-    }
-    // A caller that found us with dlsym, as ctypes does.
-    for (const std::string& path : loaded_with("libuct")) {
-        const Library candidate(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
-        if (Library libuct =
-                candidate ? library_at(dlsym(candidate.get(), libuct_symbol)) : nullptr) {
-            return libuct;
-        }
-    }
-    return nullptr;
+    // The last search is for a caller that found us with dlsym, as ctypes does.
+    return library_at(symbol != nullptr ? symbol : first_symbol_in("libuct", libuct_symbol));
 }
 
 } // namespace ipcx

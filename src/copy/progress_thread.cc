@@ -5,8 +5,7 @@
 namespace ipcx::copy {
 
 ProgressThread::ProgressThread(Duration timeout)
-    : timeout_(timeout),
-      thread_("ipcx-progress", LockRank::progress_thread, [this] { return advance_queues(); })
+    : timeout_(timeout), thread_("ipcx-progress", [this] { return advance_queues(); })
 {
 }
 

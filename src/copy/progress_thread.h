@@ -4,8 +4,8 @@
 
 #include "util/clock.h"
 #include "util/mutex.h"
-#include "util/service_thread.h"
 #include "util/span.h"
+#include "util/task.h"
 
 #include <vector>
 
@@ -50,7 +50,7 @@ private:
     Mutex queues_mutex_{LockRank::progress_queues};
     std::vector<OpQueue*> queues_ IPCX_GUARDED_BY(queues_mutex_);
 
-    ServiceThread thread_; // The thread comes last, because it uses the other members.
+    Task thread_; // The thread comes last, because it uses the other members.
 };
 
 } // namespace ipcx::copy

@@ -151,6 +151,8 @@ PrimaryHold::~PrimaryHold()
 }
 
 ContextScope::ContextScope(const Context& context)
+    : against_resets_(FreeGate::of_process(), FreeGate::Side::use, {&FreeGate::all_contexts, 1},
+                      Time::max())
 {
     const bool is_current = current_handle() == context.handle;
     if (!is_current && context.primary && primary_.emplace(context.device).handle() == nullptr) {

@@ -2,7 +2,8 @@
 // never creates one.
 #pragma once
 
-#include "cuda/reset_guard.h"
+#include "cuda/free_gate.h"
+#include "cuda/patch.h"
 #include "cuda/types.h"
 
 #include <optional>
@@ -73,9 +74,15 @@ private:
 };
 
 // Makes a context current on the calling thread while this object lives, and then leaves the
-// thread's context stack as it found it. The scope includes a ResetGuard and a CaptureGuard.
+// thread's context stack as it found it. The scope includes a CaptureGuard. It also holds back the
+// program's resets (see free_gate.h), and waits for the end of a reset that has begun.
 class ContextScope {
 public:
+    // Requests the patch that intercepts the driver's resets, and returns whether that patch is
+    // still being made. No scope holds a reset back until the patch is in place, so background work
+    // that can wait should do so while the result is true.
+    static bool is_being_prepared() { return request(Patch::resets) == PatchState::under_way; }
+
     // Throws Status::no_context if the context is gone.
     explicit ContextScope(const Context& context);
     ContextScope(const ContextScope&) = delete;
@@ -83,7 +90,7 @@ public:
     ~ContextScope();
 
 private:
-    ResetGuard reset_;
+    const FreeGate::Pass against_resets_;
     CaptureGuard capture_;
     std::optional<PrimaryHold> primary_;
     bool pushed_ = false;

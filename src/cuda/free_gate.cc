@@ -34,34 +34,14 @@ bool FreeGate::Pass::wait_until_clear(Time deadline) const noexcept
         lock, deadline, [&]() IPCX_REQUIRES(gate_.mutex_) { return !gate_.is_opposed(*this); });
 }
 
-// Never destroyed, since a program may unregister memory as it exits. Not on the heap, since no
-// caller may throw.
-FreeGate& FreeGate::of_process()
-{
-    union Lasting {
-        Lasting() : gate() {}
-        ~Lasting() {} // NOLINT(modernize-use-equals-default)
-        FreeGate gate;
-    };
-    static Lasting lasting;
-    return lasting.gate;
-}
-
 bool FreeGate::enter(Pass& pass, Time deadline)
 {
     const auto is_clear = [&]() IPCX_REQUIRES(mutex_) { return !is_opposed(pass); };
     Lock lock(mutex_);
-    if (pass.side_ == Side::request_if_clear && !is_clear()) {
+    if (pass.side_ != Side::free && !changed_.wait_until(lock, deadline, is_clear)) {
         return false;
     }
-    // A free is listed while it waits, so that a stream of requests cannot starve it.
-    if (pass.side_ == Side::request) {
-        changed_.wait_until(lock, Time::max(), is_clear);
-    }
     pass.next_ = std::exchange(passes_, &pass);
-    if (!is_clear()) {
-        changed_.wait_until(lock, deadline, is_clear);
-    }
     return true;
 }
 
@@ -82,7 +62,9 @@ void FreeGate::leave(const Pass& pass, Pass* heir)
 bool FreeGate::is_opposed(const Pass& pass) const
 {
     for (const Pass* other = passes_; other != nullptr; other = other->next_) {
-        if ((other->side_ == Side::free) != (pass.side_ == Side::free) &&
+        // A reset may make driver calls that reach ipcx's memory hooks.
+        const bool is_own_reset = other->side_ == Side::reset && other->thread_ == pass.thread_;
+        if ((other->side_ == Side::use) != (pass.side_ == Side::use) && !is_own_reset &&
             std::ranges::find_first_of(pass.spans_, other->spans_, &Span::overlaps) !=
                 pass.spans_.end()) {
             return true;

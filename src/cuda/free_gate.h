@@ -1,43 +1,57 @@
-// Keeps ipcx's copies of the program's memory from running at the same time as a call that frees or
-// unregisters that memory. Nothing else keeps such memory alive, and a copy that found it gone
-// would kill the program's context.
+// Keeps ipcx's use of something of the program's from running at the same time as the call by which
+// the program takes that thing back. There are three such calls:
+// - A free of memory, while the proxy copies that memory for a peer.
+// - cuMemHostUnregister, while the GPU copies that memory; see pinned.h.
+// - A reset, which is any call that resets or destroys a context, while a thread of ipcx's uses a
+//   context. CUDA forbids that, and the program does not know of ipcx's threads.
+//
+// A copy that found its memory gone would kill the program's context.
 #pragma once
 
+#include "util/lasting.h"
 #include "util/mutex.h"
 #include "util/span.h"
 
 #include <span>
+#include <thread>
 
 namespace ipcx::cuda {
 
-// Makes frees and requests wait for each other where their spans of memory overlap. A free is a
-// call that frees or unregisters memory, and a request is a set of copies that use it. Two frees
-// never wait for each other, nor do two requests. Any thread may use a FreeGate. It never throws
-// and never allocates memory.
+// Makes the program's calls and ipcx's uses wait for each other where their spans of addresses
+// overlap. Two calls never wait for each other, nor do two uses. Any thread may use a FreeGate. It
+// never throws and never allocates memory.
 class FreeGate {
 public:
-    enum class Side : uint8_t { free, request, request_if_clear };
+    enum class Side : uint8_t {
+        // One of ipcx's uses. The gate admits it once no call overlaps it.
+        use,
+        // A call that frees or unregisters memory. The gate admits it at once, so that a stream of
+        // uses cannot starve it. The caller then waits for the earlier uses; see
+        // `wait_until_clear`.
+        free,
+        // A reset. The gate admits it once no use overlaps it. New uses may begin while it waits,
+        // because an earlier use may need a lock that the thread of a new one holds.
+        reset,
+    };
 
-    // Announces one free or one request. While a Pass lives, the other side stays away from its
-    // spans. The list of spans must outlive the Pass.
+    // The span that stands for all contexts. No memory lies there.
+    static constexpr Span all_contexts{UINT64_MAX - 1, 1};
+
+    // Announces one call or one use. While the gate holds a Pass, it admits no Pass of the other
+    // side that overlaps it, except as Side::free says. The list of spans must outlive the Pass.
     class Pass {
     public:
-        // With Side::free, the constructor waits until the deadline for the requests that are under
-        // way. With Side::request, it waits for as long as a free takes, as the request's driver
-        // calls would. With Side::request_if_clear, it never waits; see `is_held`.
-        Pass(FreeGate& gate, Side side, std::span<const Span> spans,
-             Time deadline = Time::max()) noexcept;
+        // Waits until the deadline to be admitted. By default it does not wait.
+        Pass(FreeGate& gate, Side side, std::span<const Span> spans, Time deadline = {}) noexcept;
         Pass(Pass&& other, std::span<const Span> copy_of_its_spans) noexcept;
         Pass(const Pass&) = delete;
         Pass& operator=(const Pass&) = delete;
         ~Pass();
 
-        // Whether the gate has admitted this Pass. The gate refuses only a Pass of
-        // Side::request_if_clear whose spans overlap those of a free.
+        // Whether the gate has admitted this Pass.
         [[nodiscard]] bool is_held() const { return is_held_; }
 
-        // Lets a free wait longer than its constructor did. Returns whether all requests that
-        // overlap the free's spans have ended by the deadline.
+        // Returns whether all uses that overlap a free have ended by the deadline.
         [[nodiscard]] bool wait_until_clear(Time deadline) const noexcept;
 
     private:
@@ -46,13 +60,14 @@ public:
         FreeGate& gate_;
         Side side_;
         std::span<const Span> spans_;
+        const std::thread::id thread_ = std::this_thread::get_id();
         Pass* next_ = nullptr;
         bool is_held_;
     };
 
-    // Returns a gate that is never destroyed. It serves the program's calls that come whether or
-    // not UCX is open, such as cuMemHostUnregister.
-    static FreeGate& of_process();
+    // Returns the gate for the calls that come whether or not UCX is open, which are
+    // cuMemHostUnregister and the resets.
+    static FreeGate& of_process() { return lasting<FreeGate>(); }
 
 private:
     bool enter(Pass& pass, Time deadline);

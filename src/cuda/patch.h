@@ -19,7 +19,7 @@ enum class Patch : uint8_t {
     pool_imports,
     // Intercepts cuMemCreate, to rescue a call that is refused while importers hold freed memory.
     chunk_creation,
-    // Intercepts the calls that reset or destroy a context, for ResetGuard (see reset_guard.h).
+    // Intercepts the calls that reset or destroy a context, for ContextScope (see context.h).
     resets,
 };
 

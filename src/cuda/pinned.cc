@@ -17,7 +17,7 @@ Span pages_registered_at(uint64_t address) noexcept
         const uint64_t start = span.start / page * page;
         return {start, (span.end() + page - 1) / page * page - start};
     } catch (...) {
-        return {0, UINT64_MAX};
+        return {0, FreeGate::all_contexts.start};
     }
 }
 
@@ -42,7 +42,7 @@ bool PinnedHold::add(Span part) noexcept
         return true;
     }
     const Span wider = pass_ ? span_.joined(part) : part;
-    FreeGate::Pass pass(FreeGate::of_process(), FreeGate::Side::request_if_clear, {&wider, 1});
+    FreeGate::Pass pass(FreeGate::of_process(), FreeGate::Side::use, {&wider, 1});
     if (!pass.is_held()) {
         return false;
     }
@@ -76,7 +76,7 @@ bool PinnedHold::kernel_can_use(const Context& context, Span part) noexcept
 
 Unregistering::Unregistering(uint64_t address) noexcept
     : span_(pages_registered_at(address)),
-      pass_(FreeGate::of_process(), FreeGate::Side::free, {&span_, 1}, Clock::now())
+      pass_(FreeGate::of_process(), FreeGate::Side::free, {&span_, 1})
 {
 }
 

@@ -9,8 +9,10 @@
 #include "util/log.h"
 #include "util/mutex.h"
 #include "util/status.h"
+#include "util/task.h"
 
 #include <bit>
+#include <future>
 #include <map>
 #include <thread>
 
@@ -101,11 +103,14 @@ void free_pointer(const std::optional<Context>& preferred, uint64_t address)
     }
     // Without a context there is no stream. The driver refuses this call on a thread whose context
     // has been reset, but not on one that has none.
-    std::thread([address] {
+    const auto freed = std::make_shared<std::promise<void>>();
+    run_in_pool([address, freed] {
         const CaptureGuard capture;
         const OwnCall own;
         IPCX_CU(cuMemFree, address).or_warn(pointer_resource);
-    }).join();
+        freed->set_value();
+    });
+    freed->get_future().wait();
 }
 
 // While the program has pointers of the pool the driver refuses, and the rest waits for its
@@ -274,9 +279,8 @@ bool take_over_free(uint64_t address) noexcept
         return false;
     }
     // The program may destroy its import of the pool next, and ipcx has to see that.
-    for (const Time deadline = Clock::now() + longest_free;
-         request(Patch::pool_imports) == PatchState::under_way && lies_in_imported_pool(address) &&
-         Clock::now() < deadline;) {
+    while (request(Patch::pool_imports) == PatchState::under_way &&
+           lies_in_imported_pool(address)) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     const Lock lock(table().mutex);

@@ -61,12 +61,11 @@ void Subscribers::announce(Span span, bool may_wait, Predicate is_freed)
             }
             Table::node_type node = allocated_.extract(entry++);
             const Subscribed& freed = node.mapped();
-            // Waiting lets the program allocate the memory again at once. Pool memory stays in its
-            // pool anyway.
-            const bool is_large = freed.chunk.span.length >= least_large_allocation;
-            is_urgent = is_urgent || is_large || freed.handle_type != HandleType::legacy;
-            is_worth_waiting = is_worth_waiting || freed.handle_type == HandleType::vmm ||
-                               (freed.handle_type == HandleType::legacy && is_large);
+            // Waiting lets the program allocate VMM memory again at once. Pool memory stays in its
+            // pool anyway, and importers keep legacy memory until an allocation needs it.
+            is_worth_waiting = is_worth_waiting || freed.handle_type == HandleType::vmm;
+            is_urgent = is_urgent || freed.handle_type != HandleType::legacy ||
+                        freed.chunk.span.length >= least_large_allocation;
             uint64_t& held = freed_bytes_[freed.gpu];
             if (freed.handle_type == HandleType::legacy && !freed.importers.empty()) {
                 held += freed.chunk.span.length;
@@ -202,9 +201,9 @@ Subscribers::PoolHandle Subscribers::kept_pool_of(const Chunk& chunk)
     return subscribed != nullptr ? subscribed->pool : nullptr;
 }
 
-void Subscribers::announce_free(const Chunk& chunk, bool may_wait)
+void Subscribers::announce_free(const Chunk& chunk)
 {
-    announce(chunk.span, may_wait,
+    announce(chunk.span, false,
              [&](const Subscribed& other) { return other.chunk.buffer_id <= chunk.buffer_id; });
 }
 

@@ -57,8 +57,8 @@ public:
     // `context` stands for all contexts.
     void close_deferred(const cuda::Context* context) noexcept;
 
-    // Returns the total size of the deferred regions whose memory lies on that GPU.
-    uint64_t deferred_bytes_on(const cuda::Uuid& gpu) { return table_.deferred_on(gpu).bytes; }
+    // Returns the total size of one GPU's legacy regions that are invalid but not yet closed.
+    uint64_t freed_bytes_on(const cuda::Uuid& gpu) { return table_.freed_bytes_on(gpu); }
 
     // Has the deferred regions of a GPU closed, because an allocation on that GPU has been refused.
     // Returns whether any region is going to be closed; `ack` is then held until all of them are.
@@ -91,7 +91,7 @@ public:
     // which can take seconds, and any later import that needs such a request.
     void stop_importing() { is_importing_stopped_ = true; }
 
-    // Keeps the Reclaimer's threads out of the driver, which is about to shut down.
+    // Keeps the Reclaimer's tasks out of the driver, which is about to shut down.
     void prepare_exit();
 
     // Closes every mapping, which may wait for the program's kernels. Unpacked keys may live on,

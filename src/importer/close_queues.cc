@@ -54,17 +54,12 @@ void CloseQueues::make_due(CachedRegion& region, const Ack& ack)
     }
 }
 
-void CloseQueues::release(const cuda::Uuid& gpu, const Ack& ack)
-{
-    if (const auto queue = deferred_.find(gpu); queue != deferred_.end()) {
-        release(queue->second, ack);
-    }
-}
-
-void CloseQueues::release_all(const Ack& ack)
+void CloseQueues::release_all()
 {
     for (auto& [gpu, queue] : deferred_) {
-        release(queue, ack);
+        while (!queue.regions.empty()) {
+            make_due(*queue.regions.front(), nullptr);
+        }
     }
 }
 
@@ -125,14 +120,6 @@ void CloseQueues::move_to(RegionList& queue, CachedRegion& region)
         held_back_bytes_ -= region.span().length;
     }
     queue.splice(queue.end(), *std::exchange(region.queue_, &queue), region.in_queue_);
-}
-
-void CloseQueues::release(DeferredQueue& queue, const Ack& ack)
-{
-    while (!queue.regions.empty()) {
-        make_due(*queue.regions.front(), ack);
-    }
-    IPCX_ASSERT(queue.bytes == 0);
 }
 
 } // namespace ipcx::importer

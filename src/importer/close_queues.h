@@ -1,9 +1,9 @@
 // Holds the regions that wait to be closed.
 //
 // A region with invalid chunks is either "deferred" or "due". A legacy region is deferred first,
-// because closing it waits for the program's kernels, and becomes due when CloseQueues::release or
-// `release_all` is called for it. A VMM or pool region is due at once. The Reclaimer's threads
-// close the regions that are due.
+// because closing it waits for the program's kernels, and becomes due when CloseQueues::make_due or
+// `release_all` is called for it. A VMM or pool region is due at once. The Reclaimer
+// closes the regions that are due.
 #pragma once
 
 #include "importer/cached_region.h"
@@ -45,11 +45,8 @@ public:
     // closed. If there is no memory to record `ack`, the acknowledgement is sent early.
     void make_due(CachedRegion& region, const Ack& ack);
 
-    // Makes the deferred regions of one GPU due, as `make_due` does.
-    void release(const cuda::Uuid& gpu, const Ack& ack);
-
-    // Makes the deferred regions of all GPUs due, as `make_due` does.
-    void release_all(const Ack& ack);
+    // Makes the deferred regions of all GPUs due.
+    void release_all();
 
     // Records that all of the region's invalid chunks have been closed.
     void note_nothing_to_close(CachedRegion& region) { move_to(nothing_to_close_, region); }
@@ -76,7 +73,6 @@ private:
     };
 
     void move_to(RegionList& queue, CachedRegion& region);
-    void release(DeferredQueue& queue, const Ack& ack);
 
     std::atomic<uint64_t>& held_back_bytes_;
     std::atomic<bool>& has_news_;

@@ -58,10 +58,9 @@ void DeferredClose::forget(const channel::Identity& exporter) noexcept
 bool DeferredClose::on_out_of_memory(const cuda::Uuid& gpu, const Ack& ack)
 {
     const Lock lock(mutex_);
-    if (!rescues_allocations_ || table_.deferred_on(gpu).bytes == 0) {
+    if (!rescues_allocations_ || !table_.release_freed(gpu, ack)) {
         return false;
     }
-    table_.release_deferred(gpu, ack);
     needs_.erase(gpu);
     return true;
 }
@@ -114,7 +113,7 @@ std::optional<Duration> DeferredClose::look_at(const cuda::Uuid& gpu)
         IPCX_LOG(debug, "keeping freed memory of peers mapped: %s", error.what());
     }
     if (activity == Activity::idle) {
-        table_.release_deferred(gpu, nullptr);
+        table_.release_freed(gpu, nullptr);
         needs_.erase(gpu);
         return std::nullopt;
     }

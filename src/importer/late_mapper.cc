@@ -21,7 +21,7 @@ constexpr Duration pause_after_failure = 10s;
 } // namespace
 
 LateMapper::LateMapper(std::function<void(UnpackedRkey&)> map)
-    : map_(std::move(map)), thread_("ipcx-map", LockRank::mapping_thread, [this] { return step(); })
+    : map_(std::move(map)), task_([this] { return step(); })
 {
 }
 
@@ -39,7 +39,7 @@ void LateMapper::note_use(UnpackedRkey& rkey) noexcept
         }
         try {
             if (waiting_.empty()) {
-                thread_.wake();
+                task_.wake();
             }
         } catch (...) {
             rkey.successors().end_try(now + pause_after_passing_failure);
@@ -81,7 +81,7 @@ Time LateMapper::step() noexcept
 Duration LateMapper::try_to_map(UnpackedRkey& rkey) noexcept
 {
     // VMM chunks are mapped without a context.
-    if (!rkey.packed().is_for_chunks() && cuda::ResetGuard::is_being_prepared()) {
+    if (!rkey.packed().is_for_chunks() && cuda::ContextScope::is_being_prepared()) {
         return pause_after_passing_failure;
     }
     try {

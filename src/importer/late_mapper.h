@@ -5,7 +5,8 @@
 #pragma once
 
 #include "importer/unpacked_rkey.h"
-#include "util/service_thread.h"
+#include "util/mutex.h"
+#include "util/task.h"
 
 #include <list>
 #include <map>
@@ -13,11 +14,11 @@
 namespace ipcx::importer {
 
 // Decides which memory is worth mapping, and maps it without holding up a transfer. It holds the
-// keys that wait to be mapped, and owns the thread ipcx-map. Any thread may call the members, and
-// `note_use` and `stop` never throw.
+// keys that wait to be mapped, and owns the Task that maps them. Any thread may call the members,
+// and `note_use` and `stop` never throw.
 class LateMapper {
 public:
-    // `map` runs on the thread ipcx-map. It maps a key's memory and gives the key its successors,
+    // `map` runs in the background. It maps a key's memory and gives the key its successors,
     // or throws.
     explicit LateMapper(std::function<void(UnpackedRkey&)> map);
 
@@ -27,8 +28,8 @@ public:
     // the same memory.
     void note_use(UnpackedRkey& rkey) noexcept;
 
-    // Ends the thread, and waits until the deadline for the import that is under way.
-    void stop(Time deadline) noexcept { thread_.stop(deadline); }
+    // Ends the task, and waits until the deadline for the import that is under way.
+    void stop(Time deadline) noexcept { task_.stop(deadline); }
 
 private:
     // Names a run of chunks or an allocation by its exporter, its address and its largest buffer
@@ -60,7 +61,7 @@ private:
     std::map<Memory, Uses> uses_ IPCX_GUARDED_BY(mutex_);
     std::list<Waiting> waiting_ IPCX_GUARDED_BY(mutex_);
 
-    ServiceThread thread_;
+    Task task_;
 };
 
 } // namespace ipcx::importer

@@ -3,6 +3,7 @@
 #include "util/log.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace ipcx::importer {
 namespace {
@@ -25,18 +26,32 @@ Reclaimer::~Reclaimer()
     stop();
 }
 
+void Reclaimer::start()
+{
+    if (!is_started_ && !main_.is_stopped()) {
+        main_.wake();
+        is_started_ = true;
+    }
+}
+
 void Reclaimer::wake() noexcept
 {
-    const Lock lock(mutex_);
-    wake_threads();
+    ++wakes_;
+    try {
+        if (is_started_) {
+            main_.wake();
+        }
+    } catch (...) {
+        IPCX_LOG(debug, "closing no more mappings: %s", current_error().what());
+    }
 }
 
 void Reclaimer::drain(const std::vector<RegionPtr>& regions, const Ack& ack)
 {
     const Lock lock(mutex_);
-    wake_threads();
+    wake();
     for (const RegionPtr& region : regions) {
-        if (!stopped_) {
+        if (!main_.is_stopped()) {
             drains_.push_back({region, ack});
         }
     }
@@ -59,14 +74,14 @@ bool Reclaimer::close_now(const RegionPtr& region, Time deadline) noexcept
 
 void Reclaimer::pause(Time deadline)
 {
-    Lock lock(mutex_);
-    stopped_ = true;
-    Threads* const threads = &threads_; // The map does not change once `stopped_` is set.
-    lock.unlock();
-    // The first round does not wait, so that a thread that is stuck keeps no other one running.
+    // The first round does not wait, so that a task that is stuck keeps no other one running.
     for (const Time limit : {Clock::now(), deadline}) {
-        for (auto& [device, thread] : *threads) {
-            thread.stop(limit);
+        main_.stop(limit);
+        Lock lock(mutex_);
+        auto& tasks = by_device_;
+        lock.unlock();
+        for (auto& [device, task] : tasks) {
+            task.stop(limit);
         }
     }
 }
@@ -79,31 +94,21 @@ void Reclaimer::stop()
     dropped.swap(drains_);
 }
 
-void Reclaimer::start_thread_for(int device)
+// The pause doubles with each step, and starts over when the reclaimer has been woken.
+std::function<Time()> Reclaimer::step_for(int device)
 {
-    const Lock lock(mutex_);
-    if (stopped_ || threads_.contains(device)) {
-        return;
-    }
-    const char* const name = device == cuda::no_device ? "ipcx-reclaim" : "ipcx-close";
-    // The pause doubles with each step, and starts over when the thread has been woken.
-    const auto step = [this, device, pause = first_pause, seen_wakes = uint64_t{0}]() mutable {
+    return [this, device, pause = first_pause, seen_wakes = uint64_t{0}]() mutable {
         const uint64_t before = std::exchange(seen_wakes, wakes_.load());
         pause = seen_wakes != before ? first_pause : std::min(2 * pause, longest_pause);
         return work(device, pause);
     };
-    Threads started; // A thread that fails to start must not get into `threads_`.
-    started.try_emplace(device, name, LockRank::reclaimer_thread, step).first->second.wake();
-    threads_.merge(started);
 }
 
-void Reclaimer::wake_threads() noexcept
+void Reclaimer::wake_task_of(int device)
 {
-    ++wakes_;
-    if (!stopped_) {
-        for (auto& [device, thread] : threads_) {
-            thread.wake(); // This cannot throw, since the thread runs and has not been stopped.
-        }
+    const Lock lock(mutex_);
+    if (!main_.is_stopped()) {
+        by_device_.try_emplace(device, step_for(device)).first->second.wake();
     }
 }
 
@@ -119,7 +124,7 @@ Time Reclaimer::work(int device, Duration pause) noexcept
                 wake();
             }
             for (const int each : table_.devices_with_due()) {
-                start_thread_for(each);
+                wake_task_of(each);
             }
         }
         return waits ? std::min(next, Clock::now() + pause) : next;
@@ -134,11 +139,11 @@ bool Reclaimer::close_due(int device)
     bool waits = false;
     for (const RegionPtr& region : table_.due(device)) {
         // Only VMM is closed without a context.
-        if (region->handle_type() != HandleType::vmm && cuda::ResetGuard::is_being_prepared()) {
+        if (region->handle_type() != HandleType::vmm && cuda::ContextScope::is_being_prepared()) {
             waits = true;
             continue;
         }
-        // The return of a lent pointer wakes the threads.
+        // The return of a lent pointer wakes the reclaimer.
         waits = (!table_.try_close(region) && !region->has_lent_pointers()) || waits;
     }
     return waits;

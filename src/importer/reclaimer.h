@@ -4,16 +4,17 @@
 
 #include "importer/deferred_close.h"
 #include "importer/mapping/pool.h"
-#include "util/service_thread.h"
+#include "util/mutex.h"
+#include "util/task.h"
 
 namespace ipcx::importer {
 
 // Closes the regions that are due (see close_queues.h) once no copy uses them.
 //
-// It owns the thread ipcx-reclaim, which closes VMM and pool regions, since those closes never wait
-// for a kernel. That thread also destroys unused pools and polls DeferredClose. Closing a legacy
-// region waits for its device's kernels, so each device gets a thread ipcx-close of its own when it
-// first has such a region due. Any thread may call the members.
+// Its main Task closes VMM and pool regions, since those closes never wait for a kernel. That task
+// also destroys unused pools and polls DeferredClose. Closing a legacy region waits for its
+// device's kernels, so the main task leaves that to a Task for each device. Any thread may call the
+// members.
 class Reclaimer {
 public:
     Reclaimer(RegionTable& table, DeferredClose& deferred_close, Pools& pools);
@@ -21,11 +22,12 @@ public:
     Reclaimer& operator=(const Reclaimer&) = delete;
     ~Reclaimer();
 
-    // Starts ipcx-reclaim unless it runs already, and throws if no thread can be had. The cache
-    // calls this before it maps anything, so that no region is left without a thread to close it.
-    void start() { start_thread_for(cuda::no_device); }
+    // Starts the main task unless it has been started, and throws if no thread can be had. The
+    // cache calls this before it maps anything, so that no region is left without a thread to close
+    // it.
+    void start();
 
-    // Makes every running thread look for work.
+    // Makes the main task look for work.
     void wake() noexcept;
 
     // Holds `ack` until the copies that are now in flight on these regions have ended. Throws
@@ -37,16 +39,14 @@ public:
     // has a pointer into the region.
     bool close_now(const RegionPtr& region, Time deadline) noexcept;
 
-    // Keeps the threads out of the driver for good, and waits until the deadline for them to end.
+    // Keeps the tasks out of the driver for good, and waits until the deadline for them to end.
     void pause(Time deadline);
 
-    // Waits without a time limit for the threads to end, and lets go of every acknowledgement that
+    // Waits without a time limit for the tasks to end, and lets go of every acknowledgement that
     // `drain` holds.
     void stop();
 
 private:
-    using Threads = std::map<int, ServiceThread>;
-
     // An acknowledgement that waits for the copies on one region to end.
     struct Draining {
         RegionPtr region;
@@ -54,15 +54,16 @@ private:
         Region::Drain drain{};
     };
 
-    void start_thread_for(int device);
-    void wake_threads() noexcept IPCX_REQUIRES(mutex_);
+    // Returns the step of that device's task, or with `cuda::no_device` that of the main task.
+    std::function<Time()> step_for(int device);
+    void wake_task_of(int device);
 
-    // Does one round of the work of that device's thread, and returns when the next is needed. If
-    // some work has to wait, for example for a copy to end, the next round is after `pause`.
+    // Does one step of that device's task, and returns when the next is needed. If some work has to
+    // wait, for example for a copy to end, the next step is after `pause`.
     Time work(int device, Duration pause) noexcept;
 
     // Tries to close the regions that are due for the device. Returns whether any of them has to be
-    // tried again, because a copy has yet to end or cuda::ResetGuard is not ready.
+    // tried again, because a copy has yet to end or cuda::ContextScope is not ready.
     bool close_due(int device);
 
     // Lets go of the acknowledgements whose copies have ended. Returns whether any still waits.
@@ -71,13 +72,15 @@ private:
     RegionTable& table_;
     DeferredClose& deferred_close_;
     Pools& pools_;
-    std::atomic<uint64_t> wakes_{0}; // How often the threads have been woken.
+    std::atomic<uint64_t> wakes_{0}; // How often `wake` has been called.
+    std::atomic<bool> is_started_{false};
 
     Mutex mutex_{LockRank::reclaimer};
     std::list<Draining> drains_ IPCX_GUARDED_BY(mutex_);
-    bool stopped_ IPCX_GUARDED_BY(mutex_) = false;
-    // The threads that have started, by device. The device of ipcx-reclaim is `cuda::no_device`.
-    Threads threads_ IPCX_GUARDED_BY(mutex_);
+    // The task of each device that has had a legacy region due. None is added once `main_` has been
+    // stopped.
+    std::map<int, Task> by_device_ IPCX_GUARDED_BY(mutex_);
+    Task main_{step_for(cuda::no_device)};
 };
 
 } // namespace ipcx::importer

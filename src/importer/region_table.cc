@@ -16,6 +16,11 @@ PackedRkey key_without_memory(const channel::Identity& exporter)
     return key;
 }
 
+bool is_legacy_on(const cuda::Uuid& gpu, const Region& region)
+{
+    return region.handle_type() == HandleType::legacy && region.gpu() == gpu;
+}
+
 } // namespace
 
 RegionTable::PendingImport::~PendingImport()
@@ -178,7 +183,7 @@ void RegionTable::invalidate(const channel::Identity& exporter, std::span<const 
             }
         }
     }
-    enforce_limits(ack);
+    enforce_limits();
 }
 
 void RegionTable::invalidate_exporter(const channel::Identity& exporter) noexcept
@@ -294,10 +299,27 @@ std::vector<cuda::Uuid> RegionTable::gpus_with_deferred()
     return queues_.gpus_with_deferred();
 }
 
-void RegionTable::release_deferred(const cuda::Uuid& gpu, const Ack& ack) noexcept
+uint64_t RegionTable::freed_bytes_on(const cuda::Uuid& gpu)
 {
     const Lock lock(mutex_);
-    queues_.release(gpu, ack);
+    uint64_t bytes = 0;
+    for (const RegionPtr& region : states_.in(RegionState::closing)) {
+        bytes += is_legacy_on(gpu, *region) ? region->span().length : 0;
+    }
+    return bytes;
+}
+
+bool RegionTable::release_freed(const cuda::Uuid& gpu, const Ack& ack) noexcept
+{
+    const Lock lock(mutex_);
+    bool has_any = false;
+    for (const RegionPtr& region : states_.in(RegionState::closing)) {
+        if (is_legacy_on(gpu, *region)) {
+            queues_.make_due(*region, ack);
+            has_any = true;
+        }
+    }
+    return has_any;
 }
 
 std::vector<RegionPtr> RegionTable::deferred_in(const cuda::Context* context)
@@ -401,7 +423,7 @@ void RegionTable::evict(CachedRegion& region)
     count(Counter::evicted_regions);
 }
 
-void RegionTable::enforce_limits(const Ack& ack)
+void RegionTable::enforce_limits()
 {
     const RegionList& lru = states_.in(RegionState::lru);
     while (!lru.empty() && (lru.size() + states_.in(RegionState::active).size() > max_regions_ ||
@@ -416,7 +438,7 @@ void RegionTable::enforce_limits(const Ack& ack)
         for (const RegionList& surplus = states_.in(RegionState::surplus); !surplus.empty();) {
             evict(*surplus.front());
         }
-        queues_.release_all(ack);
+        queues_.release_all();
     }
 }
 

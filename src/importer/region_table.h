@@ -79,7 +79,7 @@ public:
     // Ends a binding. A region that no key uses any more stays mapped while the limits allow.
     void unbind(Binding& binding) noexcept;
 
-    // Invalidates chunks that their exporter has freed. The regions that become due as a result
+    // Invalidates chunks that their exporter has freed. The VMM and pool regions among them
     // hold `ack` until their invalid chunks are closed.
     void invalidate(const channel::Identity& exporter, std::span<const Chunk> chunks,
                     const Ack& ack) noexcept;
@@ -129,8 +129,12 @@ public:
     CloseQueues::Deferred deferred_on(const cuda::Uuid& gpu);
     std::vector<cuda::Uuid> gpus_with_deferred();
 
-    // Makes the deferred regions of one GPU due. They hold `ack` until they are closed.
-    void release_deferred(const cuda::Uuid& gpu, const Ack& ack) noexcept;
+    // Returns the total size of one GPU's legacy regions that are deferred, due or being closed.
+    uint64_t freed_bytes_on(const cuda::Uuid& gpu);
+
+    // Makes the regions that `freed_bytes_on` counts due, and returns whether there are any. They
+    // hold `ack` until they are closed.
+    bool release_freed(const cuda::Uuid& gpu, const Ack& ack) noexcept;
 
     // Returns the deferred regions that are open only in `context`, for a caller that can afford to
     // wait for that context's kernels. Surplus regions that are open only there are deferred first,
@@ -147,7 +151,7 @@ private:
     void invalidate_region(CachedRegion& region, Status reason) IPCX_REQUIRES(mutex_);
     void invalidate_if_useless(CachedRegion& region) IPCX_REQUIRES(mutex_);
     void evict(CachedRegion& region) IPCX_REQUIRES(mutex_);
-    void enforce_limits(const Ack& ack = nullptr) IPCX_REQUIRES(mutex_);
+    void enforce_limits() IPCX_REQUIRES(mutex_);
     void erase(CachedRegion& region) IPCX_REQUIRES(mutex_);
 
     // The region to which `bind_unmapped` binds. It has no chunks and is in no list, but it counts

@@ -5,16 +5,16 @@
 #include "cuda/patch.h"
 #include "cuda/pinned.h"
 #include "cuda/pool_import.h"
-#include "cuda/reset_guard.h"
 #include "runtime/runtime.h"
 #include "util/log.h"
 #include "util/process_wide.h"
 #include "util/status.h"
-#include "util/thread.h"
+#include "util/task.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <thread>
 #include <vector>
 
 namespace ipcx::interpose {
@@ -30,8 +30,8 @@ CUresult unregister_host_memory(void* address)
 {
     const cuda::Unregistering unregistering(reinterpret_cast<uintptr_t>(address));
     // At exit there is no progress thread, and only this one can learn that the copies have ended.
-    for (const Time deadline = Clock::now() + 10s;
-         !unregistering.wait_for_copies(1ms) && Clock::now() < deadline;) {
+    // No time limit is needed, since the copies wait for no peer.
+    while (!unregistering.wait_for_copies(1ms)) {
         Runtime::advance_transfers();
     }
     return cuda::driver.cuMemHostUnregister(address);
@@ -53,10 +53,14 @@ CUresult (*reset_primary_v1)(CUdevice) = nullptr;
 CUresult (*reset_primary_v2)(CUdevice) = nullptr;
 CUresult (*destroy_context)(CUcontext) = nullptr;
 
+// After two seconds the reset goes ahead, because a thread of ipcx's may be closing a mapping.
+// Closing waits for the running kernels, and those may end only with the reset.
 template <auto& Original, typename Argument>
 CUresult reset(Argument argument)
 {
-    const cuda::Resetting resetting;
+    using cuda::FreeGate;
+    const FreeGate::Pass pass(FreeGate::of_process(), FreeGate::Side::reset,
+                              {&FreeGate::all_contexts, 1}, Clock::now() + 2s);
     return Original(argument);
 }
 
@@ -122,7 +126,7 @@ void start(Patch patch, std::atomic<PatchState>& state)
 {
     const std::vector<Call> calls = calls_of(patch);
     const uint8_t unpatched = first_byte_of(calls.front());
-    start_background_thread("ipcx-patch", [calls, &state] { state = divert_all(calls); }).detach();
+    run_in_pool([calls, &state] { state = divert_all(calls); });
 
     // The program's very next call may import the same pointer, or ask for the memory that it has
     // just freed. That call cannot pass unseen once UCM has closed the entry, which is the thread's

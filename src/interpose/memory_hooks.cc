@@ -66,8 +66,7 @@ void on_allocation(ucm_event_type_t /*type*/, ucm_event_t* /*event*/, void* /*ar
 template <typename Call>
 int around_free(Runtime& runtime, Span freed, Call call) noexcept
 {
-    const proxy::Servers::Exclusion exclusion(runtime.proxies.servers(), freed,
-                                              Clock::now() + runtime.timeout);
+    const proxy::Servers::Exclusion exclusion(runtime.proxies.servers(), freed);
     copy::free_count.fetch_add(1, std::memory_order_relaxed);
     runtime.progress_thread.before_free(freed);
     const int result = call();

@@ -17,8 +17,7 @@ constexpr Duration longest_idle = 250ms;
 
 Proxies::Proxies(const ProxyDependencies& dependencies)
     : dependencies_(dependencies), slots_(dependencies_, [this] { thread_.wake(); }),
-      servers_(dependencies_),
-      thread_("ipcx-proxy", LockRank::proxy_thread, [this] { return step(); })
+      servers_(dependencies_), thread_("ipcx-proxy", [this] { return step(); })
 {
 }
 

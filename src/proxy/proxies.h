@@ -10,7 +10,8 @@
 
 #include "proxy/requester.h"
 #include "proxy/servers.h"
-#include "util/service_thread.h"
+#include "util/mutex.h"
+#include "util/task.h"
 
 #include <map>
 
@@ -68,7 +69,7 @@ private:
     Time next_sweep_;
 
     // The thread is declared last, and so destroyed first, because it uses the other members.
-    ServiceThread thread_;
+    Task thread_;
 };
 
 } // namespace ipcx::proxy

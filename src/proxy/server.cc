@@ -69,7 +69,7 @@ bool Server::begin(Effort effort)
     }
     // The registrations are looked up after this. So whoever ends one either is seen there, or
     // waits for the pass.
-    if (!pass_.emplace(gate_, cuda::FreeGate::Side::request_if_clear, spans_).is_held()) {
+    if (!pass_.emplace(gate_, cuda::FreeGate::Side::use, spans_).is_held()) {
         return false;
     }
     // While this process was stopped, the requester may have given up.

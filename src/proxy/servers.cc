@@ -4,11 +4,11 @@ namespace ipcx::proxy {
 
 // Nobody else may be looking after the running copies: their requester may have been stopped, and
 // this may be the thread that calls progress.
-Servers::Exclusion::Exclusion(Servers& servers, Span span, Time deadline) noexcept
-    : span_(span), pass_(servers.gate_, cuda::FreeGate::Side::free, {&span_, 1}, Time())
+Servers::Exclusion::Exclusion(Servers& servers, Span span) noexcept
+    : span_(span), pass_(servers.gate_, cuda::FreeGate::Side::free, {&span_, 1})
 {
     using namespace std::chrono_literals;
-    while (!pass_.wait_until_clear(Clock::now() + 20us) && Clock::now() < deadline) {
+    while (!pass_.wait_until_clear(Clock::now() + 20us)) {
         servers.advance(Server::Effort::finish);
     }
 }

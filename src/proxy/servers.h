@@ -13,10 +13,10 @@ class Servers {
 public:
     // Keeps requests away from a span of memory that is being freed or deregistered. No request
     // that uses the span begins while the Exclusion lives. The constructor completes the running
-    // requests that use the span, or stops waiting for them at the deadline.
+    // requests that use the span. That needs no time limit, since those copies wait for no peer.
     class Exclusion {
     public:
-        Exclusion(Servers& servers, Span span, Time deadline) noexcept;
+        Exclusion(Servers& servers, Span span) noexcept;
 
     private:
         const Span span_;

@@ -52,7 +52,7 @@ bool ChannelDispatcher::make_room(int device, uint64_t length) noexcept
         }
         const cuda::Uuid& gpu = cuda::devices()[context->device].uuid;
         const uint64_t held =
-            exporter.subscribers().freed_bytes_on(gpu) + importer.cache().deferred_bytes_on(gpu);
+            exporter.subscribers().freed_bytes_on(gpu) + importer.cache().freed_bytes_on(gpu);
         // Closing stalls the importers, and a program may well ask for too much to learn the limit.
         if (held == 0 || held + cuda::free_memory_of(*context) < length) {
             return;

@@ -3,7 +3,7 @@
 #include "runtime/stats.h"
 #include "util/counters.h"
 #include "util/mutex.h"
-#include "util/thread.h"
+#include "util/task.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -20,7 +20,7 @@ Mutex process_mutex{LockRank::process};
 std::atomic<Runtime*> running{nullptr};
 std::atomic<bool> prints_stats{false};
 
-copy::Contexts* lasting = nullptr; // Outlives UCX's closing.
+copy::Contexts* kept_contexts = nullptr; // Outlives UCX's closing.
 
 // In a process with threads, Linux takes some 20 ms to enlarge the table of descriptors. That would
 // fall on a job's first transfer, which opens the control channel.
@@ -30,10 +30,10 @@ void enlarge_descriptor_table()
     getrlimit(RLIMIT_NOFILE, &limit);
     const auto last = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 1024)) - 1;
     try {
-        start_background_thread("ipcx-fds", [last] {
+        run_in_pool([last] {
             const Descriptor any(eventfd(0, EFD_CLOEXEC));
             const Descriptor high(fcntl(any.get(), F_DUPFD_CLOEXEC, last));
-        }).detach();
+        });
     } catch (...) {
         IPCX_LOG(debug, "the first transfer may be slower: %s", current_error().what());
     }
@@ -91,11 +91,10 @@ void Runtime::invalidate(const exporter::Memh& memh) noexcept
     dispatcher.importer.cache().invalidate_own(memh.id());
 }
 
-// No time limit is needed, since those copies wait for no peer.
 void Runtime::wait_for_requests(std::optional<Span> span) noexcept
 {
     if (span) {
-        const proxy::Servers::Exclusion exclusion(proxies.servers(), *span, Time::max());
+        const proxy::Servers::Exclusion exclusion(proxies.servers(), *span);
     }
 }
 
@@ -105,11 +104,11 @@ Runtime::Handle Runtime::acquire(const Settings& settings)
     std::call_once(first, install_process_handlers);
 
     const Lock lock(process_mutex);
-    if (lasting == nullptr) {
-        lasting = new copy::Contexts;
+    if (kept_contexts == nullptr) {
+        kept_contexts = new copy::Contexts;
     }
     if (running == nullptr) {
-        running = new Runtime(*lasting, settings);
+        running = new Runtime(*kept_contexts, settings);
     }
     prints_stats = prints_stats || settings.stats;
     ++running.load()->users_;
@@ -176,7 +175,7 @@ void Runtime::after_fork_in_child()
         runtime->proxies.servers().after_fork_in_child();
         runtime->dispatcher.channel.after_fork_in_child();
     }
-    lasting = nullptr;
+    kept_contexts = nullptr;
     prints_stats = false;
     for (std::atomic<uint64_t>& value : counter_values) {
         value = 0;

@@ -42,11 +42,12 @@ ucs_status_t query_md_resources(layout::Component* /*self*/, uct_md_resource_des
     // A failure here would fail ucp_init.
     guarded("cannot start", [&] {
         const Settings settings = read_settings();
-        if (!is_to_be_offered(settings)) {
+        const Selection selection = select(settings);
+        if (selection == Selection::stay_out) {
             return UCS_OK;
         }
         meet_builtin(settings.replace_builtin);
-        const std::vector names = begin_offers(has_to_try_names(settings));
+        const std::vector names = begin_offers(selection == Selection::try_names);
         const std::span all = allocate_for_ucx<uct_md_resource_desc_t>(names.size());
         for (size_t i = 0; i < all.size(); ++i) {
             names[i].copy(all[i].md_name, sizeof(all[i].md_name) - 1);

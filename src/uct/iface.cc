@@ -3,6 +3,7 @@
 #include "interpose/neighbours.h"
 #include "uct/address.h"
 #include "uct/ep.h"
+#include "uct/transport.h"
 
 namespace ipcx::uct {
 namespace {
@@ -22,8 +23,7 @@ Iface::Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& pa
     : runtime_(runtime), worker_(Worker::open(runtime, worker)),
       device_(device_named(params.mode.device.dev_name)), is_by_ucp_(interpose::is_by_ucp(params)),
       has_rma_(!is_by_ucp_ || (params.features & UCT_IFACE_FEATURE_FLUSH_REMOTE) != 0),
-      host_lane_(device_, is_by_ucp_ ? opened : nullptr),
-      storage_(2 + ucx.uct_base_iface_t_class->size / sizeof(std::max_align_t))
+      host_lane_(device_, is_by_ucp_ ? opened : nullptr), storage_(1 + base_iface_length())
 {
     reinterpret_cast<Iface**>(handle())[-1] = this;
     if ((params.field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0) {

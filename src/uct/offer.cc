@@ -2,15 +2,26 @@
 
 #include "uct/md.h"
 
+#include <algorithm>
 #include <optional>
 
 namespace ipcx::uct {
 namespace {
 
-constexpr std::string_view copy_probe_md_name = "cuda_ipcx_copy";
-constexpr std::string_view probe_md_name = "cuda_ipcx_probe";
-// The first of `md_kinds` once more.
-constexpr std::string_view alias_md_name = "cuda_ipcx_alias";
+// One memory domain with which ipcx tries a transport name.
+struct Try {
+    std::string_view md_name;
+    Offer offer;
+    Offer turn;       // The domain offers something only while this is the first name not refused.
+    Offer if_refused; // The first name that has not been refused, once UCP has closed the domain.
+};
+
+// In the order in which UCP opens them. The first is only for UCX before 1.21.
+constexpr std::array tries{
+    Try{"cuda_ipcx_copy", Offer::copy_probe, Offer::own_name, Offer::nothing},
+    Try{md_kinds.front().name, Offer::own_name, Offer::own_name, Offer::probe},
+    Try{"cuda_ipcx_probe", Offer::probe, Offer::probe, Offer::builtins_name},
+    Try{"cuda_ipcx_alias", Offer::builtins_name, Offer::builtins_name, Offer::nothing}};
 
 // The first name that the list has not refused. Empty unless this thread is trying names.
 thread_local std::optional<Offer> not_refused;
@@ -20,42 +31,36 @@ thread_local std::optional<Offer> not_refused;
 std::vector<std::string_view> begin_offers(bool tries_names)
 {
     std::vector<std::string_view> names;
-    names.reserve(md_kinds.size() + 3);
-    for (const MdKind& kind : md_kinds) {
+    for (const Try& each : tries) {
+        if (each.offer == Offer::own_name ||
+            (tries_names && (each.offer != Offer::copy_probe || ucx.release->minor < 21))) {
+            names.push_back(each.md_name);
+        }
+    }
+    for (const MdKind& kind : std::span(md_kinds).subspan(1)) {
         names.push_back(kind.name);
     }
-    not_refused.reset();
-    if (tries_names) {
-        names.insert(names.begin() + 1, {probe_md_name, alias_md_name});
-        if (ucx.release->minor < 21) {
-            names.insert(names.begin(), copy_probe_md_name);
-        }
-        not_refused = Offer::own_name;
-    }
+    not_refused = tries_names ? std::optional(Offer::own_name) : std::nullopt;
     return names;
 }
 
 Offer offer_of(std::string_view md_name)
 {
-    if (md_name == copy_probe_md_name) {
-        return Offer::copy_probe;
+    const Offer turn = not_refused.value_or(Offer::own_name);
+    if (const auto* each = std::ranges::find(tries, md_name, &Try::md_name); each != tries.end()) {
+        return each->turn == turn ? each->offer : Offer::nothing;
     }
-    const Offer offer = not_refused.value_or(Offer::own_name);
     if (md_name == md_kinds.back().name) {
         not_refused.reset();
     }
-    const bool is_its_turn = md_name == alias_md_name
-                                 ? offer == Offer::builtins_name
-                                 : (md_name == probe_md_name) == (offer == Offer::probe);
-    return is_its_turn ? offer : Offer::nothing;
+    return turn == Offer::probe ? Offer::nothing : turn;
 }
 
 void note_closing(Offer tried)
 {
-    if (not_refused && tried == Offer::copy_probe) {
-        not_refused = Offer::nothing;
-    } else if (not_refused == tried && tried < Offer::nothing) {
-        not_refused = static_cast<Offer>(static_cast<uint8_t>(tried) + 1);
+    const auto* each = std::ranges::find(tries, tried, &Try::offer);
+    if (each != tries.end() && not_refused == each->turn) {
+        not_refused = each->if_refused;
     }
 }
 

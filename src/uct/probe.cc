@@ -60,8 +60,7 @@ ucs_status_t open_probe_iface(uct_md_h md, uct_worker_h worker, const uct_iface_
          {"iface_is_reachable_v2", +[](uct_iface_h, const void*) { return 0; }}});
     return guarded("cannot open the transport", [&] {
         // NOLINTNEXTLINE(modernize-avoid-c-arrays): UCT gives the size at run time.
-        auto storage = std::make_unique<std::max_align_t[]>(1 + ucx.uct_base_iface_t_class->size /
-                                                                    sizeof(std::max_align_t));
+        auto storage = std::make_unique<std::max_align_t[]>(base_iface_length());
         const ucs_status_t status =
             init_base_iface(reinterpret_cast<uct_iface_h>(storage.get()), probe_ops(), internal_ops,
                             md, worker, *params, config);

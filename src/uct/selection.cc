@@ -49,12 +49,12 @@ void say_once(const std::string& why)
 
 } // namespace
 
-bool is_to_be_offered(const Settings& settings)
+Selection select(const Settings& settings)
 {
     const TransportList list;
     if (!settings.enable || list.denies_builtin()) {
         IPCX_LOG(debug, "turned off by UCX_CUDA_IPCX_ENABLE or UCX_TLS");
-        return false;
+        return Selection::stay_out;
     }
     // UCP needs cuda_copy for GPU memory, and before 1.21 makes no worker if only ipcx has it.
     if (find_component("cuda_cpy") == nullptr) {
@@ -62,22 +62,18 @@ bool is_to_be_offered(const Settings& settings)
             say_once("UCX has not loaded its CUDA module. Use a UCX that is built for this CUDA "
                      "release, or set UCX_CUDA_IPCX_ENABLE=n");
         }
-        return false;
+        return Selection::stay_out;
     }
     if (cuda::devices().empty()) {
-        return false;
+        return Selection::stay_out;
     }
     if (const std::string mistake = first_mistake_in_settings(); !mistake.empty()) {
         say_once(mistake);
-        return false;
+        return Selection::stay_out;
     }
-    return true;
-}
-
-bool has_to_try_names(const Settings& settings)
-{
-    return !settings.replace_builtin && !TransportList().denies_own_name() &&
-           is_called_from("libucp");
+    return !settings.replace_builtin && !list.denies_own_name() && is_called_from("libucp")
+               ? Selection::try_names
+               : Selection::own_name;
 }
 
 bool host_has_gpu()

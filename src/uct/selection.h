@@ -5,13 +5,19 @@
 
 namespace ipcx::uct {
 
-// Whether ipcx offers its memory domains. If not, one warning says why, unless the user has turned
-// ipcx off or the host has no GPU.
-bool is_to_be_offered(const Settings& settings);
+// What ipcx offers the caller that is listing UCT's memory domains.
+enum class Selection : uint8_t {
+    stay_out,
+    // ipcx offers its transport as cuda_ipcx.
+    own_name,
+    // ipcx tries several names (see uct/offer.h), because the caller may have a list of transports
+    // that allows ipcx only by the built-in's name. Only UCP has such lists.
+    try_names,
+};
 
-// Whether the caller may have a list of transports that allows ipcx only by the built-in's name;
-// see uct/offer.h. Only UCP has such lists.
-bool has_to_try_names(const Settings& settings);
+// If ipcx stays out, one warning says why, unless the user has turned ipcx off or the host has no
+// GPU.
+Selection select(const Settings& settings);
 
 // Whether the host has a GPU. The function asks NVML and makes no CUDA call, since such a call
 // would break a program that forks later.

@@ -15,6 +15,12 @@ layout::Transport make_transport(std::string_view name);
 ucs_status_t list_devices(Device first, size_t length, layout::DeviceResource** devices,
                           unsigned* count);
 
+// Returns how many elements of std::max_align_t hold UCT's base iface, whose size only UCX knows.
+inline size_t base_iface_length()
+{
+    return 1 + ucx.uct_base_iface_t_class->size / sizeof(std::max_align_t);
+}
+
 // Fills UCT's base iface at `iface`. `internal_ops` has to outlive it.
 ucs_status_t init_base_iface(uct_iface_h iface, const uct_iface_ops_t& ops,
                              const OpsTable& internal_ops, uct_md_h md, uct_worker_h worker,

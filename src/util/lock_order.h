@@ -29,17 +29,13 @@ enum class LockRank : uint8_t {
     server,
     proxy_queue,
     proxies,
-    proxy_thread,
     servers,
     slots,
-    free_gate,
     // copy
-    progress_thread,
     contexts,
     context_state,
     // importer
     late_keys,
-    mapping_thread,
     late_import,
     region,
     pools,
@@ -48,7 +44,6 @@ enum class LockRank : uint8_t {
     mirror,
     deferred_close,
     reclaimer,
-    reclaimer_thread,
     region_table,
     import_failures,
     peer_generations,
@@ -67,6 +62,10 @@ enum class LockRank : uint8_t {
     pool_pointers,
     aliases,
     gpu_numbers,
+    free_gate,
+
+    // util
+    threads,
 };
 
 // Checks that one lock is taken in the order of LockRank. The members do nothing except in the

@@ -71,23 +71,32 @@ class ConditionVariable {
 public:
     void notify_all() noexcept { native_.notify_all(); }
 
-    // Waits until `is_ready` returns true. Returns false if the deadline comes first. A deadline of
-    // Time::max() means no time limit.
-    template <typename Predicate>
-    bool wait_until(Lock<Mutex>& lock, Time deadline, Predicate is_ready)
+    // Waits until a notification or the deadline, or perhaps less. A deadline of Time::max() means
+    // no time limit.
+    void wait_once(Lock<Mutex>& lock, Time deadline)
     {
         std::unique_lock native(lock.lock_.mutex()->native_, std::adopt_lock);
-        bool was_ready = true;
-
         // When built for glibc 2.28, libstdc++ converts a deadline to the system clock, and
         // Time::max() would overflow in that conversion.
         if (deadline == Time::max()) {
-            native_.wait(native, is_ready);
+            native_.wait(native);
         } else {
-            was_ready = native_.wait_until(native, deadline, is_ready);
+            native_.wait_until(native, deadline);
         }
         native.release();
-        return was_ready;
+    }
+
+    // Waits until `is_ready` returns true. Returns false if the deadline comes first.
+    template <typename Predicate>
+    bool wait_until(Lock<Mutex>& lock, Time deadline, Predicate is_ready)
+    {
+        while (!is_ready()) {
+            if (Clock::now() >= deadline) {
+                return false;
+            }
+            wait_once(lock, deadline);
+        }
+        return true;
     }
 
 private:

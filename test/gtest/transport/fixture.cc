@@ -238,9 +238,21 @@ size_t count_threads(const std::string& name_prefix)
 #endif
 }
 
+ProcessWide& process_wide_of_module()
+{
+    void* const module = dlopen("libuct_ipcx.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    const auto query = reinterpret_cast<void* (*)()>(dlsym(module, "ipcx_process_wide_v1"));
+    return *static_cast<ProcessWide*>(query());
+}
+
 bool patches_are_in_place()
 {
-    return count_threads("ipcx-patch") == 0;
+    Mutex& patching = process_wide_of_module().patching;
+    const bool is_free = patching.try_lock();
+    if (is_free) {
+        patching.unlock();
+    }
+    return is_free;
 }
 
 RunResult run_scenario(Scenario scenario, const RankBody& body)

@@ -2,6 +2,7 @@
 // run ranks that ends by looking for leaks and unexpected messages.
 #pragma once
 
+#include "util/process_wide.h"
 #include "gtest/transport/node.h"
 
 #include <array>
@@ -86,6 +87,8 @@ size_t count_threads(const std::string& name_prefix);
 
 // Whether a jump has replaced the first instruction of this function of the driver.
 bool is_patched(const char* call);
+
+ProcessWide& process_wide_of_module();
 
 // Whether the patches that ipcx has requested so far are finished.
 bool patches_are_in_place();

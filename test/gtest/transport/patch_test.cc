@@ -2,11 +2,8 @@
 // UCM takes its time over its own patches too, as it does for users.
 #include "gtest/transport/fixture.h"
 
-#include "util/process_wide.h"
-
 #include <ucm/api/ucm.h>
 
-#include <dlfcn.h>
 #include <sys/wait.h>
 
 #include <deque>
@@ -16,7 +13,6 @@ namespace ipcx::test {
 namespace {
 
 using Calls = std::set<std::string>;
-using Stopwatch = std::chrono::steady_clock;
 
 const Calls for_resets{"cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2", "cuCtxDestroy_v2"};
 
@@ -24,7 +20,7 @@ Calls patched_calls()
 {
     Calls calls{"cuMemHostUnregister", "cuMemPoolImportPointer", "cuMemPoolDestroy", "cuMemCreate"};
     calls.insert(for_resets.begin(), for_resets.end());
-    // A new thread takes a moment to get its name.
+    // A thread takes a moment to begin its patch.
     std::this_thread::sleep_for(100ms);
     EXPECT_TRUE(eventually(patches_are_in_place));
     std::erase_if(calls, [](const std::string& call) { return !is_patched(call.c_str()); });
@@ -174,10 +170,8 @@ TEST(Exit, AHandlerUnregistersHostMemoryThatAnOutstandingTransferHasUsed)
         const PrimaryContext context;
         static const auto& local = *new PageableBuffer(64 * mib);
         const auto unregister = [] {
-            const auto began = Stopwatch::now();
-            // A wait in vain would end only with its limit of 10 s.
-            if (cuMemHostUnregister(local.pointer()) != CUDA_SUCCESS ||
-                Stopwatch::now() - began > 8s) {
+            alarm(8); // A wait in vain would never end.
+            if (cuMemHostUnregister(local.pointer()) != CUDA_SUCCESS) {
                 _exit(1);
             }
         };
@@ -202,9 +196,7 @@ TEST(Exit, AHandlerUnregistersHostMemoryThatAnOutstandingTransferHasUsed)
 TEST(Patches, PoolsAreLeftToTheInstanceThatHasImportedOneFirst)
 {
     run_nodes({.allows_other_messages = true}, [](Node& node) {
-        void* const module = dlopen("libuct_ipcx.so.0", RTLD_LAZY | RTLD_NOLOAD);
-        const auto query = reinterpret_cast<void* (*)()>(dlsym(module, "ipcx_process_wide_v1"));
-        static_cast<ProcessWide*>(query())->pool_importer = &node;
+        process_wide_of_module().pool_importer = &node;
         get_and_put(node, Memory::legacy, Memory::pool, mib);
         pass_message(node, mib, 1, Memory::pool, Memory::pool);
         EXPECT_EQ(counter("pool_bytes"), 0);

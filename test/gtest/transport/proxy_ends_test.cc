@@ -74,6 +74,12 @@ TEST(Proxy, NothingIsWrittenAfterAnUnmapThatComesAmidPuts)
     });
 }
 
+uint64_t copy_calls()
+{
+    return simulator::call_count("cuLaunchKernel") + simulator::call_count("cuMemcpyAsync") +
+           simulator::call_count("cuMemcpyDtoHAsync");
+}
+
 // ucp_mem_unmap finds the owner's copy on a stream that does not move.
 TEST(Proxy, AnUnmapOfHostMemoryWaitsForTheCopyThatIsRunning)
 {
@@ -94,18 +100,47 @@ TEST(Proxy, AnUnmapOfHostMemoryWaitsForTheCopyThatIsRunning)
         node.barrier();
         EXPECT_TRUE(eventually(patches_are_in_place));
         std::optional<simulator::PausedStreams> paused(std::in_place);
-        const auto calls = [] {
-            return simulator::call_count("cuLaunchKernel") + simulator::call_count("cuMemcpyAsync");
-        };
-        const uint64_t before = calls();
+        const uint64_t before = copy_calls();
         node.rank.send(importer, true);
-        EXPECT_TRUE(eventually([&] { return calls() != before; }));
+        EXPECT_TRUE(eventually([&] { return copy_calls() != before; }));
         auto unmapped = in_background([&] { node.withdraw_offers(); });
         EXPECT_EQ(unmapped.wait_for(200ms), std::future_status::timeout);
         paused.reset();
         unmapped.get();
         EXPECT_TRUE(same_bytes(std::span(static_cast<const uint8_t*>(target.pointer()), mib),
                                random_bytes(mib, 1)));
+        node.rank.barrier();
+    });
+}
+
+// Unlike cuMemFree, cuMemUnmap does not wait for the GPU by itself.
+TEST(Proxy, AnUnmapOfAChunkWaitsForTheCopyThatIsRunningEvenPastTheTimeout)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.options = with({{"UCX_CUDA_IPCX_TIMEOUT", "1s"}})}, [](Node& node) {
+        if (node.rank.index() == importer) {
+            const Checked source(mib, 1);
+            const Remote remote(node);
+            EXPECT_EQ(remote.get(LegacyBuffer(mib).address(), mib), UCS_OK);
+            node.barrier();
+            node.rank.receive<bool>(owner);
+            EXPECT_EQ(remote.put(source.address(), mib), UCS_OK);
+            node.rank.barrier();
+            return;
+        }
+        std::unique_ptr<Buffer> target = allocate(Memory::private_vmm, mib);
+        offer(node, target->address(), mib);
+        node.barrier();
+        std::optional<simulator::PausedStreams> paused(std::in_place);
+        const uint64_t before = copy_calls();
+        node.rank.send(importer, true);
+        EXPECT_TRUE(eventually([&] { return copy_calls() != before; }));
+        const uint64_t unmaps = simulator::call_count("cuMemUnmap");
+        auto freed = in_background([&] { target.reset(); });
+        std::this_thread::sleep_for(1500ms);
+        EXPECT_EQ(simulator::call_count("cuMemUnmap"), unmaps);
+        paused.reset();
+        freed.get();
         node.rank.barrier();
     });
 }

@@ -180,6 +180,32 @@ TEST(ReclaimAlone, ARefusedAllocationGetsTheMemoryFromABusyImporter)
     }
 }
 
+// The importer has begun to close the mapping for another reason, and that waits for its kernel.
+TEST(ReclaimAlone, ARefusedAllocationWaitsForAClosingThatIsUnderWay)
+{
+    RunOptions options = messages_are_got;
+    options.environment["UCX_CUDA_IPCX_RECLAIM_THRESH"] = "0";
+    options.environment["UCX_CUDA_IPCX_TIMEOUT"] = "20s";
+    run_nodes({.options = options, .checks_for_leaks = false}, [](Node& node) {
+        const LegacyBuffer local(kib);
+        const size_t size = free_memory_after_warming_up(node) / 10 * 6;
+        if (node.rank.index() == owner) {
+            std::optional<LegacyBuffer> buffer(size);
+            EXPECT_EQ(node.send(buffer->address(), kib), UCS_OK);
+            node.barrier();
+            buffer.reset();
+            EXPECT_NO_THROW(buffer.emplace(size));
+        } else {
+            WaitingKernel kernel;
+            EXPECT_EQ(node.receive(local.address(), kib), UCS_OK);
+            kernel.start({.time_limit = 1500ms});
+            node.barrier();
+            EXPECT_CU_OK(cuStreamSynchronize(kernel.stream()));
+        }
+        node.barrier();
+    });
+}
+
 TEST(ReclaimAlone, NoImporterIsStalledForAnAllocationThatWouldFailAnywayOrWithInf)
 {
     for (const bool is_inf : {false, true}) {
@@ -371,7 +397,6 @@ TEST(Reclaim, AKernelThatWaitsOnATransferIsNotDeadlockedByAPeersFree)
                 node.barrier();
                 EXPECT_TRUE(mapped_regions_become(--regions));
             }
-            EXPECT_EQ(count_threads("ipcx-close"), 0);
             EXPECT_EQ(node.receive(word.address(), mib), UCS_OK);
             EXPECT_TRUE(kernel.finish());
         }

@@ -21,5 +21,6 @@ unity_sources += \
     test/gtest/unit/mapping_test.cc \
     test/gtest/unit/queue_test.cc \
     test/gtest/unit/scheduler_test.cc \
+    test/gtest/unit/task_test.cc \
     test/gtest/unit/trace_test.cc \
     test/gtest/unit/value_test.cc
