@@ -35,7 +35,8 @@ Library libuct_above(const void* address);
 // Whether one of the nearest callers lies in a library whose file name begins with `prefix`.
 bool is_called_from(std::string_view prefix);
 
-// Returns the libuct that the code at `address` would have called, were this module not preloaded.
+// Returns the libuct that the code at `address` means to call. Where ipcx is preloaded, its own
+// uct_query_components takes the place of libuct's, and has to pass each call on to that library.
 Library libuct_called_from(const void* address);
 
 } // namespace ipcx

@@ -15,7 +15,8 @@ namespace ipcx::copy {
 // memory.
 inline std::atomic<uint32_t> free_count{0};
 
-// Whether the memory hooks report every cuMemUnmap. Only then are VMM chunks remembered.
+// Whether ipcx sees each of the program's calls of cuMemUnmap (see interpose/memory_hooks.h). Only
+// then does LocalRanges keep its answers about VMM chunks until the queue is empty.
 inline std::atomic<bool> sees_every_unmap{false};
 
 // What the driver has said about the memory around a buffer of this process.
@@ -46,10 +47,11 @@ LocalRange inspect_local(Span span);
 // once.
 //
 // An answer about an allocation is valid while a transfer keeps that buffer in use. An answer about
-// VMM chunks is kept until the queue is empty, because programs read scattered blocks of caches
-// that have thousands of chunks. Keeping it is safe, because ipcx sees when a chunk is unmapped.
-// ipcx does not see when the program changes a chunk's access rights. It relies on the program to
-// keep the rights that the GPU needs for each transfer that the program posts afterwards.
+// VMM chunks is kept until the queue is empty, because programs transfer scattered blocks out of
+// buffers that consist of thousands of chunks. Keeping it is safe, because ipcx sees when a chunk
+// is unmapped. ipcx does not see when the program changes a chunk's access rights. It relies on the
+// program to keep the rights that the GPU needs for each transfer that the program posts
+// afterwards.
 class LocalRanges {
 public:
     // Gives the remembered answer for `span`, or else calls inspect_local, which may throw.

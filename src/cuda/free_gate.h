@@ -1,6 +1,6 @@
 // Keeps ipcx's use of something of the program's from running at the same time as the call by which
 // the program takes that thing back. There are three such calls:
-// - A free of memory, while the proxy copies that memory for a peer.
+// - A free of memory, while this process copies that memory for a peer; see proxy/proxies.h.
 // - cuMemHostUnregister, while the GPU copies that memory; see pinned.h.
 // - A reset, which is any call that resets or destroys a context, while a thread of ipcx's uses a
 //   context. CUDA forbids that, and the program does not know of ipcx's threads.
@@ -37,8 +37,9 @@ public:
     // The span that stands for all contexts. No memory lies there.
     static constexpr Span all_contexts{UINT64_MAX - 1, 1};
 
-    // Announces one call or one use. While the gate holds a Pass, it admits no Pass of the other
-    // side that overlaps it, except as Side::free says. The list of spans must outlive the Pass.
+    // Announces one call or one use. While the gate holds the Pass of a call, it admits no use that
+    // overlaps the call. While it holds the Pass of a use, it admits no reset that overlaps the
+    // use. The list of spans must outlive the Pass.
     class Pass {
     public:
         // Waits until the deadline to be admitted. By default it does not wait.

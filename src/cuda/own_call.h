@@ -1,4 +1,5 @@
-// Lets ipcx's memory hooks tell ipcx's own driver calls from the program's.
+// Lets ipcx's memory hooks, which see each allocation and free of GPU memory (see
+// interpose/memory_hooks.h), tell ipcx's own driver calls from the program's.
 #pragma once
 
 #include "util/process_wide.h"

@@ -17,7 +17,8 @@ enum class Patch : uint8_t {
     host_unregister,
     // Intercepts the program's imports from memory pools, so that pool_import.h can count them.
     pool_imports,
-    // Intercepts cuMemCreate, to rescue a call that is refused while importers hold freed memory.
+    // Intercepts cuMemCreate. If the driver refuses that call for lack of memory, ipcx has the
+    // mappings closed that keep freed memory in use, and then repeats the call.
     chunk_creation,
     // Intercepts the calls that reset or destroy a context, for ContextScope (see context.h).
     resets,
@@ -29,8 +30,10 @@ enum class PatchState : uint8_t { not_requested, under_way, in_place, unavailabl
 // code in this process, and then ipcx does not either.
 inline std::atomic<PatchState (*)(Patch) noexcept> patcher{nullptr};
 
-// Requests a patch, and returns its present state. The first request starts a thread that makes the
-// patch. No call waits for that thread to finish.
+// Requests a patch, and returns its present state. The first request has a background thread make
+// the patch. No call waits for that thread to finish. But the first request for `pool_imports` or
+// `chunk_creation` waits up to a second for the patching to begin, so that the program's next call
+// cannot pass unseen.
 inline PatchState request(Patch patch) noexcept
 {
     const auto request_of_patcher = patcher.load(std::memory_order_acquire);

@@ -13,8 +13,8 @@ struct Binding {
     RegionPtr region;
     // Any value but `ok` is the reason why the key fails, even if its region is still valid.
     std::atomic<Status> status{Status::ok};
-    // The id of the registration for which the exporter packed the key. It is zero if the key goes
-    // by proxy, because the exporter then checks each request itself.
+    // The id of the registration (uct_mem_h) for which the exporter packed the key. It is zero if
+    // the key goes by proxy, because the exporter then checks each request itself.
     uint64_t memh_id = 0;
 
     // The binding's neighbours in the list that Bindings keeps, under RegionTable's lock.

@@ -63,7 +63,8 @@ private:
     Time work(int device, Duration pause) noexcept;
 
     // Tries to close the regions that are due for the device. Returns whether any of them has to be
-    // tried again, because a copy has yet to end or cuda::ContextScope is not ready.
+    // tried again, because a copy has yet to end or cuda::ContextScope::is_being_prepared is still
+    // true.
     bool close_due(int device);
 
     // Lets go of the acknowledgements whose copies have ended. Returns whether any still waits.

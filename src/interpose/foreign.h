@@ -4,8 +4,6 @@
 // every look at UCP's private records. docs/process.md lists them, each with its reason, its guard
 // and its test. buildlib/check-includes refuses code in any other folder that uses the means for
 // such a write.
-//
-// This header has the two means that several files share.
 #pragma once
 
 #include "compat/layout.h"
@@ -14,7 +12,8 @@
 
 namespace ipcx::interpose {
 
-// Gives write access to a component or a transport of UCX's own.
+// Gives write access to an object of UCX's own, such as a component, a transport or UCP's record of
+// a resource.
 template <typename Object>
 Object& writable(const Object& object)
 {

@@ -30,7 +30,8 @@ void note_lane_selection();
 
 // Whether UCP has asked a transport for shared memory for a price on this thread, since the last
 // `note_lane_selection`. UCP prices some protocols before it connects the lanes, and prices those
-// that use its own messages before those that use a put.
+// that use its own messages before those that use a put. So when UCP asks ipcx for the price of a
+// put, the answer of this function says whether those messages go by shared memory.
 bool has_priced_shared_memory();
 
 } // namespace ipcx::interpose

@@ -1,6 +1,6 @@
 // Reads and corrects what UCP has recorded about a transport. UCP passes pointers into those
-// records when it opens and queries an iface, and each function here first checks that its pointer
-// is one.
+// records when it opens and queries an iface, and ipcx uses such a pointer only after checking that
+// it does point into one.
 #pragma once
 
 #include "compat/ucx.h"
@@ -25,7 +25,8 @@ public:
     // `opened` is where UCT stores the iface's handle for UCP. It is null for other users of UCT.
     explicit KeptAttributes(const uct_iface_h* opened) : opened_(opened) {}
 
-    // To be called with the result of each query. UCP's copy is the one right after the handle.
+    // To be called with the result of each query. UCP stores its copy right after the iface's
+    // handle, so the call has found that copy if `attributes` lies there.
     void note_query(uct_iface_attr_t& attributes);
 
     [[nodiscard]] bool is_found() const { return kept_ != nullptr; }

@@ -54,7 +54,8 @@ public:
     explicit Fallbacks(bool strict) : strict_(strict) {}
 
     // Counts a fallback, and logs it if it is the first for its reason or the first for its reason
-    // that is worth a warning. In strict mode, it logs every fallback as an error.
+    // that is worth a warning. If the constructor's `strict` was true, as UCX_CUDA_IPCX_STRICT
+    // asks, it logs every fallback as an error.
     void report(FallbackReason reason, uint64_t bytes, const char* detail = "",
                 Way way = Way::staging) noexcept;
 

@@ -33,9 +33,10 @@ public:
     void after_free(const cuda::Allocation& allocation) noexcept;
 
     // To be called when the driver has refused the program `length` bytes on `device`, which is
-    // cuda::no_device for the current GPU. If the freed memory that importers still map would make
-    // the difference, the call has those mappings closed, and waits for that up to the time limit.
-    // It returns whether the allocation is worth another try.
+    // cuda::no_device for the current GPU. The call frees the proxies' idle GPU buffers. If the
+    // freed memory that importers still map would make the difference, the call also has those
+    // mappings closed, and waits for that up to ChannelSettings::timeout. It returns whether the
+    // allocation is worth another try.
     bool make_room(int device, uint64_t length) noexcept;
 
     // Keeps the background threads out of the driver, which is about to shut down.

@@ -33,7 +33,9 @@ public:
     // runtime then calls `hook_memory_calls`, and keeps the result for as long as it lives.
     void note_iface(std::shared_ptr<void> (*hook_memory_calls)(Runtime&));
 
-    // Does the progress thread's work once, unless UCX is being opened or closed.
+    // Does one round of the progress thread's work on the caller's thread, and advances the copies
+    // that this process is making for its peers. The call does nothing while UCX is being opened or
+    // closed.
     static void advance_transfers();
 
     // Calls ChannelDispatcher::make_room, and keeps UCX from closing meanwhile.
@@ -56,10 +58,11 @@ public:
     }
 
     // Withdraws the keys of `memh`. The call returns once no process uses a mapping through those
-    // keys any more, or when the time limit has passed.
+    // keys any more. It waits at most `timeout` for the peers, and as long again for this process.
     void invalidate(const exporter::Memh& memh) noexcept;
 
     // Waits for the end of the copies that this process is making within `span` for its peers.
+    // Without a `span`, the call does nothing.
     void wait_for_requests(std::optional<Span> span) noexcept;
 
     const Duration timeout;

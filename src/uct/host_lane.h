@@ -2,7 +2,8 @@
 //
 // UCP drops every lane for host memory that has less than a quarter of the fastest lane's
 // bandwidth. To be kept, and to push no other lane out, a device reports a third of what the
-// fastest of its rivals does. A rival is another transport of the worker that can put and get.
+// fastest of its rivals does. A rival is another transport of the worker that has a zero-copy put
+// or get and handles peer failures.
 //
 // The fastest rival is usually cma. But cma drops out for a peer in another pid namespace, and
 // where an endpoint needs keys that can be invalidated. `host` drops out with cma, and `host_net`,
@@ -24,7 +25,9 @@ public:
     // Writes the bandwidth into the answer to a query of the iface.
     void fill_in(uct_iface_attr_t& attributes);
 
-    // Takes note of another transport's iface, and corrects the answer that UCP has kept.
+    // Takes note of another transport's iface, which may be a rival. UCP has queried ipcx's iface
+    // by then, so the call writes the new bandwidth into UCP's copy of the answer (see
+    // interpose::KeptAttributes).
     void meet(uct_iface_h neighbour, ucs_sys_device_t device, bool is_cuda_copy);
 
     // False for `host` if a network is its fastest rival, since `host_net` then serves every

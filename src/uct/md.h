@@ -21,7 +21,8 @@ inline constexpr std::array md_kinds{
     MdKind{"cuda_ipcx", Device::cuda, 2}, MdKind{"cuda_ipcx_host", Device::host, 1},
     MdKind{"cuda_ipcx_net", Device::host_net, 1}, MdKind{"cuda_ipcx_map", Device::mappings, 1}};
 
-// The start of every memory domain of ipcx's, the probe's included.
+// Records under which transport name a memory domain lists its devices (see uct/offer.h). Every
+// memory domain of ipcx's begins with an OfferingMd, and so does a probe's (see uct/probe.h).
 struct OfferingMd : layout::Md {
     Offer offer;
 

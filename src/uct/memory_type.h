@@ -1,11 +1,15 @@
 // Tells UCX the memory type of two sorts of buffer, before UCX's own CUDA module looks at them.
 //
-// For a buffer of several VMM chunks, ipcx extends what UCX knows of the first chunk to the others.
+// Of a buffer that has several VMM chunks, UCX caches the type of only the first chunk, and so
+// would examine the buffer anew for every message. ipcx extends that cached type to the other
+// chunks.
 //
 // UCX classes all pool memory as managed. ipcx claims the memory of an exportable pool, which means
 // that it has UCX class that memory as plain GPU memory. The built-in and the GPU-side API can then
 // use it too. Other pools stay managed, because a claim holds for every endpoint, and a peer
-// without ipcx could reach their memory only 8 KB at a time.
+// without ipcx could reach their memory only 8 KB at a time. ipcx claims no pool memory where UCX
+// has a gdrcopy memory domain, or before 1.22 an InfiniBand one, since that domain might fail to
+// register the memory.
 #pragma once
 
 #include "compat/ucx.h"

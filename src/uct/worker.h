@@ -27,9 +27,10 @@ public:
     // Takes note of another transport's iface, if ipcx has an iface on the same worker.
     static void meet(const interpose::NeighbourIface& neighbour);
 
-    // Returns the bit by which the queue knows the endpoints to `peer`. A program often puts data
-    // and then a flag, a small value that announces the data. All lanes to a peer get the same bit,
-    // so that the flag waits for the transfers on all of those lanes. Any thread may call this.
+    // Returns the copy::Endpoint::bit (see copy/op.h) that stands for the endpoints to `peer` in
+    // the queue. A program often puts data and then a flag, a small value that announces the data.
+    // All lanes to a peer get the same bit, so that the flag waits for the transfers on all of
+    // those lanes. Any thread may call this.
     uint64_t endpoint_bit_of(const channel::Identity& peer);
 
     uct_worker* const handle;

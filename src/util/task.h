@@ -4,8 +4,8 @@
 // "pool", which are named ipcx-pool, and may block them in the driver. The pool starts a thread
 // whenever work would otherwise have to wait for one, and its threads end when it has no task left.
 //
-// No thread takes the program's signals. It blocks all but those of its own faults, such as
-// SIGSEGV.
+// None of ipcx's threads takes the program's signals. Each of them blocks every signal except those
+// that its own faults raise, such as SIGSEGV.
 #pragma once
 
 #include "util/clock.h"

@@ -37,7 +37,8 @@ struct CancelWord {
     uint32_t started;         // The sequence number of the last batch that has started.
     uint32_t cancelled;       // No batch up to this sequence number may start any more.
     uint32_t finished_blocks; // Counts the running batch's blocks, to find the last to finish.
-    // The host writes `cancelled` with a 2D copy of two rows, and the second row lands here.
+    // The host writes `cancelled` with a 2D copy of two rows, because the driver makes a plain copy
+    // this short wait for the process's time slice on the GPU. The second row lands here.
     uint32_t unused;
 };
 
