@@ -1,7 +1,7 @@
 """Sends frames of GPU memory between two processes through UCXX, as Dask does.
 
 It runs with the environment as it is, checks every byte, and prints the median time of a round. RMM
-needs a real GPU.
+and --multi need a real GPU.
 """
 
 from __future__ import annotations
@@ -26,13 +26,18 @@ TAG = {"tag": 1, "force_tag": True}
 
 class DriverBuffer:
     def __init__(self, address: int, size: int) -> None:
-        self.ptr, self.size = address, size
         self.__cuda_array_interface__ = {
-            "data": (self.ptr, False),
+            "data": (address, False),
             "shape": (size,),
             "typestr": "|u1",
             "version": 3,
         }
+
+
+def locate(frame: Any) -> tuple[int, int]:
+    """Its address and size. The frames that recv_multi allocates lack RMM's attributes."""
+    interface = frame.__cuda_array_interface__
+    return interface["data"][0], interface["shape"][0]
 
 
 def allocate(gpu: Gpu, memory: str, count: int, size: int) -> list[Any]:
@@ -67,24 +72,24 @@ class Peer:
         address = ucxx.get_ucx_address_from_buffer(address)
         self.endpoint = self.run(ucxx.create_endpoint_from_worker_address(address))
 
-    def contents(self, step: int, index: int) -> Words:
+    def contents(self, step: int, index: int, size: int) -> Words:
         factor = np.uint32(2 * (step * len(self.frames) + index) + 2654435761)
-        return np.arange(1, self.frames[index].size // 4 + 1, dtype=np.uint32) * factor
+        return np.arange(1, size // 4 + 1, dtype=np.uint32) * factor
 
     def copy(self, to: int, source: int, size: int) -> None:
         self.gpu.call("cuMemcpy", c_void_p(to), c_void_p(source), c_size_t(size))
         self.gpu.call("cuCtxSynchronize")
 
     def fill(self, step: int) -> None:
-        for index, frame in enumerate(self.frames):
-            words = self.contents(step, index)
-            self.copy(frame.ptr, words.ctypes.data, frame.size)
+        for index, (address, size) in enumerate(map(locate, self.frames)):
+            words = self.contents(step, index, size)
+            self.copy(address, words.ctypes.data, size)
 
     def check(self, step: int) -> None:
-        for index, frame in enumerate(self.frames):
-            words = np.empty(frame.size // 4, np.uint32)
-            self.copy(words.ctypes.data, frame.ptr, frame.size)
-            if not np.array_equal(words, self.contents(step, index)):
+        for index, (address, size) in enumerate(map(locate, self.frames)):
+            words = np.empty(size // 4, np.uint32)
+            self.copy(words.ctypes.data, address, size)
+            if not np.array_equal(words, self.contents(step, index, size)):
                 raise RuntimeError(f"wrong bytes arrived in frame {index}")
 
     def send(self, multi: bool) -> float:
@@ -140,7 +145,7 @@ def main() -> None:
     parser.add_argument("--memory", choices=("driver", "rmm-pool", "rmm-async"), default="driver")
     parser.add_argument("--frames", type=int, default=100)
     parser.add_argument("--size", type=int, default=64 << 10, help="of a frame, in bytes")
-    parser.add_argument("--multi", action="store_true", help="one send_multi; needs RMM")
+    parser.add_argument("--multi", action="store_true", help="one send_multi, into new frames")
     parser.add_argument("--repeats", type=int, default=5, help="rounds after the first")
     arguments = parser.parse_args()
     if min(arguments.frames, arguments.repeats, arguments.size) < 1 or arguments.size % 4:
