@@ -86,17 +86,17 @@ class Engine:
         self.names = map(str, itertools.count())
         self.transfers = 0
 
-        import vllm
+        import vllm.v1.executor.uniproc_executor as executor
+        from vllm import LLM, SamplingParams
         from vllm.config import KVTransferConfig
         from vllm.distributed.kv_transfer.kv_connector.v1.nixl.stats import NixlKVConnectorStats
-        from vllm.v1.executor import uniproc_executor
 
         # PyTorch's own store would listen on every interface.
-        uniproc_executor.get_open_port = lambda: 0
-        uniproc_executor.get_distributed_init_method = lambda *_: f"file://{self.folder.name}/store"
+        executor.get_open_port = lambda: 0
+        executor.get_distributed_init_method = lambda *_: f"file://{self.folder.name}/store"
         NixlKVConnectorStats.record_transfer = self.count_transfer
-        self.sampling = vllm.SamplingParams
-        self.llm = vllm.LLM(
+        self.sampling = SamplingParams
+        self.llm = LLM(
             self.folder.name,
             load_format="dummy",
             skip_tokenizer_init=True,
@@ -144,7 +144,10 @@ class Engine:
         while has_work():
             if time.monotonic() > deadline:
                 raise RuntimeError("the engine does not finish")
-            yield from self.engine.step()
+            for output in self.engine.step():
+                if output.outputs[0].finish_reason == "error":
+                    raise RuntimeError("the engine could not read a request's blocks")
+                yield output
 
     def generate(self, prompt: list[int], count: int, handover: Handover | None = None) -> Answer:
         start, transfers = time.perf_counter(), self.transfers

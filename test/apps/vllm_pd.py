@@ -14,6 +14,8 @@ from vllm_engine import Engine, make_prompt
 
 START_LIMIT_S = 240
 TOKENS_TO_COMPARE = 12
+# Whole blocks only: the lone engine would compute a partial one again, and round differently.
+LENGTHS = range(16, 8192 + 1, 16)
 ARRIVALS, ARRIVING_LENGTH, ARRIVING_FOR_S = 8, 2048, 0.64
 
 
@@ -69,8 +71,8 @@ def main() -> None:
     parser.add_argument("--restart", action="store_true", help="it is killed and started again")
     parser.add_argument("--port", type=int, default=5600, help="the first of three on loopback")
     arguments = parser.parse_args()
-    if arguments.repeats < 1 or not all(16 <= length <= 8192 for length in arguments.lengths):
-        parser.error("--repeats must be at least 1, and each length from 16 to 8192")
+    if arguments.repeats < 1 or not all(length in LENGTHS for length in arguments.lengths):
+        parser.error("--repeats must be at least 1, and each length a multiple of 16 up to 8192")
 
     pair, shortest = Pair(arguments.sleep, arguments.port), min(arguments.lengths)
     print(f"first token of the first request: {pair.serve(shortest):.1f} ms")
@@ -93,10 +95,10 @@ def main() -> None:
     if arguments.restart:
         pair.restart_prefiller()
         print(f"first token after a restart: {pair.serve(shortest):.1f} ms")
-    for engine in (pair.prefiller, pair.decoder):
+    print("all tokens equal those of one engine")
+    for engine in (pair.decoder, pair.prefiller):
         engine.shut_down()
         engine.finish()
-    print("all tokens equal those of one engine")
 
 
 if __name__ == "__main__":
