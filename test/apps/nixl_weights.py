@@ -2,15 +2,18 @@
 
 The tensors lie in new VMM chunks of 20 MiB, as in PyTorch's expandable segments. A round registers
 them, reads each once, and deregisters them. It runs with the environment as it is, checks every
-byte, and prints the median time of a round.
+byte, and prints the median time of a round. With --torch, PyTorch's own CUDA IPC does the same.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import time
+from collections.abc import Callable
 from ctypes import c_size_t, c_void_p
+from typing import Any
 
 import numpy as np
 from nixl_kv_agent import TIME_LIMIT_S, import_nixl
@@ -19,6 +22,7 @@ from nixl_remote import Remote
 
 ALIGNMENT = 512  # As PyTorch's allocator has it.
 Tensors = list[tuple[int, int, int]]  # Address, size and device.
+Recipe = tuple[Callable[..., Any], tuple[Any, ...]]  # What rebuilds a tensor in another process.
 
 
 class Model:
@@ -64,11 +68,51 @@ class Model:
         handle.release()
         self.agent.remove_remote_agent(peer)
 
-    def check(self, step: int) -> None:
+    def download(self) -> Words:
         words = np.empty(self.size // 4, np.uint32)
         self.copy(words.ctypes.data, self.base)
-        if not np.array_equal(words, self.weights(step)):
+        return words
+
+    def check(self, step: int) -> None:
+        if not np.array_equal(self.download(), self.weights(step)):
             raise RuntimeError("wrong bytes arrived")
+
+
+class TorchModel(Model):
+    """The rival, without NIXL. PyTorch can share only what its own allocator gave."""
+
+    def __init__(self, _name: str, count: int, size: int) -> None:
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+        import torch
+
+        self.torch, self.gpu, self.count, self.size = torch, Gpu(ALIGNMENT), count, count * size
+        self.tensors = [torch.zeros(size, dtype=torch.uint8, device="cuda") for _ in range(count)]
+
+    def train(self, step: int) -> None:
+        self.tensors.clear()
+        self.torch.cuda.ipc_collect()
+        self.torch.cuda.empty_cache()
+        parts = np.split(self.weights(step).view(np.uint8), self.count)
+        self.tensors = [self.torch.from_numpy(part).cuda() for part in parts]
+        self.torch.cuda.synchronize()
+
+    def register(self) -> list[Recipe]:
+        from torch.multiprocessing.reductions import reduce_tensor
+
+        return [reduce_tensor(tensor) for tensor in self.tensors]
+
+    def deregister(self) -> None:
+        """The reader has let go already."""
+
+    def read(self, *recipes: Recipe) -> None:
+        # All at once, so that the tensors of a chunk share one mapping.
+        sources = [rebuild(*arguments) for rebuild, arguments in recipes]
+        for tensor, source in zip(self.tensors, sources, strict=True):
+            tensor.copy_(source)
+        self.torch.cuda.synchronize()
+
+    def download(self) -> Words:
+        return np.concatenate([tensor.cpu().numpy() for tensor in self.tensors]).view(np.uint32)
 
 
 def main() -> None:
@@ -76,15 +120,18 @@ def main() -> None:
     parser.add_argument("--tensors", type=int, default=290)
     parser.add_argument("--bytes", type=int, default=10**9, help="of all tensors together")
     parser.add_argument("--repeats", type=int, default=5, help="rounds after the first")
+    parser.add_argument("--torch", action="store_true", help="not NIXL; needs PyTorch and a GPU")
     arguments = parser.parse_args()
     if min(arguments.tensors, arguments.repeats) < 1 or arguments.bytes < arguments.tensors:
         parser.error("--tensors and --repeats must be at least 1, and each tensor needs a byte")
     size = arguments.bytes // arguments.tensors
     size += -size % ALIGNMENT
 
-    trainer = Remote(Model, "trainer", arguments.tensors, size)
-    engine = Model("engine", arguments.tensors, size)
-    engine.register()
+    model = TorchModel if arguments.torch else Model
+    trainer = Remote(model, "trainer", arguments.tensors, size)
+    engine = model("engine", arguments.tensors, size)
+    if not arguments.torch:
+        engine.register()
     times = []
     for step in range(1 + arguments.repeats):
         trainer.train(step)

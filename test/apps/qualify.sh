@@ -27,7 +27,7 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
 need_gpu() { [[ $IPCX_DRIVER == gpu ]] || skip "this needs a real GPU"; }
 
-need_python() { python3 -c "import $1" 2>/dev/null || skip "Python lacks $1"; }
+need_python() { python3 -c "import $1" || skip "Python lacks $1"; }
 
 step_stress() {
     IPCX_STRESS_SECONDS=${IPCX_STRESS_SECONDS:-300} "$transport_tests" --gtest_filter='Stress*'
@@ -94,20 +94,30 @@ leave_out_builds_ucx() {
     export LD_LIBRARY_PATH=${path%:}
 }
 
+# rival NAME COMMAND...: its failure is a result, and must not cost the runs that follow.
+rival() {
+    echo "With $1:"
+    "${@:2}" || echo "No result with $1: exit status $?"
+}
+
 # over_both COMMAND...: with ipcx, and with the built-in at its best.
 over_both() {
     echo "With ipcx:"
     UCX_CUDA_IPCX_STATS=y expect_status 0 "$@"
     (($(bytes_moved_by_ipcx "$output") > 0)) || fail "it has not used cuda_ipcx"
     grep -v '^ipcx\[' "$output"
-    echo "With the built-in:"
-    UCX_CUDA_IPCX_ENABLE=n UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on "$@"
+    UCX_CUDA_IPCX_ENABLE=n UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on rival "the built-in" "$@"
+}
+
+pass_weights() {
+    over_both python3 "$apps/nixl_weights.py" "$@"
+    rival "PyTorch's own CUDA IPC" python3 "$apps/nixl_weights.py" --torch "$@"
 }
 
 step_nixl() {
     need_gpu
-    need_python nixl_cu13
     leave_out_builds_ucx
+    need_python nixl_cu13
     env -u UCX_PLUGIN_PATH python3 "$apps/nixl_kv.py" --floors \
         --compare "$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0"
     UCX_CUDA_IPCX_STATS=y expect_status 0 python3 "$apps/nixl_offload.py"
@@ -116,14 +126,14 @@ step_nixl() {
     UCX_CUDA_IPCX_ENABLE=n UCX_RMA_PPLN_ENABLE=y UCX_CUDA_IPC_ENABLE_SAME_PROCESS=y \
         UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on python3 "$apps/nixl_offload.py" --repeats 3
     python3 "$apps/nixl_offload.py" --no-progress-thread
-    over_both python3 "$apps/nixl_weights.py"
-    over_both python3 "$apps/nixl_weights.py" --tensors 448 --bytes $((90 << 20))
+    pass_weights
+    pass_weights --tensors 448 --bytes $((90 << 20))
 }
 
 step_ucxx() {
     need_gpu
-    need_python 'ucxx, rmm'
     leave_out_builds_ucx
+    need_python 'ucxx, rmm'
     local frames=(env "LD_PRELOAD=$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0" python3 "$apps/ucxx_frames.py")
     over_both "${frames[@]}" --memory rmm-pool
     over_both "${frames[@]}" --memory rmm-async --frames 10 --size $((1 << 20))
@@ -133,8 +143,8 @@ step_ucxx() {
 
 step_vllm() {
     need_gpu
-    need_python vllm
     leave_out_builds_ucx
+    need_python 'vllm, nixl' # vLLM does not look for nixl_cu13.
     over_both python3 "$apps/vllm_pd.py" --restart
     over_both python3 "$apps/vllm_pd.py" --sleep --lengths 512 --repeats 1
 }
