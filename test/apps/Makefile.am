@@ -23,6 +23,7 @@ app_tests = \
 
 TESTS += $(app_tests)
 EXTRA_DIST += $(app_tests) test/apps/mpi4py_exchange.py test/apps/mpi4py_gain.py \
+    test/apps/nixl_decode.py \
     test/apps/nixl_kv.py test/apps/nixl_kv_agent.py test/apps/nixl_kv_cache.py \
     test/apps/nixl_kv_cases.py test/apps/nixl_kv_run.py test/apps/nixl_kv_table.py \
     test/apps/nixl_offload.py test/apps/nixl_remote.py test/apps/nixl_weights.py \

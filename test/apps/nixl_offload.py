@@ -54,9 +54,10 @@ class Side:
         return words
 
     def holds(self, address: int, places: Words, sources: Words) -> bool:
-        expected = pattern(self.size, 0)
-        expected[places] = pattern(self.size, 1)[sources]
-        return bool((self.read(address) == expected).all())
+        shape = (2 * len(places), -1)
+        expected = pattern(self.size, 0).reshape(shape)
+        expected[places] = pattern(self.size, 1).reshape(shape)[sources]
+        return bool((self.read(address).reshape(shape) == expected).all())
 
     def describe(self) -> tuple[bytes, dict[str, int]]:
         return self.agent.get_agent_metadata(), self.targets
@@ -67,43 +68,55 @@ def pattern(size: int, seed: int) -> Words:
     return words.reshape(-1, BLOCK // 4)
 
 
-def time_requests(
-    own: Side,
-    other: Side | Remote,
-    peer: str | bytes,
-    operation: str,
-    local: Buffer,
-    remote: Buffer,
-    repeats: int,
-) -> float:
-    count = own.size // BLOCK
-    random = np.random.default_rng(1)
-    ours, theirs = (random.permutation(count)[: count // 2].astype(np.int32) for _ in range(2))
-    lists = []
-    for owner, (kind, address) in (("NIXL_INIT_AGENT", local), (peer, remote)):
-        rows = np.zeros((count, 3), np.uint64)
-        rows[:, 0], rows[:, 1] = address + np.arange(count) * BLOCK, BLOCK
-        lists.append(own.agent.prep_xfer_dlist(owner, rows, kind))
-    writes = operation == "WRITE"
-    own.fill(local[1], int(writes))
-    other.fill(remote[1], int(not writes))
+class Request:
+    """Moves half of a buffer's blocks, in a shuffled order, each time that it is posted."""
 
-    times = []
-    for _ in range(1 + repeats):
+    def __init__(
+        self,
+        own: Side,
+        other: Side | Remote,
+        peer: str | bytes,
+        operation: str,
+        local: Buffer,
+        remote: Buffer,
+        block: int = BLOCK,
+    ) -> None:
+        self.agent, self.operation = own.agent, operation
+        count = own.size // block
+        random = np.random.default_rng(1)
+        ours, theirs = (random.permutation(count)[: count // 2].astype(np.int32) for _ in range(2))
+        self.sides = []
+        for owner, (kind, address), places in (
+            ("NIXL_INIT_AGENT", local, ours),
+            (peer, remote, theirs),
+        ):
+            rows = np.zeros((count, 3), np.uint64)
+            rows[:, 0], rows[:, 1] = address + np.arange(count) * block, block
+            self.sides += [own.agent.prep_xfer_dlist(owner, rows, kind), places]
+        writes = operation == "WRITE"
+        own.fill(local[1], int(writes))
+        other.fill(remote[1], int(not writes))
+        self.target = other if writes else own
+        self.expected = (remote[1], theirs, ours) if writes else (local[1], ours, theirs)
+
+    def run(self) -> float:
+        """Returns the seconds from the posting to the end."""
         start = time.perf_counter()
-        handle = own.agent.make_prepped_xfer(operation, lists[0], ours, lists[1], theirs)
-        state = own.agent.transfer(handle)
+        handle = self.agent.make_prepped_xfer(self.operation, *self.sides)
+        state = self.agent.transfer(handle)
         while state == "PROC" and time.perf_counter() < start + TIME_LIMIT_S:
-            state = own.agent.check_xfer_state(handle)
-        times.append(time.perf_counter() - start)
+            state = self.agent.check_xfer_state(handle)
+        seconds = time.perf_counter() - start
         if state != "DONE":
-            raise RuntimeError(f"a {operation} ended as {state}")
+            raise RuntimeError(f"a {self.operation} ended as {state}")
         handle.release()
-    for each in lists:
-        each.release()
-    if not (other.holds(remote[1], theirs, ours) if writes else own.holds(local[1], ours, theirs)):
-        raise RuntimeError("wrong bytes arrived")
-    return statistics.median(times[1:])
+        return seconds
+
+    def check_and_release(self) -> None:
+        for each in self.sides[::2]:
+            each.release()
+        if not self.target.holds(*self.expected):
+            raise RuntimeError("wrong bytes arrived")
 
 
 def main() -> None:
@@ -125,7 +138,10 @@ def main() -> None:
         for ours, theirs in (("VRAM", "DRAM"), ("DRAM", "VRAM"), ("VRAM", "VRAM")):
             ends = (ours, own.locals[ours]), (theirs, buffers[theirs])
             for operation in ("WRITE", "READ"):
-                seconds = time_requests(own, other, peer, operation, *ends, arguments.repeats)
+                request = Request(own, other, peer, operation, *ends)
+                request.run()
+                seconds = statistics.median(request.run() for _ in range(arguments.repeats))
+                request.check_and_release()
                 figure = "right" if own.gpu.simulated else f"{seconds * 1e3:.3f} ms"
                 print(f"{where}, {operation}, own {ours}, target's {theirs}: {figure}", flush=True)
     remote.finish()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
+import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
@@ -11,9 +13,13 @@ from nixl_kv_agent import TIME_LIMIT_S
 
 
 def serve(socket: Connection, make: Callable[..., object], arguments: tuple[object, ...]) -> None:
-    served = make(*arguments)
-    while socket.poll(5 * TIME_LIMIT_S) and (call := socket.recv()):
-        socket.send(getattr(served, call[0])(*call[1:]))
+    try:
+        served = make(*arguments)
+        while socket.poll(5 * TIME_LIMIT_S) and (call := socket.recv()):
+            socket.send(getattr(served, call[0])(*call[1:]))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # NIXL's destructors may wait for transfers that will never end.
 
 
 class Remote:

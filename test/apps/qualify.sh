@@ -117,7 +117,7 @@ pass_weights() {
 step_nixl() {
     need_gpu
     leave_out_builds_ucx
-    need_python nixl_cu13
+    need_python 'nixl_cu13, torch'
     env -u UCX_PLUGIN_PATH python3 "$apps/nixl_kv.py" --floors \
         --compare "$IPCX_BUILD_DIR/lib/ucx/libuct_ipcx.so.0"
     UCX_CUDA_IPCX_STATS=y expect_status 0 python3 "$apps/nixl_offload.py"
@@ -126,6 +126,7 @@ step_nixl() {
     UCX_CUDA_IPCX_ENABLE=n UCX_RMA_PPLN_ENABLE=y UCX_CUDA_IPC_ENABLE_SAME_PROCESS=y \
         UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on python3 "$apps/nixl_offload.py" --repeats 3
     python3 "$apps/nixl_offload.py" --no-progress-thread
+    python3 "$apps/nixl_decode.py"
     pass_weights
     pass_weights --tensors 448 --bytes $((90 << 20))
 }
