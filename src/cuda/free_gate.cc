@@ -1,5 +1,7 @@
 #include "cuda/free_gate.h"
 
+#include "util/lasting.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -32,6 +34,11 @@ bool FreeGate::Pass::wait_until_clear(Time deadline) const noexcept
     Lock lock(gate_.mutex_);
     return gate_.changed_.wait_until(
         lock, deadline, [&]() IPCX_REQUIRES(gate_.mutex_) { return !gate_.is_opposed(*this); });
+}
+
+FreeGate& FreeGate::of_process()
+{
+    return Lasting<FreeGate>::get();
 }
 
 bool FreeGate::enter(Pass& pass, Time deadline)

@@ -8,7 +8,6 @@
 // A copy that found its memory gone would kill the program's context.
 #pragma once
 
-#include "util/lasting.h"
 #include "util/mutex.h"
 #include "util/span.h"
 
@@ -68,7 +67,7 @@ public:
 
     // Returns the gate for the calls that come whether or not UCX is open, which are
     // cuMemHostUnregister and the resets.
-    static FreeGate& of_process() { return lasting<FreeGate>(); }
+    static FreeGate& of_process();
 
 private:
     bool enter(Pass& pass, Time deadline);

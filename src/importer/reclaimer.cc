@@ -78,9 +78,9 @@ void Reclaimer::pause(Time deadline)
     for (const Time limit : {Clock::now(), deadline}) {
         main_.stop(limit);
         Lock lock(mutex_);
-        auto& tasks = by_device_;
+        auto* const tasks = &by_device_; // The map no longer changes.
         lock.unlock();
-        for (auto& [device, task] : tasks) {
+        for (auto& [device, task] : *tasks) {
             task.stop(limit);
         }
     }

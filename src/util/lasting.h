@@ -7,22 +7,27 @@
 
 namespace ipcx {
 
-// Returns the process's one object of type T. The object is never destroyed, since threads and exit
+// Holds the process's one object of type T. The object is never destroyed, since threads and exit
 // handlers may use it to the end. A forked child starts with a new object, since it has none of the
 // threads that were using its parent's.
 template <typename T>
-T& lasting() noexcept
-{
+class Lasting {
+public:
+    static T& get() noexcept { return storage.object; }
+
+private:
     union Storage {
-        Storage() : object()
+        Storage() noexcept : object()
         {
-            pthread_atfork(nullptr, nullptr, [] { new (&lasting<T>()) T; });
+            pthread_atfork(nullptr, nullptr, [] { new (&storage.object) T; });
         }
         ~Storage() {} // NOLINT(modernize-use-equals-default)
         T object;
     };
-    static Storage storage;
-    return storage.object;
-}
+
+    // The object is made when the module is loaded. At its first use, the caller might hold a lock
+    // for which a fork is waiting, and pthread_atfork waits for that fork.
+    static inline Storage storage;
+};
 
 } // namespace ipcx

@@ -88,7 +88,8 @@ public:
 
     // Waits until `is_ready` returns true. Returns false if the deadline comes first.
     template <typename Predicate>
-    bool wait_until(Lock<Mutex>& lock, Time deadline, Predicate is_ready)
+    bool wait_until(Lock<Mutex>& lock, Time deadline,
+                    Predicate is_ready) IPCX_NO_THREAD_SAFETY_ANALYSIS
     {
         while (!is_ready()) {
             if (Clock::now() >= deadline) {

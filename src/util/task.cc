@@ -162,7 +162,9 @@ void run_in_pool(std::function<void()> job)
     static_cast<void>(task.release());
 }
 
-Task::Task(std::function<Time()> step) : step_(std::move(step)), threads_(lasting<Threads>()) {}
+Task::Task(std::function<Time()> step) : step_(std::move(step)), threads_(Lasting<Threads>::get())
+{
+}
 
 Task::Task(const char* thread_name, std::function<Time()> step)
     : step_(std::move(step)), own_threads_(std::make_unique<Threads>(thread_name)),

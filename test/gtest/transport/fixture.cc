@@ -49,11 +49,23 @@ int device_of(const Rank& rank)
     return devices.at(rank.index() % 2);
 }
 
+// What each of this process's descriptors refers to.
+std::vector<std::string> open_files()
+{
+    std::vector<std::string> targets;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+        std::error_code closed_meanwhile;
+        targets.push_back(std::filesystem::read_symlink(entry, closed_meanwhile));
+    }
+    return targets;
+}
+
 // What a rank must have given back by its end. A real driver opens descriptors of other kinds as it
 // goes.
 struct Holdings {
     size_t sockets = count_descriptors("socket:");
-    size_t all_descriptors = on_simcuda() ? count_descriptors() : 0;
+    std::vector<std::string> all_descriptors =
+        on_simcuda() ? open_files() : std::vector<std::string>();
     size_t threads = count_threads("ipcx-");
     CUcontext context = current_context();
     simcuda::Resources resources = on_simcuda() ? simulator::resources() : simcuda::Resources{};
@@ -61,9 +73,14 @@ struct Holdings {
     void expect_same_now() const
     {
         EXPECT_TRUE(eventually([&] { return count_threads("ipcx-") == threads; }));
+        // ThreadSanitizer opens a file for a moment when it looks at a race that is suppressed.
         Holdings now;
+        EXPECT_TRUE(eventually([&] {
+            now = Holdings();
+            return now.all_descriptors.size() == all_descriptors.size();
+        })) << testing::PrintToString(now.all_descriptors)
+            << " after " << testing::PrintToString(all_descriptors);
         EXPECT_EQ(now.sockets, sockets);
-        EXPECT_EQ(now.all_descriptors, all_descriptors);
         EXPECT_EQ(now.context, context);
         // These stay while their context does. Process.UcxMayCloseAndOpenAgain counts them.
         EXPECT_LE(now.resources.modules, resources.modules + now.resources.active_contexts);
@@ -207,13 +224,9 @@ size_t count_of(const std::string& text, const std::string& part)
 
 size_t count_descriptors(const std::string& kind)
 {
-    size_t count = 0;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-        std::error_code closed_meanwhile;
-        const std::string target = std::filesystem::read_symlink(entry, closed_meanwhile);
-        count += target.find(kind) != std::string::npos ? 1 : 0;
-    }
-    return count;
+    return std::ranges::count_if(open_files(), [&](const std::string& target) {
+        return target.find(kind) != std::string::npos;
+    });
 }
 
 size_t count_threads(const std::string& name_prefix)
