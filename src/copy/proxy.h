@@ -20,6 +20,12 @@ struct ProxyCopy {
     uint64_t remote = 0; // The address in the process that owns the remote memory.
     Grant grant;
     bool is_put = false;
+
+    void drop_front(uint64_t bytes)
+    {
+        local = {local.start + bytes, local.length - bytes};
+        remote += bytes;
+    }
 };
 
 // Carries one batch to a proxy, and its result back. The job's copies are in order, and all belong
@@ -33,10 +39,8 @@ struct ProxyJob {
     // Records that the first `bytes` of the next copy have landed.
     void drop_front(uint64_t bytes)
     {
-        ProxyCopy& copy = copies[next];
-        copy.local = {copy.local.start + bytes, copy.local.length - bytes};
-        copy.remote += bytes;
-        next += copy.local.length == 0 ? 1 : 0;
+        copies[next].drop_front(bytes);
+        next += copies[next].local.length == 0 ? 1 : 0;
     }
 
     std::vector<ProxyCopy> copies;

@@ -10,7 +10,7 @@
 namespace ipcx::proxy {
 namespace {
 
-static_assert(host_staging_size <= copy::BounceEngine::buffer_size);
+static_assert(host_piece_size <= copy::BounceEngine::buffer_size);
 
 // Gives no context for host memory.
 copy::LocalRange locate(Span own, copy::Contexts& contexts)
@@ -38,6 +38,9 @@ void HostCopier::copy(Way way, std::span<const Staged> parts, std::span<std::byt
     gathered_bytes_ = 0;
     copy::LocalRange range;
     for (const auto& [own, offset] : parts) {
+        if (own.length > host_piece_size) {
+            throw Error(Status::bad_range, "a copy is too long for host staging memory");
+        }
         if (!range.span.contains(own)) {
             range = locate(own, contexts_);
         }

@@ -6,8 +6,10 @@
 // out. The staging memory is either the mailbox's own or a slot in GPU memory (see slots.h).
 //
 // One request at a time is enough, because the copies that are posted while the requester waits for
-// an answer leave together in the next request. The layout has no version number, because the
-// control channel has compared the two processes' versions before a mailbox is passed.
+// an answer leave together in the next request. A long transfer through host staging memory still
+// keeps both processes busy, because its requests use the two halves of that memory in turn. The
+// layout has no version number, because the control channel has compared the two processes'
+// versions before a mailbox is passed.
 #pragma once
 
 #include "rkey/grant.h"
@@ -21,8 +23,10 @@ namespace ipcx::proxy {
 // The most copies that one request can hold.
 inline constexpr uint32_t max_copies = 2048;
 
-// The size in bytes of the mailbox's own staging memory.
-inline constexpr uint32_t host_staging_size = uint32_t{1} << 20;
+// The most bytes that one request stages in the mailbox's own staging memory, and the size of that
+// memory, which has room for two requests.
+inline constexpr uint32_t host_piece_size = uint32_t{1} << 20;
+inline constexpr uint32_t host_staging_size = 2 * host_piece_size;
 
 // One copy between the owner's memory and the staging memory.
 struct RequestedCopy {

@@ -3,6 +3,8 @@
 #include "copy/local_memory.h"
 #include "copy/op.h"
 
+#include <utility>
+
 namespace ipcx::proxy {
 namespace {
 
@@ -50,38 +52,72 @@ private:
     copy::Hazards hazards_;
 };
 
+void begin_anew(Plan& plan, bool is_put, uint64_t start)
+{
+    plan.is_put = is_put;
+    plan.start = start;
+    plan.bytes = 0;
+    plan.parts.clear();
+    plan.requested.clear();
+    plan.jobs_of_parts.clear();
+}
+
+// Adds as much of the copy as fits. Returns false if that is nothing.
+bool add(Plan& plan, copy::ProxyJob& job, const ProxyCopy& copy, uint64_t room,
+         Admission& admission)
+{
+    const auto length = static_cast<uint32_t>(std::min(copy.local.length, room - plan.bytes));
+    if (length == 0 || copy.is_put != plan.is_put || plan.parts.size() == max_copies ||
+        (!admission.admits(copy, length) && !plan.parts.empty())) {
+        return false;
+    }
+    // A flag must not land in two halves, and any short copy is better left whole.
+    if (length != copy.local.length && copy.local.length <= most_bytes_by_host) {
+        return false;
+    }
+    const auto offset = static_cast<uint32_t>(plan.start + plan.bytes);
+    plan.parts.push_back({{copy.local.start, length}, offset});
+    plan.requested.push_back({copy.remote, copy.grant, offset, length});
+    plan.jobs_of_parts.push_back(&job);
+    plan.bytes += (length + alignment - 1) / alignment * alignment;
+    return true;
+}
+
 } // namespace
 
 void Plan::make(const Jobs& jobs, const Limits& limits)
 {
-    is_put = jobs.front()->rest().front().is_put;
-    bytes = 0;
-    parts.clear();
-    requested.clear();
-    jobs_of_parts.clear();
+    begin_anew(*this, jobs.front()->rest().front().is_put, 0);
     Admission admission(limits);
     for (const auto& job : jobs) {
         if (!parts.empty() && !limits.slot_device && is_worth_a_slot(*job)) {
             return;
         }
         for (const ProxyCopy& copy : job->rest()) {
-            const auto length =
-                static_cast<uint32_t>(std::min(copy.local.length, limits.room - bytes));
-            if (length == 0 || copy.is_put != is_put || parts.size() == max_copies ||
-                (!admission.admits(copy, length) && !parts.empty())) {
+            if (!add(*this, *job, copy, limits.room, admission)) {
                 return;
             }
-            // A flag must not land in two halves, and any short copy is better left whole.
-            if (length != copy.local.length && copy.local.length <= most_bytes_by_host) {
-                return;
-            }
-            const auto offset = static_cast<uint32_t>(bytes);
-            parts.push_back({{copy.local.start, length}, offset});
-            requested.push_back({copy.remote, copy.grant, offset, length});
-            jobs_of_parts.push_back(job.get());
-            bytes += (length + alignment - 1) / alignment * alignment;
         }
     }
+}
+
+bool Plan::make_sequel(const Plan& earlier)
+{
+    copy::ProxyJob& job = *earlier.jobs_of_parts.front();
+    if (earlier.jobs_of_parts.back() != &job) {
+        return false;
+    }
+    const Limits limits;
+    begin_anew(*this, earlier.is_put, limits.room - earlier.start);
+    Admission admission(limits);
+    uint64_t done = earlier.parts.back().own.length;
+    for (ProxyCopy copy : job.rest().subspan(earlier.parts.size() - 1)) {
+        copy.drop_front(std::exchange(done, 0));
+        if (copy.local.length != 0 && !add(*this, job, copy, limits.room, admission)) {
+            break;
+        }
+    }
+    return !parts.empty();
 }
 
 bool is_worth_a_slot(const copy::ProxyJob& job)

@@ -19,8 +19,8 @@ using Jobs = std::list<std::shared_ptr<copy::ProxyJob>>;
 struct Plan {
     // The conditions that restrict which copies a request can hold.
     struct Limits {
-        // The size of the staging memory in bytes.
-        uint64_t room = host_staging_size;
+        // How many bytes of staging memory the request may take.
+        uint64_t room = host_piece_size;
 
         // The GPU on which the slot lies, or nothing for host staging memory. The other GPUs of
         // this process cannot reach the slot.
@@ -34,6 +34,12 @@ struct Plan {
     // must have a copy left.
     void make(const Jobs& jobs, const Limits& limits);
 
+    // Replaces the plan with the sequel of `earlier`, which must use host staging memory between
+    // two processes, and whose copies must still be in their job. A sequel goes on with the same
+    // job in the same direction, in the other half of that memory. Returns false if there is none,
+    // or if `earlier` holds several jobs.
+    bool make_sequel(const Plan& earlier);
+
     // Whether the plan holds a copy of this job.
     [[nodiscard]] bool has(const copy::ProxyJob& job) const
     {
@@ -42,7 +48,8 @@ struct Plan {
 
     bool is_put = false;
 
-    // How many bytes of staging memory the request takes.
+    // Where the request's part of the staging memory begins, and how many bytes it has.
+    uint64_t start = 0;
     uint64_t bytes = 0;
 
     // Each of these three lists has one element for each copy: the requester's side of the copy,

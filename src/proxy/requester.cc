@@ -129,7 +129,8 @@ bool Requester::step(Time now)
     } else if (phase_ == Phase::unstaging) {
         conclude();
     } else {
-        ask();
+        post(plan_);
+        await_answer();
     }
     return true;
 }
@@ -158,7 +159,8 @@ bool Requester::begin(Time now)
     if (plan_.is_put) {
         by_host_.copy(Way::into_staging, plan_.parts, link_->mailbox().staging);
     }
-    ask();
+    post(plan_);
+    await_answer();
     return true;
 }
 
@@ -214,17 +216,44 @@ bool Requester::start_by_slot(Way way, std::span<const Staged> parts, Time now)
     }
 }
 
-void Requester::ask()
+void Requester::post(const Plan& plan)
 {
     MailboxLayout& mailbox = link_->mailbox();
-    mailbox.header = {static_cast<uint32_t>(plan_.requested.size()), plan_.is_put,
+    mailbox.header = {static_cast<uint32_t>(plan.requested.size()), plan.is_put,
                       lease_.has_value()};
-    std::ranges::copy(plan_.requested, mailbox.copies.begin());
+    std::ranges::copy(plan.requested, mailbox.copies.begin());
     if (lease_) {
         write_key(lease_->get()->key(), mailbox.slot_key.data());
     }
     link_->ask(Clock::now());
+}
+
+void Requester::await_answer() noexcept
+{
     phase_ = Phase::asked;
+    try {
+        // Only while slots are refused, since the rest of the job would be faster through one.
+        has_sequel_ = !lease_ && Clock::now() < next_slot_try_ &&
+                      !plan_.jobs_of_parts.front()->has_ended && sequel_.make_sequel(plan_);
+        if (has_sequel_ && sequel_.is_put) {
+            by_host_.copy(Way::into_staging, sequel_.parts, link_->mailbox().staging);
+        }
+    } catch (...) {
+        has_sequel_ = false; // Those copies are planned again, and fail then if they have to.
+    }
+}
+
+void Requester::go_on_with_sequel() noexcept
+{
+    post(sequel_);
+    try {
+        by_host_.copy(Way::out_of_staging, wanted_, link_->mailbox().staging);
+        conclude();
+    } catch (...) {
+        end_job(*plan_.jobs_of_parts.front(), current_error());
+    }
+    std::swap(plan_, sequel_);
+    await_answer();
 }
 
 bool Requester::take_answer(Time now)
@@ -255,6 +284,11 @@ bool Requester::take_answer(Time now)
     if (lease_ && !wanted_.empty()) {
         phase_ = start_by_slot(Way::out_of_staging, wanted_, now) ? Phase::unstaging : Phase::idle;
         return true;
+    }
+    if (has_sequel_ && answer_.copies_made == plan_.parts.size() &&
+        !plan_.jobs_of_parts.front()->has_ended) {
+        go_on_with_sequel();
+        return false; // Or one call would last for as long as the job.
     }
     by_host_.copy(Way::out_of_staging, wanted_, link_->mailbox().staging);
     conclude();

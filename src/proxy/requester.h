@@ -52,7 +52,15 @@ private:
     // be planned again with host staging memory.
     bool start_by_slot(Way way, std::span<const Staged> parts, Time now) IPCX_REQUIRES(mutex_);
 
-    void ask() IPCX_REQUIRES(mutex_);
+    // Writes a plan's request into the mailbox, and posts it.
+    void post(const Plan& plan) IPCX_REQUIRES(mutex_);
+
+    // Begins to wait for the answer to `plan_`, which has been posted. Meanwhile it prepares the
+    // sequel (see Plan::make_sequel), so that both processes copy at the same time.
+    void await_answer() noexcept IPCX_REQUIRES(mutex_);
+
+    // Posts the sequel, and only then concludes `plan_`, all of whose copies the owner has made.
+    void go_on_with_sequel() noexcept IPCX_REQUIRES(mutex_);
 
     // Takes the copies that the request has made off their jobs, and ends each job that is complete
     // or has failed.
@@ -84,6 +92,11 @@ private:
     std::optional<Slots::Lease> lease_ IPCX_GUARDED_BY(mutex_);
     bool was_slot_copy_cancelled_ IPCX_GUARDED_BY(mutex_) = false;
     Answer answer_ IPCX_GUARDED_BY(mutex_);
+
+    // The request that follows the one under way, if `has_sequel_` is true. For a put, its data is
+    // in the staging memory already.
+    Plan sequel_ IPCX_GUARDED_BY(mutex_);
+    bool has_sequel_ IPCX_GUARDED_BY(mutex_) = false;
 
     // The parts of a get that the owner has staged and whose jobs have not ended.
     std::vector<Staged> wanted_ IPCX_GUARDED_BY(mutex_);

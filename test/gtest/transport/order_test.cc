@@ -175,37 +175,49 @@ struct Plan {
     std::vector<Transfer> transfers;
 };
 
+void make_random_transfers(const Node& node, Memory kind)
+{
+    const int own = node.rank.index();
+    for (const uint64_t seed : {1, 2}) {
+        const Plan plan(seed);
+        Checked buffer(Plan::size, own, kind);
+        std::deque<Remote> keys;
+        for (const size_t start : Plan::key_starts) {
+            if (own != 0) {
+                offer(node, buffer.address(start), Plan::size - start, 0);
+            } else {
+                keys.emplace_back(node, 1);
+                keys.emplace_back(node, 2);
+            }
+        }
+        for (size_t i = 0; own == 0 && i < plan.transfers.size(); ++i) {
+            const auto& [is_put, peer, key, local, remote, size] = plan.transfers[i];
+            const Remote& through = keys[2 * key + peer - 1];
+            const size_t offset = remote - Plan::key_starts[key];
+            is_put ? through.put_and_forget(buffer.address(local), size, offset)
+                   : through.get_and_forget(buffer.address(local), size, offset);
+            if (seed == 2 && i % 7 == 0) {
+                node.worker.progress();
+            }
+        }
+        EXPECT_EQ(node.worker.flush(), UCS_OK);
+        node.barrier();
+        buffer.expect(plan.bytes[own]);
+        EXPECT_TRUE(buffer.is_as_expected()) << "seed " << seed;
+    }
+}
+
 TEST_P(Order, RandomOverlappingTransfersLeaveWhatTheyWouldOneByOne)
 {
-    run({.ranks = 3}, {}, [](Node& node) {
-        const int own = node.rank.index();
-        for (const uint64_t seed : {1, 2}) {
-            const Plan plan(seed);
-            Checked buffer(Plan::size, own);
-            std::deque<Remote> keys;
-            for (const size_t start : Plan::key_starts) {
-                if (own != 0) {
-                    offer(node, buffer.address(start), Plan::size - start, 0);
-                } else {
-                    keys.emplace_back(node, 1);
-                    keys.emplace_back(node, 2);
-                }
-            }
-            for (size_t i = 0; own == 0 && i < plan.transfers.size(); ++i) {
-                const auto& [is_put, peer, key, local, remote, size] = plan.transfers[i];
-                const Remote& through = keys[2 * key + peer - 1];
-                const size_t offset = remote - Plan::key_starts[key];
-                is_put ? through.put_and_forget(buffer.address(local), size, offset)
-                       : through.get_and_forget(buffer.address(local), size, offset);
-                if (seed == 2 && i % 7 == 0) {
-                    node.worker.progress();
-                }
-            }
-            EXPECT_EQ(node.worker.flush(), UCS_OK);
-            node.barrier();
-            buffer.expect(plan.bytes[own]);
-            EXPECT_TRUE(buffer.is_as_expected()) << "seed " << seed;
-        }
+    run({.ranks = 3}, {}, [](Node& node) { make_random_transfers(node, Memory::legacy); });
+}
+
+TEST(Proxy, RandomOverlappingTransfersKeepTheirOrderThroughHostStaging)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.ranks = 3}, [](Node& node) {
+        simulator::inject({"cuMemCreate", CUDA_ERROR_OUT_OF_MEMORY, 1, true});
+        make_random_transfers(node, Memory::default_pool);
     });
 }
 

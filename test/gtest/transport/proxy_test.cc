@@ -168,6 +168,67 @@ TEST(Proxy, WhatTheDriverRefusesGoesThroughTheHost)
     }
 }
 
+// The process that copies out of the staging memory has its streams paused. The other one still
+// gets one piece ahead.
+TEST(Proxy, ThroughTheHostBothProcessesCopyAtOnce)
+{
+    SKIP_UNLESS_SIMCUDA();
+    for (const bool is_put : {true, false}) {
+        run_nodes({}, [&](Node& node) {
+            simulator::inject({"cuMemCreate", CUDA_ERROR_OUT_OF_MEMORY, 1, true});
+            const bool owns = node.rank.index() == owner;
+            const bool receives = owns == is_put;
+            Checked buffer(3 * mib + 5, receives ? 1 : 2, Memory::default_pool);
+            std::optional<Remote> remote;
+            owns ? offer(node, buffer.address(), buffer.size()) : void(remote.emplace(node));
+            std::optional<simulator::PausedStreams> paused;
+            receives ? void(paused.emplace()) : void();
+            node.barrier();
+            auto watching = in_background([&] {
+                if (receives) {
+                    node.rank.receive<bool>(node.rank.other());
+                    paused.reset();
+                } else {
+                    EXPECT_TRUE(eventually([] { return counter("bounce_bytes") == 2 * mib; }));
+                    node.rank.send(node.rank.other(), true);
+                }
+            });
+            if (!owns) {
+                EXPECT_EQ(is_put ? remote->put(buffer.address(), buffer.size())
+                                 : remote->get(buffer.address(), buffer.size()),
+                          UCS_OK);
+            }
+            watching.get();
+            node.barrier();
+            buffer.expect_seed(2);
+            EXPECT_TRUE(buffer.is_as_expected());
+        });
+    }
+}
+
+// The failure comes while the owner works on the next piece.
+TEST(Proxy, AGetThroughTheHostThatFailsHalfwayHarmsNoLaterOne)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({.messages = {"a GPU transfer failed"}}, [](Node& node) {
+        simulator::inject({"cuMemCreate", CUDA_ERROR_OUT_OF_MEMORY, 1, true});
+        Checked buffer(4 * mib, node.rank.index(), Memory::default_pool);
+        if (node.rank.index() == owner) {
+            offer(node, buffer.address(), buffer.size());
+        } else {
+            const PackedKey key = PackedKey::receive(node.rank, owner);
+            const Remote doomed(node.worker, node.worker.connect(node.address_of(owner)), key);
+            simulator::inject({"cuMemcpy2DAsync", CUDA_ERROR_UNKNOWN, 2});
+            EXPECT_NE(doomed.get(buffer.address(), buffer.size()), UCS_OK);
+            EXPECT_EQ(Remote(node.worker, node.ep(), key).get(buffer.address(), buffer.size()),
+                      UCS_OK);
+        }
+        node.barrier();
+        buffer.expect_seed(owner);
+        EXPECT_TRUE(buffer.is_as_expected());
+    });
+}
+
 TEST(Proxy, AnOwnerOfHostMemoryNeedsNoContext)
 {
     run_nodes({.makes_own_contexts = true}, [](Node& node) {
