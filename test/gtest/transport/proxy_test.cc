@@ -198,7 +198,10 @@ TEST(Proxy, ThroughTheHostBothProcessesCopyAtOnce)
                                  : remote->get(buffer.address(), buffer.size()),
                           UCS_OK);
             }
-            watching.get();
+            // A requester that is held up in a copy wakes no thread of the owner's.
+            while (watching.wait_for(0s) != std::future_status::ready) {
+                node.worker.progress();
+            }
             node.barrier();
             buffer.expect_seed(2);
             EXPECT_TRUE(buffer.is_as_expected());
