@@ -101,7 +101,7 @@ void Exporter::invalidate(const Memh& memh) noexcept
 
 void Exporter::after_free(const cuda::Allocation& allocation) noexcept
 {
-    log_and_ignore([&] { subscribers_->announce_free({allocation.span, allocation.id}); });
+    log_and_ignore([&] { subscribers_->announce_free({allocation.span, allocation.id}, true); });
 }
 
 void Exporter::after_unmap(Span span) noexcept
@@ -142,11 +142,11 @@ void Exporter::before_free_on(CUstream stream, const cuda::Allocation& allocatio
         }
         const cuda::StreamState state = cuda::state_of(stream);
         if (state == cuda::StreamState::idle) {
-            subscribers_->announce_free(chunk);
+            subscribers_->announce_free(chunk, false);
         } else if (state == cuda::StreamState::busy) {
             cuda::launch_host_function(stream, [weak = std::weak_ptr(subscribers_), chunk] {
                 if (const std::shared_ptr<Subscribers> subscribers = weak.lock()) {
-                    log_and_ignore([&] { subscribers->announce_free(chunk); });
+                    log_and_ignore([&] { subscribers->announce_free(chunk, false); });
                 }
             });
             subscribers_->keep_until_announced(allocation);

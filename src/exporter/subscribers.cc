@@ -61,11 +61,13 @@ void Subscribers::announce(Span span, bool may_wait, Predicate is_freed)
             }
             Table::node_type node = allocated_.extract(entry++);
             const Subscribed& freed = node.mapped();
-            // Waiting lets the program allocate VMM memory again at once. Pool memory stays in its
-            // pool anyway, and importers keep legacy memory until an allocation needs it.
-            is_worth_waiting = is_worth_waiting || freed.handle_type == HandleType::vmm;
-            is_urgent = is_urgent || freed.handle_type != HandleType::legacy ||
-                        freed.chunk.span.length >= least_large_allocation;
+            // Waiting lets the program allocate VMM memory again at once. An importer that has
+            // answered also knows of the freed legacy memory, should its own next allocation need
+            // that. Pool memory stays in its pool anyway.
+            const bool is_large = freed.chunk.span.length >= least_large_allocation;
+            is_urgent = is_urgent || is_large || freed.handle_type != HandleType::legacy;
+            is_worth_waiting = is_worth_waiting || freed.handle_type == HandleType::vmm ||
+                               (freed.handle_type == HandleType::legacy && is_large);
             uint64_t& held = freed_bytes_[freed.gpu];
             if (freed.handle_type == HandleType::legacy && !freed.importers.empty()) {
                 held += freed.chunk.span.length;
@@ -201,9 +203,9 @@ Subscribers::PoolHandle Subscribers::kept_pool_of(const Chunk& chunk)
     return subscribed != nullptr ? subscribed->pool : nullptr;
 }
 
-void Subscribers::announce_free(const Chunk& chunk)
+void Subscribers::announce_free(const Chunk& chunk, bool may_wait)
 {
-    announce(chunk.span, false,
+    announce(chunk.span, may_wait,
              [&](const Subscribed& other) { return other.chunk.buffer_id <= chunk.buffer_id; });
 }
 

@@ -55,9 +55,10 @@ public:
     // Returns the pool handle that `keep_until_announced` has kept for the chunk, or null.
     PoolHandle kept_pool_of(const Chunk& chunk);
 
-    // Announces the free of a legacy or pool allocation. It makes no driver call, and waits for no
-    // importer.
-    void announce_free(const Chunk& chunk);
+    // Announces the free of a legacy or pool allocation, and makes no driver call. With `may_wait`,
+    // it waits until the importers have heard of a legacy allocation of at least
+    // `least_large_allocation` bytes.
+    void announce_free(const Chunk& chunk, bool may_wait);
 
     // Announces the free of those recorded chunks in `span` that the driver no longer has mapped,
     // and waits until the importers have closed them.

@@ -41,7 +41,8 @@ inline constexpr uint32_t max_chunks = 65536;
 
 // The size from which it matters that importers soon close their mappings of freed memory, so that
 // the owner can allocate that memory again. When a smaller cudaMalloc allocation is freed, the
-// exporter tells its importers a little later, together with other such frees.
+// exporter tells its importers a little later, together with other such frees, and does not wait
+// for their answers.
 inline constexpr uint64_t least_large_allocation = uint64_t{64} << 20;
 
 // How a key's memory is reached. `legacy` is cudaMalloc memory, which is shared by a CUDA IPC

@@ -78,7 +78,7 @@ constexpr std::array table{
             "between containers with separate network namespaces."},
     Setting{"TIMEOUT", "2s", "a time from 1ms to 60min, such as 500ms or 10s", set_timeout,
             "How long to wait for a peer's answer on the control channel, and for running copies\n"
-            "when an endpoint closes. cuMemUnmap waits for peers no longer than this or 500ms."},
+            "when an endpoint closes. A free waits for importers no longer than this or 500ms."},
     Setting{
         "STRICT", "n", "<y|n>",
         [](std::string_view text, Settings& to) { return set_switch(text, to.dispatcher.strict); },

@@ -185,8 +185,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size)
     exporter::Subscribers subscribers(Duration::zero());
     subscribers.record(owner.chunks.back(), HandleType::legacy, {});
     serve_request(owner.credentials, subscribers, owner.vmm_ranges, importer, *request);
-    subscribers.announce_free(owner.chunks.front());
-    subscribers.announce_free(owner.chunks.back());
+    subscribers.announce_free(owner.chunks.front(), false);
+    subscribers.announce_free(owner.chunks.back(), false);
 
     const channel::AccessToken& token = request->header.token;
     check_answers(caller, *request, token.mac == mac_for(token, owner.credentials.secret));

@@ -325,7 +325,7 @@ TEST(Channel, AsksAnAnswerOnlyToAFreeThatIsWorthWaitingFor)
         constexpr Shape large{.size = least_large_allocation};
         owner.restart("", 100ms);
         EXPECT_TRUE(asks({HandleType::vmm}, Hooks::on));
-        EXPECT_FALSE(asks(large, Hooks::on));
+        EXPECT_TRUE(asks(large, Hooks::on));
         EXPECT_FALSE(asks(large, Hooks::in_stream));
         EXPECT_FALSE(asks({HandleType::legacy}, Hooks::on));
         EXPECT_FALSE(asks({HandleType::pool}, Hooks::on));
