@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import random
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -66,6 +65,11 @@ def make_prompt(length: int) -> list[int]:
     return random.choices(range(10, MODEL["vocab_size"]), k=length + 1)
 
 
+def write_model(folder: str) -> None:
+    """Engines must share the folder: NixlConnector refuses a peer whose model has another path."""
+    Path(folder, "config.json").write_text(json.dumps(MODEL))
+
+
 def set_weights(model: Any) -> None:
     import torch
 
@@ -79,10 +83,8 @@ def set_weights(model: Any) -> None:
 
 
 class Engine:
-    def __init__(self, role: str, may_sleep: bool, environment: dict[str, str]) -> None:
-        os.environ.update(ENVIRONMENT | environment)
-        self.folder = tempfile.TemporaryDirectory()
-        Path(self.folder.name, "config.json").write_text(json.dumps(MODEL))
+    def __init__(self, folder: str, role: str, may_sleep: bool, port: int) -> None:
+        os.environ.update(ENVIRONMENT, VLLM_NIXL_SIDE_CHANNEL_PORT=str(port))
         self.names = map(str, itertools.count())
         self.transfers = 0
 
@@ -93,11 +95,11 @@ class Engine:
 
         # PyTorch's own store would listen on every interface.
         executor.get_open_port = lambda: 0
-        executor.get_distributed_init_method = lambda *_: f"file://{self.folder.name}/store"
+        executor.get_distributed_init_method = lambda *_: f"file://{folder}/store-{port}"
         NixlKVConnectorStats.record_transfer = self.count_transfer
         self.sampling = SamplingParams
         self.llm = LLM(
-            self.folder.name,
+            folder,
             load_format="dummy",
             skip_tokenizer_init=True,
             max_model_len=LONGEST_REQUEST,

@@ -8,9 +8,10 @@ from __future__ import annotations
 import argparse
 import itertools
 import statistics
+import tempfile
 
 from nixl_remote import Remote
-from vllm_engine import Engine, make_prompt
+from vllm_engine import Engine, make_prompt, write_model
 
 START_LIMIT_S = 240
 TOKENS_TO_COMPARE = 12
@@ -22,13 +23,14 @@ ARRIVALS, ARRIVING_LENGTH, ARRIVING_FOR_S = 8, 2048, 0.64
 class Pair:
     def __init__(self, may_sleep: bool, first_port: int) -> None:
         self.may_sleep, self.ports = may_sleep, itertools.count(first_port)
+        self.folder = tempfile.TemporaryDirectory()
+        write_model(self.folder.name)
         self.prefiller, self.decoder = self.start("kv_producer"), self.start("kv_consumer")
         for engine in (self.prefiller, self.decoder):
             engine.answer(START_LIMIT_S)
 
     def start(self, role: str) -> Remote:
-        port = {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(next(self.ports))}
-        engine = Remote(Engine, role, self.may_sleep, port)
+        engine = Remote(Engine, self.folder.name, role, self.may_sleep, next(self.ports))
         engine.post("ready")
         return engine
 
