@@ -61,6 +61,7 @@ class Peer:
         asyncio.set_event_loop(self.loop)
         ucxx.init({"TLS": DASKS_TRANSPORTS})
         self.frames = allocate(self.gpu, memory, count, size)
+        self.gpu.call("cuCtxSynchronize")  # RMM allocates in a stream for which UCX does not wait.
 
     def run(self, work: Awaitable[Any]) -> Any:
         return self.loop.run_until_complete(asyncio.wait_for(work, TIME_LIMIT_S))
