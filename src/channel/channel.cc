@@ -3,7 +3,6 @@
 #include "util/log.h"
 #include "util/status.h"
 
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
@@ -18,6 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t max_unauthenticated = 256;
+constexpr size_t max_events = 64;
 constexpr Duration accept_pause = 100ms;
 
 } // namespace
@@ -118,13 +118,15 @@ void Channel::prepare_exit(bool say_goodbye) noexcept
 void Channel::stop() noexcept
 {
     Lock lock(mutex_);
-    if (std::exchange(stopped_, true) || !started_) {
+    stopped_ = true;
+    if (!is_open_.exchange(false)) {
         return;
     }
     lock.unlock();
-    eventfd_write(stop_signal_.get(), 1);
+    eventfd_write(wake_signal_.get(), 1);
     thread_.stop(Time::max());
 
+    const Lock reader_lock(reader_mutex_);
     lock.lock();
     for (const auto& [socket, connection] : by_socket_) {
         connection->say_goodbye();
@@ -143,10 +145,11 @@ void Channel::after_fork_in_child() noexcept
         connection->socket_.reset();
     }
     listening_.clear();
-    stop_signal_.reset();
+    wake_signal_.reset();
     timer_.reset();
     epoll_.reset();
     stopped_ = true;
+    is_open_ = false;
     mutex_.unlock();
 }
 
@@ -155,19 +158,19 @@ void Channel::start()
     if (stopped_) {
         throw Error(Status::no_channel, "this process is closing");
     }
-    if (started_) {
+    if (is_open_) {
         return;
     }
     epoll_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
-    stop_signal_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    wake_signal_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     timer_ = Descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
-    if (!epoll_ || !stop_signal_ || !timer_) {
+    if (!epoll_ || !wake_signal_ || !timer_) {
         throw system_error(Status::no_channel, "epoll_create1");
     }
-    poll_for(stop_signal_.get(), EPOLL_CTL_ADD, EPOLLIN);
+    poll_for(wake_signal_.get(), EPOLL_CTL_ADD, EPOLLIN);
     poll_for(timer_.get(), EPOLL_CTL_ADD, EPOLLIN);
     thread_.wake();
-    started_ = true;
+    is_open_ = true;
 }
 
 void Channel::poll_for(int descriptor, int operation, uint32_t events)
@@ -196,36 +199,64 @@ void Channel::adopt(const std::shared_ptr<Connection>& connection)
     }
 }
 
+void Channel::poll() noexcept
+{
+    if (!is_open_ || !reader_mutex_.try_lock()) {
+        return;
+    }
+    const Lock lock(reader_mutex_, std::adopt_lock);
+    std::array<epoll_event, max_events> events; // NOLINT(*-member-init): this is a fast path.
+    const int count = is_open_ ? epoll_wait(epoll_.get(), events.data(), events.size(), 0) : 0;
+    if (count > 1 || (count == 1 && events[0].data.fd != wake_signal_.get())) {
+        attend_to(std::span(events).first(count));
+        eventfd_write(wake_signal_.get(), 1); // A message may have given the thread a new timer.
+    }
+}
+
 void Channel::serve() noexcept
 {
-    std::array<std::byte, max_message_size> buffer{};
-    std::array<epoll_event, 64> events{};
-    for (;;) {
+    std::array<epoll_event, max_events> events{};
+    for (std::span<const epoll_event> ready;;) {
+        eventfd_t signals = 0;
+        if (std::ranges::any_of(
+                ready, [&](const auto& event) { return event.data.fd == wake_signal_.get(); }) &&
+            eventfd_read(wake_signal_.get(), &signals) == 0 && !is_open_) {
+            return;
+        }
+        int timeout = 0;
         try {
-            const int timeout = attend_to_timers(buffer);
-            const int ready = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
-            if (ready < 0 && errno != EINTR) {
-                IPCX_LOG(warn, "the control channel has stopped: %s",
-                         system_error(Status::no_channel, "epoll_wait").what());
-                return;
-            }
-            // One message of each peer in turn, so that none can starve the others.
-            for (const epoll_event& event : std::span(events).first(std::max(ready, 0))) {
-                const int descriptor = event.data.fd;
-                if (descriptor == stop_signal_.get()) {
-                    return;
-                }
-                Lock lock(mutex_);
-                if (descriptor == timer_.get()) {
-                    send_held_back();
-                } else if (const auto found = by_socket_.find(descriptor);
-                           found != by_socket_.end()) {
-                    const std::shared_ptr<Connection> connection = found->second;
-                    lock.unlock();
-                    attend_to(connection, event.events, buffer);
-                } else if (std::ranges::count(listening_, descriptor, &Descriptor::get) != 0) {
-                    accept_from(descriptor);
-                }
+            const Lock lock(reader_mutex_);
+            attend_to(ready);
+            timeout = attend_to_timers();
+        } catch (...) {
+            IPCX_LOG(diag, "control channel: %s", current_error().what());
+        }
+        const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
+        if (count < 0 && errno != EINTR) {
+            IPCX_LOG(warn, "the control channel has stopped: %s",
+                     system_error(Status::no_channel, "epoll_wait").what());
+            return;
+        }
+        ready = std::span(events).first(std::max(count, 0));
+    }
+}
+
+// Takes one message of each peer in turn, so that none can starve the others. An event may be out
+// of date, because another reader may have come first, and then its descriptor has nothing to read.
+void Channel::attend_to(std::span<const epoll_event> events) noexcept
+{
+    for (const epoll_event& event : events) {
+        const int descriptor = event.data.fd;
+        try {
+            Lock lock(mutex_);
+            if (descriptor == timer_.get()) {
+                send_held_back();
+            } else if (const auto found = by_socket_.find(descriptor); found != by_socket_.end()) {
+                const std::shared_ptr<Connection> connection = found->second;
+                lock.unlock();
+                attend_to(connection, event.events);
+            } else if (std::ranges::count(listening_, descriptor, &Descriptor::get) != 0) {
+                accept_from(descriptor);
             }
         } catch (...) {
             IPCX_LOG(diag, "control channel: %s", current_error().what());
@@ -234,7 +265,7 @@ void Channel::serve() noexcept
 }
 
 // Returns the milliseconds until the next timer, or -1: with no timer the thread sleeps.
-int Channel::attend_to_timers(std::span<std::byte> buffer)
+int Channel::attend_to_timers()
 {
     const Time now = Clock::now();
     while (!unauthenticated_.empty()) {
@@ -245,7 +276,7 @@ int Channel::attend_to_timers(std::span<std::byte> buffer)
                 break;
             }
             // It may have spoken in time, while this thread was held up in the driver.
-            attend_to(connection, EPOLLIN, buffer);
+            attend_to(connection, EPOLLIN);
             if (!connection->peer()) {
                 connection->refuse(Refusal::overloaded);
             }
@@ -318,15 +349,14 @@ void Channel::pause_accepting(int listening)
     resume_accepting_ = Clock::now() + accept_pause;
 }
 
-void Channel::attend_to(const std::shared_ptr<Connection>& connection, uint32_t events,
-                        std::span<std::byte> buffer)
+void Channel::attend_to(const std::shared_ptr<Connection>& connection, uint32_t events)
 {
     try {
         if (connection->ending() == Ending::none && (events & EPOLLOUT) != 0) {
             connection->send_queued();
         }
         if (connection->ending() == Ending::none && (events & ~EPOLLOUT) != 0) {
-            if (std::optional<Message> message = connection->receive(buffer)) {
+            if (std::optional<Message> message = connection->receive(buffer_)) {
                 handler_.on_message(connection, *message);
             }
         }

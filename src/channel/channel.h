@@ -10,13 +10,15 @@
 #include "util/mutex.h"
 #include "util/task.h"
 
+#include <sys/epoll.h>
+
 #include <atomic>
 #include <string>
 
 namespace ipcx::channel {
 
-// The interface through which a Channel hands its events to the rest of ipcx. Every member is
-// called on the channel's thread, with no lock held, and must not wait for a peer.
+// The interface through which a Channel hands its events to the rest of ipcx. Only the channel's
+// reader (see Channel) calls the members, and they must not wait for a peer.
 class ChannelHandler {
 public:
     // Handles one message from a peer. Replies, goodbyes and refusals do not come here, because the
@@ -53,6 +55,9 @@ struct ChannelSettings {
 //
 // A Channel owns the sockets and the thread ipcx-channel that serves them, and has neither until it
 // is first used. Any thread may call a Channel, and only `connect` throws.
+//
+// One thread at a time reads the sockets and calls the handler, and that thread is called the
+// channel's reader. The reader is either ipcx-channel, or a thread of the program's inside `poll`.
 class Channel {
 public:
     Channel(const Identity& self, ChannelSettings settings, ChannelHandler& handler);
@@ -71,6 +76,11 @@ public:
     // Returns the open connection to `exporter`, or opens a new one. Throws if the exporter cannot
     // be reached or the channel has been stopped.
     std::shared_ptr<Connection> connect(const Identity& exporter);
+
+    // Handles whatever has arrived, unless another thread is the reader, and never sleeps. A
+    // program that spins on its progress call keeps ipcx-channel off a core that the two share for
+    // milliseconds. So progress calls use this function to answer the peers that wait meanwhile.
+    void poll() noexcept;
 
     // Removes the socket's file from a process that is about to exit, and sends every peer a
     // goodbye if `say_goodbye` is set. A peer that gets no goodbye concludes that this process has
@@ -107,11 +117,12 @@ private:
 
     bool listen_in(const std::string& directory) noexcept;
     void serve() noexcept;
-    int attend_to_timers(std::span<std::byte> buffer);
-    void accept_from(int listening) IPCX_REQUIRES(mutex_);
-    void pause_accepting(int listening) IPCX_REQUIRES(mutex_);
-    void attend_to(const std::shared_ptr<Connection>& connection, uint32_t events,
-                   std::span<std::byte> buffer);
+    int attend_to_timers() IPCX_REQUIRES(reader_mutex_);
+    void attend_to(std::span<const epoll_event> events) noexcept IPCX_REQUIRES(reader_mutex_);
+    void accept_from(int listening) IPCX_REQUIRES(reader_mutex_, mutex_);
+    void pause_accepting(int listening) IPCX_REQUIRES(reader_mutex_, mutex_);
+    void attend_to(const std::shared_ptr<Connection>& connection, uint32_t events)
+        IPCX_REQUIRES(reader_mutex_);
     void forget(const std::shared_ptr<Connection>& connection);
 
     const Identity self_;
@@ -119,10 +130,13 @@ private:
     ChannelHandler& handler_;
 
     // The descriptors that the channel's thread sleeps on. These three members are set under
-    // `mutex_` before the thread starts, and are constant while it runs.
+    // `mutex_` before `is_open_` becomes true, and are constant from then on.
     Descriptor epoll_;
-    Descriptor stop_signal_;
+    Descriptor wake_signal_;
     Descriptor timer_;
+
+    // True from the start of the channel's thread until the channel is stopped.
+    std::atomic<bool> is_open_{false};
 
     // True once every Listener in use is settled, so that `listen` has nothing left to do.
     std::atomic<bool> settled_{false};
@@ -132,19 +146,22 @@ private:
     // The first Listener is for the abstract namespace, and the second is for the directory.
     std::array<Listener, 2> listeners_ IPCX_GUARDED_BY(mutex_);
 
-    bool started_ IPCX_GUARDED_BY(mutex_) = false;
     bool stopped_ IPCX_GUARDED_BY(mutex_) = false;
     std::vector<Descriptor> listening_ IPCX_GUARDED_BY(mutex_);
     std::map<int, std::shared_ptr<Connection>> by_socket_ IPCX_GUARDED_BY(mutex_);
     std::map<Identity, std::shared_ptr<Connection>> by_exporter_ IPCX_GUARDED_BY(mutex_);
 
-    // The accepted connections that have yet to authenticate, oldest first. Only the channel's
-    // thread uses this list.
-    std::deque<Unauthenticated> unauthenticated_;
+    // The thread that holds this lock is the channel's reader.
+    Mutex reader_mutex_{LockRank::channel_reader};
 
-    // The time at which to accept connections again, after descriptors or memory have run out. Only
-    // the channel's thread uses this member.
-    std::optional<Time> resume_accepting_;
+    // The accepted connections that have yet to authenticate, oldest first.
+    std::deque<Unauthenticated> unauthenticated_ IPCX_GUARDED_BY(reader_mutex_);
+
+    // The time at which to accept connections again, after descriptors or memory have run out.
+    std::optional<Time> resume_accepting_ IPCX_GUARDED_BY(reader_mutex_);
+
+    // The bytes of the message that is being received.
+    std::array<std::byte, max_message_size> buffer_ IPCX_GUARDED_BY(reader_mutex_){};
 
     Task thread_; // Its one step is `serve`, which returns when the channel is stopped.
 };

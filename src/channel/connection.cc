@@ -313,7 +313,7 @@ void Connection::end(Ending ending, Refusal refusal) noexcept
         ending_ = ending;
         refusal_ = refusal;
         changed_.notify_all();
-        // Wakes the channel's thread, which closes the socket.
+        // Wakes the channel's reader, which closes the socket.
         shutdown(socket_.get(), SHUT_RDWR);
     }
 }

@@ -57,13 +57,13 @@ private:
 // Sends messages to one peer, and matches the peer's replies with their requests.
 //
 // A Connection owns the socket and the messages that wait for room in it. Any thread may send, and
-// only the channel's thread reads the socket. Of the public members only `request` throws, when
+// only the channel's reader reads the socket. Of the public members only `request` throws, when
 // memory has run out or the send queue is full.
 class Connection : public std::enable_shared_from_this<Connection> {
 public:
     // `exporter` is the process that this one has connected to, and is empty if this process
     // accepted the connection. `epoll` is the channel's epoll descriptor. `timer` is the timerfd
-    // that makes the channel's thread send the messages that `send_later` has held back.
+    // that makes the channel's reader send the messages that `send_later` has held back.
     Connection(Descriptor socket, int epoll, int timer, const Identity& self,
                const std::optional<Identity>& exporter);
 
@@ -109,7 +109,7 @@ private:
         std::vector<Descriptor> descriptors;
     };
 
-    // Reads one datagram, on the channel's thread. Returns the message if it is for the
+    // Reads one datagram for the channel's reader. Returns the message if it is for the
     // ChannelHandler. Returns nothing if no valid message was waiting, or if the message was a
     // reply, a goodbye or a refusal.
     std::optional<Message> receive(std::span<std::byte> buffer);
@@ -133,7 +133,7 @@ private:
     mutable Mutex mutex_{LockRank::connection};
     ConditionVariable changed_;
 
-    // Only the channel's thread changes `socket_`. Other threads must hold `mutex_` to use it.
+    // Only the channel's reader changes `socket_`. Other threads must hold `mutex_` to use it.
     Descriptor socket_;
 
     std::optional<Identity> peer_ IPCX_GUARDED_BY(mutex_);

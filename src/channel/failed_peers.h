@@ -37,7 +37,7 @@ public:
     }
 
     // Has `notify` called for each new death, until `unsubscribe` is called with the same
-    // `listener`. `notify` runs on the channel's thread and under this object's lock, so it should
+    // `listener`. `notify` is called by the channel's reader under this object's lock, so it should
     // only set a flag.
     void subscribe(const void* listener, std::function<void()> notify)
     {

@@ -84,19 +84,20 @@ public:
     [[nodiscard]] Counted reporting_free() { return Counted(reported_frees_); }
 
     // Finds and announces the frees that no hook has reported. It looks a few times a second while
-    // importers are connected, and returns when to call it again. Runs on the channel's thread.
+    // importers are connected, and returns when to call it again. Only the channel's reader calls
+    // this.
     Time look_for_frees(Time now) noexcept;
 
     VmmRanges& vmm_ranges() { return vmm_ranges_; }
     Subscribers& subscribers() { return *subscribers_; }
     Registrations& registrations() { return registrations_; }
 
-    // Answers one request of an importer's. Runs on the channel's thread, and throws
+    // Answers one request of an importer's. Only the channel's reader calls this, which throws
     // std::bad_alloc.
     void on_request(const std::shared_ptr<channel::Connection>& importer,
                     const channel::Message& request);
 
-    // Keeps the channel's thread out of the driver, which is about to shut down.
+    // Keeps the channel's reader out of the driver, which is about to shut down.
     void prepare_exit() noexcept;
 
 private:
@@ -111,14 +112,14 @@ private:
     // Exporter.
     const std::shared_ptr<Subscribers> subscribers_;
     std::atomic<bool> exiting_{false};
-    // The number of calls on the channel's thread that may be inside the driver.
+    // The number of calls by the channel's reader that may be inside the driver.
     std::atomic<unsigned> channel_calls_{0};
     // The number of results of `reporting_free` that are alive.
     std::atomic<unsigned> reported_frees_{0};
 
-    // When `look_for_frees` looks next. Only the channel's thread uses this member.
+    // When `look_for_frees` looks next. Only the channel's reader uses this member.
     Time next_look_;
-    // The address at which `look_for_frees` goes on. Only the channel's thread uses this member.
+    // The address at which `look_for_frees` goes on. Only the channel's reader uses this member.
     uint64_t next_address_ = 0;
 };
 

@@ -37,16 +37,17 @@ public:
     // Waits up to the time limit for the copies that are in flight.
     void invalidate_own(uint64_t memh_id) noexcept;
 
-    // Acts on a notice from an exporter. Runs on the channel's thread, and throws std::bad_alloc.
+    // Acts on a notice from an exporter. Only the channel's reader calls this, which throws
+    // std::bad_alloc.
     void on_notice(const std::shared_ptr<channel::Connection>& exporter,
                    const channel::Message& notice);
 
-    // Invalidates all regions of an exporter that has ended. Runs on the channel's thread.
+    // Invalidates all regions of an exporter that has ended. Only the channel's reader calls this.
     void on_exporter_ended(const channel::Identity& exporter) noexcept;
 
     // Handles an exporter that lives on, but has forgotten what this process maps and so reports no
-    // more frees. Each of its regions is invalidated once no key uses that region. Runs on the
-    // channel's thread.
+    // more frees. Each of its regions is invalidated once no key uses that region. Only the
+    // channel's reader calls this.
     void on_connection_lost(const channel::Identity& exporter) noexcept;
 
     // Returns whether `close_deferred` may have anything to close. It takes no lock.

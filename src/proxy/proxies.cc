@@ -68,7 +68,7 @@ void Proxies::stop(Time deadline) noexcept
     slots_.free_idle(Duration::zero());
 }
 
-// On the channel's thread, which does the work itself if it cannot have another thread.
+// The channel's reader does the work itself if no thread can be started.
 void Proxies::serve_somehow() noexcept
 {
     try {

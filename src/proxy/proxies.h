@@ -28,10 +28,11 @@ public:
     // Returns the Requester for the transfers to and from `owner`, and creates it on first use.
     std::shared_ptr<copy::Proxy> requester_for(const channel::Identity& owner);
 
-    // Handles an `open_proxy` or `wake_proxy` message, on the channel's thread.
+    // Handles an `open_proxy` or `wake_proxy` message, for the channel's reader.
     void on_message(channel::Connection& requester, const channel::Message& message) noexcept;
 
-    // Gives up the Server or the Requester of a connection that has ended, on the channel's thread.
+    // Gives up the Server or the Requester of a connection that has ended, for the channel's
+    // reader.
     void on_end(const channel::Connection& connection) noexcept;
 
     Servers& servers() { return servers_; }

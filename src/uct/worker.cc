@@ -7,6 +7,9 @@
 namespace ipcx::uct {
 namespace {
 
+// Polling the control channel is a system call, which costs as much as several idle progress calls.
+constexpr unsigned progress_calls_per_poll = 128;
+
 Mutex workers_mutex{LockRank::workers};
 
 std::map<uct_worker_h, std::weak_ptr<Worker>>& all_workers() IPCX_REQUIRES(workers_mutex)
@@ -14,11 +17,6 @@ std::map<uct_worker_h, std::weak_ptr<Worker>>& all_workers() IPCX_REQUIRES(worke
     static auto& all =
         *new std::map<uct_worker_h, std::weak_ptr<Worker>>; // Threads may outlive exit.
     return all;
-}
-
-unsigned serve_requests(void* servers)
-{
-    return static_cast<proxy::Servers*>(servers)->advance(proxy::Server::Effort::all);
 }
 
 double bandwidth_from_host(uct_iface_h cuda_copy)
@@ -50,15 +48,17 @@ Worker::Worker(Runtime& runtime, uct_worker_h handle)
                              },
                              [&runtime](importer::UnpackedRkey& rkey, Span remote) {
                                  return runtime.dispatcher.importer.key_for_transfer(rkey, remote);
-                             }})
+                             }}),
+      runtime_(runtime)
 {
     // No kernel can be waiting for a worker that does not exist yet.
     if (runtime.uses_kernel()) {
         runtime.contexts.load_into_all();
     }
     // UCP calls an iface's own progress only once this worker has used it for a transfer.
-    ucx.uct_worker_progress_register_safe(handle, serve_requests, &runtime.proxies.servers(), 0,
-                                          &serving_);
+    ucx.uct_worker_progress_register_safe(
+        handle, [](void* self) { return static_cast<Worker*>(self)->serve_peers(); }, this, 0,
+        &serving_);
 }
 
 Worker::~Worker()
@@ -111,6 +111,14 @@ uint64_t Worker::endpoint_bit_of(const channel::Identity& peer)
         return uint64_t{1} << peer[0] % 64;
     }
     return bits_.try_emplace(peer, uint64_t{1} << bits_.size() % 64).first->second;
+}
+
+unsigned Worker::serve_peers() noexcept
+{
+    if (++progress_calls_ % progress_calls_per_poll == 0) {
+        runtime_.dispatcher.channel.poll();
+    }
+    return runtime_.proxies.servers().advance(proxy::Server::Effort::all);
 }
 
 void Worker::on_failed_transfer(Status failure)

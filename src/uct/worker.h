@@ -46,6 +46,12 @@ private:
     static std::shared_ptr<Worker> find(uct_worker_h handle);
     void on_failed_transfer(Status failure);
 
+    // Answers the peers' requests on the control channel and to the proxy. Each progress call of
+    // the worker makes this call, which returns the number of answers by the proxy.
+    unsigned serve_peers() noexcept;
+
+    Runtime& runtime_;
+    unsigned progress_calls_ = 0;
     uct_worker_cb_id_t serving_ = UCS_CALLBACKQ_ID_NULL;
     Mutex mutex_{LockRank::endpoints};
     std::map<channel::Identity, uint64_t> bits_ IPCX_GUARDED_BY(mutex_);

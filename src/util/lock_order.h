@@ -21,6 +21,8 @@ enum class LockRank : uint8_t {
     workers,
     builtin_estimate,
     endpoints,
+    // channel. The holder of this lock calls the layers above the channel.
+    channel_reader,
     // copy
     progress_queues,
     op_queue,

@@ -12,7 +12,7 @@
 #define IPCX_CAPABILITY IPCX_THREAD_SAFETY(capability("mutex"))
 #define IPCX_SCOPED_CAPABILITY IPCX_THREAD_SAFETY(scoped_lockable)
 #define IPCX_GUARDED_BY(mutex) IPCX_THREAD_SAFETY(guarded_by(mutex))
-#define IPCX_REQUIRES(mutex) IPCX_THREAD_SAFETY(requires_capability(mutex))
+#define IPCX_REQUIRES(...) IPCX_THREAD_SAFETY(requires_capability(__VA_ARGS__))
 #define IPCX_EXCLUDES(mutex) IPCX_THREAD_SAFETY(locks_excluded(mutex))
 #define IPCX_ACQUIRE(...) IPCX_THREAD_SAFETY(acquire_capability(__VA_ARGS__))
 #define IPCX_TRY_ACQUIRE() IPCX_THREAD_SAFETY(try_acquire_capability(true))

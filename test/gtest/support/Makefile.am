@@ -30,7 +30,9 @@ unity_sources += \
     test/gtest/support/stalling_calls.cc \
     test/gtest/support/stalling_calls.h \
     test/gtest/support/supervisor.cc \
-    test/gtest/support/supervisor.h
+    test/gtest/support/supervisor.h \
+    test/gtest/support/threads.cc \
+    test/gtest/support/threads.h
 
 # What a test program adds to its LDADD. The driver is named by its soname alone, with no run path,
 # so one binary runs on a GPU and on simcuda.

@@ -66,13 +66,13 @@ struct Holdings {
     size_t sockets = count_descriptors("socket:");
     std::vector<std::string> all_descriptors =
         on_simcuda() ? open_files() : std::vector<std::string>();
-    size_t threads = count_threads("ipcx-");
+    size_t threads = threads_named("ipcx-").size();
     CUcontext context = current_context();
     simcuda::Resources resources = on_simcuda() ? simulator::resources() : simcuda::Resources{};
 
     void expect_same_now() const
     {
-        EXPECT_TRUE(eventually([&] { return count_threads("ipcx-") == threads; }));
+        EXPECT_TRUE(eventually([&] { return threads_named("ipcx-").size() == threads; }));
         // ThreadSanitizer opens a file for a moment when it looks at a race that is suppressed.
         Holdings now;
         EXPECT_TRUE(eventually([&] {
@@ -227,17 +227,6 @@ size_t count_descriptors(const std::string& kind)
     return std::ranges::count_if(open_files(), [&](const std::string& target) {
         return target.find(kind) != std::string::npos;
     });
-}
-
-size_t count_threads(const std::string& name_prefix)
-{
-    size_t count = 0;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/task")) {
-        std::string name;
-        std::ifstream(entry.path() / "comm") >> name;
-        count += name.starts_with(name_prefix) ? 1 : 0;
-    }
-    return count;
 }
 
 // UCM may be writing the entry.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "util/process_wide.h"
+#include "gtest/support/threads.h"
 #include "gtest/transport/node.h"
 
 #include <array>
@@ -83,7 +84,6 @@ uint64_t bytes_moved(Memory kind);
 
 size_t count_of(const std::string& text, const std::string& part);
 size_t count_descriptors(const std::string& kind = "");
-size_t count_threads(const std::string& name_prefix);
 
 // Whether a jump has replaced the first instruction of this function of the driver.
 bool is_patched(const char* call);

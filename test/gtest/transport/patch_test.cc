@@ -56,7 +56,7 @@ TEST(Patches, AProcessThatLeavesIpcxOutGetsNoneAndNoThread)
 {
     for (const char* transports : {"^cuda_ipcx", "tcp,self"}) {
         run_from_the_start(with({{"UCX_TLS", transports}}), [](Node&) {
-            EXPECT_EQ(count_threads("ipcx-"), 0);
+            EXPECT_EQ(threads_named("ipcx-").size(), 0);
             EXPECT_EQ(patched_calls(), Calls{});
         });
     }

@@ -35,7 +35,7 @@ TEST(Contexts, OneMadeAfterUcxHasStartedGetsTheFastPath)
         std::optional<PrimaryContext> context;
         const Node node(rank);
         EXPECT_FALSE(primary_is_active());
-        EXPECT_TRUE(eventually([] { return count_threads("ipcx-") == 0; }));
+        EXPECT_TRUE(eventually([] { return threads_named("ipcx-").size() == 0; }));
         context.emplace();
         expect_fast_path(node);
     });

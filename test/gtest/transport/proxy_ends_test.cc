@@ -80,19 +80,25 @@ uint64_t copy_calls()
            simulator::call_count("cuMemcpyDtoHAsync");
 }
 
+// The importer's side of the next two tests. Its get sets the proxy up.
+void put_when_told(const Node& node)
+{
+    const Checked source(mib, 1);
+    const Remote remote(node);
+    EXPECT_EQ(remote.get(LegacyBuffer(mib).address(), mib), UCS_OK);
+    node.barrier();
+    node.rank.receive<bool>(owner);
+    EXPECT_EQ(remote.put(source.address(), mib), UCS_OK);
+    node.rank.barrier();
+}
+
 // ucp_mem_unmap finds the owner's copy on a stream that does not move.
 TEST(Proxy, AnUnmapOfHostMemoryWaitsForTheCopyThatIsRunning)
 {
     SKIP_UNLESS_SIMCUDA();
     run_nodes({}, [](Node& node) {
         if (node.rank.index() == importer) {
-            const Checked source(mib, 1);
-            const Remote remote(node);
-            EXPECT_EQ(remote.get(LegacyBuffer(mib).address(), mib), UCS_OK);
-            node.barrier();
-            node.rank.receive<bool>(owner);
-            EXPECT_EQ(remote.put(source.address(), mib), UCS_OK);
-            node.rank.barrier();
+            put_when_told(node);
             return;
         }
         const PinnedBuffer target(mib);
@@ -119,13 +125,7 @@ TEST(Proxy, AnUnmapOfAChunkWaitsForTheCopyThatIsRunningEvenPastTheTimeout)
     SKIP_UNLESS_SIMCUDA();
     run_nodes({.options = with({{"UCX_CUDA_IPCX_TIMEOUT", "1s"}})}, [](Node& node) {
         if (node.rank.index() == importer) {
-            const Checked source(mib, 1);
-            const Remote remote(node);
-            EXPECT_EQ(remote.get(LegacyBuffer(mib).address(), mib), UCS_OK);
-            node.barrier();
-            node.rank.receive<bool>(owner);
-            EXPECT_EQ(remote.put(source.address(), mib), UCS_OK);
-            node.rank.barrier();
+            put_when_told(node);
             return;
         }
         std::unique_ptr<Buffer> target = allocate(Memory::private_vmm, mib);

@@ -151,7 +151,7 @@ TEST(Proxy, ThreadsAndDescriptorsDoNotGrowWithEndpoints)
         node.barrier();
         EXPECT_LE(count_descriptors(), descriptors);
         // The channel's, the proxy's or the queues', and perhaps a brief one of the start-up.
-        EXPECT_LE(count_threads("ipcx-"), 3);
+        EXPECT_LE(threads_named("ipcx-").size(), 3);
         own.expect_seed(importer);
         EXPECT_TRUE(own.is_as_expected());
         node.barrier();
@@ -179,7 +179,8 @@ TEST(Proxy, NeedsNoThreadOfItsOwn)
                 node.rank.barrier();
                 EXPECT_TRUE(owns || remote->put(own.address(), own.size()) == UCS_OK);
                 owner_polls ? node.barrier() : node.rank.barrier();
-                EXPECT_EQ(count_threads("ipcx-proxy") + count_threads("ipcx-progress"), 0);
+                EXPECT_EQ(
+                    threads_named("ipcx-proxy").size() + threads_named("ipcx-progress").size(), 0);
             }
             own.expect_seed(importer);
             EXPECT_TRUE(own.is_as_expected());
@@ -229,6 +230,20 @@ TEST_P(ByProxy, RanksThatAreBoundToOneCoreEachExchangeEverySize)
                 get_and_put(node, Memory::legacy, remote, size);
             }
         }
+    });
+}
+
+// A rank that is bound to one core and spins on its progress call leaves that thread no time.
+TEST(Channel, IsServedByProgressCallsWhileItsThreadCannotRun)
+{
+    run_nodes({}, [](Node& node) {
+        EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, kib));
+        const StarvedThread starved(threads_named("ipcx-channel").at(0));
+        node.barrier();
+        // The owner's channel takes the proxy's mailbox, and the importer's hands out its slot.
+        get_and_put(node, Memory::legacy, Memory::default_pool, 8 * mib);
+        EXPECT_EQ(sum_of_both(node, counter("proxy_bytes")), 16 * mib);
+        node.barrier();
     });
 }
 

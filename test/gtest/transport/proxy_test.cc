@@ -85,11 +85,12 @@ TEST(Proxy, TakesEveryRendezvousThatUcxWouldNotStageFaster)
             run_nodes({.options = options}, {.error_handling = handles_errors}, [&](Node& node) {
                 for (const Memory kind :
                      {Memory::default_pool, Memory::private_vmm, Memory::managed}) {
-                    for (const size_t size : {mib, 15 * mib}) {
+                    for (const size_t size : {64 * kib, mib, 15 * mib}) {
                         const uint64_t before = counter("proxy_bytes");
                         pass_message(node, size, 1, kind, kind);
-                        const bool is_staged =
-                            !handles_errors && kind != Memory::private_vmm && size <= mib;
+                        // With error handling, the shortest message of managed memory is eager.
+                        const bool is_staged = kind != Memory::private_vmm &&
+                                               size <= (handles_errors ? 64 * kib : mib);
                         EXPECT_EQ(sum_of_both(node, counter("proxy_bytes") - before),
                                   is_staged ? 0 : size)
                             << name_of(kind) << ", " << size;

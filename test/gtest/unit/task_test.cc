@@ -1,5 +1,7 @@
 // Background tasks, and the pool of threads that they share.
 #include "util/task.h"
+
+#include "gtest/support/threads.h"
 #include "gtest/unit/fixture.h"
 
 #include <sys/wait.h>
@@ -11,17 +13,6 @@
 
 namespace ipcx::test {
 namespace {
-
-size_t pool_threads()
-{
-    size_t count = 0;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/task")) {
-        std::string name;
-        std::ifstream(entry.path() / "comm") >> name;
-        count += name == "ipcx-pool" ? 1 : 0;
-    }
-    return count;
-}
 
 TEST(Tasks, AStepThatBlocksDelaysNoOtherAndTheThreadsEndWithTheTasks)
 {
@@ -46,10 +37,10 @@ TEST(Tasks, AStepThatBlocksDelaysNoOtherAndTheThreadsEndWithTheTasks)
         EXPECT_TRUE(eventually([&] { return blocked == 2; }));
         const int before = ticks;
         EXPECT_TRUE(eventually([&] { return ticks > before + 3; }));
-        EXPECT_EQ(pool_threads(), 3);
+        EXPECT_EQ(threads_named("ipcx-pool").size(), 3);
         is_released.count_down();
     }
-    EXPECT_TRUE(eventually([] { return pool_threads() == 0; }));
+    EXPECT_TRUE(eventually([] { return threads_named("ipcx-pool").size() == 0; }));
 }
 
 TEST(Tasks, AWakeDuringAStepBringsAnotherStepButNoneAfterTheStop)
@@ -64,7 +55,7 @@ TEST(Tasks, AWakeDuringAStepBringsAnotherStepButNoneAfterTheStop)
     task.wake();
     EXPECT_TRUE(eventually([&] { return steps == 1; }));
     task.wake();
-    EXPECT_EQ(pool_threads(), 1);
+    EXPECT_EQ(threads_named("ipcx-pool").size(), 1);
     is_released.count_down();
     EXPECT_TRUE(eventually([&] { return steps == 2; }));
     task.stop(Time::max());
