@@ -232,7 +232,8 @@ void Requester::await_answer() noexcept
 {
     phase_ = Phase::asked;
     try {
-        // Only while slots are refused, since the rest of the job would be faster through one.
+        // A job's next request is prepared early only while no slot can be had, because the rest of
+        // the job would be faster through a slot.
         has_sequel_ = !lease_ && Clock::now() < next_slot_try_ &&
                       !plan_.jobs_of_parts.front()->has_ended && sequel_.make_sequel(plan_);
         if (has_sequel_ && sequel_.is_put) {
@@ -288,7 +289,7 @@ bool Requester::take_answer(Time now)
     if (has_sequel_ && answer_.copies_made == plan_.parts.size() &&
         !plan_.jobs_of_parts.front()->has_ended) {
         go_on_with_sequel();
-        return false; // Or one call would last for as long as the job.
+        return false; // Going on would keep the caller of `advance` until the whole job has ended.
     }
     by_host_.copy(Way::out_of_staging, wanted_, link_->mailbox().staging);
     conclude();

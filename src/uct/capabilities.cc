@@ -74,7 +74,8 @@ void prohibit(layout::PerfAttr& cost)
 layout::PerfAttr estimate_for_peer(Iface& iface, bool is_get, bool is_local_on_gpu)
 {
     constexpr double one_more_message = 0.3e-6;
-    // The most with which a put in a window still costs less than staging through the host.
+    // The highest overhead at which UCP still prefers a put in a window to staging through the
+    // host.
     constexpr double batched_put_overhead = 1.5e-6;
 
     BuiltinEstimate builtin = estimate_of_builtin(iface);

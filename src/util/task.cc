@@ -129,7 +129,7 @@ private:
                 delete task;
                 lock.lock();
             } else if (task->is_stopped_ || idle_ > 1) {
-                changed_.notify_all(); // This thread may turn to another task before that time.
+                changed_.notify_all(); // An idle thread has to wait for the task's next step.
             }
         }
         --idle_;
