@@ -1,7 +1,8 @@
 """The requests that nixl_kv.py makes, and what is expected of each with num_threads=4.
 
 In "neighbours" NIXL merges each layer's blocks. In "expandable" both caches lie in 20 MiB chunks
-of VMM. In "woken" the target has just replaced those chunks, and the figure is the tenth request's.
+of VMM, which ipcx has had time to map. In "woken" the target has just replaced those chunks, and
+the figure is that of the tenth request with no pause. In "woken-later" it is that after a pause.
 "matmul" reads at a fixed rate, and compares the reader's PyTorch loop with that loop alone.
 """
 
@@ -44,6 +45,8 @@ class Case:
     neighbours: bool = False
     matmul: bool = False
     woken: bool = False
+    # Whether the timed requests come after three others and a pause.
+    pauses: bool = False
     # The target is a share of that case's rate, where it is otherwise a gain over the built-in.
     relative_to: str | None = None
 
@@ -79,8 +82,11 @@ TABLE = (
     Case("100000x4K", Shape(3072, 4 * KIB), 100_000, 3, 25),
     Case("100000x32K", Shape(3072, 32 * KIB), 100_000, 3, 22),
     Case("neighbours", _PAGED, 2000, 39, 1.0, neighbours=True),
-    Case("expandable", _EXPANDABLE, 2000, 39, 0.9, relative_to="2000x32K"),
+    Case("expandable", _EXPANDABLE, 2000, 39, 0.9, pauses=True, relative_to="2000x32K"),
     Case("woken", _EXPANDABLE, 2000, 9, 0.9, woken=True, relative_to="expandable"),
+    Case(
+        "woken-later", _EXPANDABLE, 2000, 9, 0.9, woken=True, pauses=True, relative_to="expandable"
+    ),
     Case("matmul", _PAGED, 2000, 3, matmul=True),
 )
 

@@ -6,6 +6,7 @@ import re
 import statistics
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,6 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 from nixl_kv_agent import AgentProcess, Phases
 from nixl_kv_cases import Case, Request
+
+PAUSE_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -73,16 +76,23 @@ class Pair:
             self.ends(operation)[1].call("check", case.shape, requests)
         self.payload[case.shape.memory] += len(requests) * case.blocks * case.shape.block_size
 
-    def time(self, case: Case, operation: str, repeats: int) -> Timing:
-        if case.woken:
-            self.target.call("sleep_and_wake", case.shape)
+    def requests(self, case: Case, operation: str, count: int) -> list[Phases]:
         samples: list[Phases] = []
-        while missing := 1 + repeats - len(samples):
+        while missing := count - len(samples):
             requests = self.begin_round(case, operation, missing)
             samples += self.initiator.call("transfer", operation, case.shape, requests)
             self.end_round(case, operation, requests)
-        first, *rest = samples
-        rest = rest[-1:] if case.woken else rest
+        return samples
+
+    def time(self, case: Case, operation: str, repeats: int) -> Timing:
+        if case.woken:
+            self.target.call("sleep_and_wake", case.shape)
+        first, *rest = self.requests(case, operation, 3 if case.pauses else 1 + repeats)
+        if case.pauses:
+            time.sleep(PAUSE_S)
+            rest = self.requests(case, operation, repeats)
+        elif case.woken:
+            rest = rest[-1:]
         phases = [statistics.median(phase) for phase in zip(*rest, strict=True)]
         return Timing(sum(first), statistics.median(map(sum, rest)), phases)
 
