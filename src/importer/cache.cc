@@ -1,5 +1,6 @@
 #include "importer/cache.h"
 
+#include "cuda/device.h"
 #include "cuda/trace.h"
 #include "importer/mapping/legacy.h"
 #include "util/counters.h"
@@ -51,8 +52,12 @@ void Cache::bind(Binding& binding, const PackedRkey& key, const cuda::Context& c
     RegionTable::PendingImport pending(table_, key);
     try {
         const bool is_mapped = table_.bind_if_mapped(binding, key);
+        const auto looks_safe = [&] {
+            return cuda::find_device(key.gpu) != cuda::no_device &&
+                   may_reach(context.device, key.gpu) && client_for(channel, key).greet();
+        };
         if (!is_mapped && time != ImportTime::now &&
-            failures_.is_safe_to_postpone(key, context.device)) {
+            failures_.is_safe_to_postpone(key, context.device, std::cref(looks_safe))) {
             binding.status = Status::unmapped;
             return;
         }

@@ -120,6 +120,14 @@ ExporterClient::ExporterClient(channel::Channel& channel, const PackedRkey& key,
     }
 }
 
+bool ExporterClient::greet()
+{
+    if (exporter_) {
+        importer::greet(*exporter_, key_.memh_id);
+    }
+    return exporter_ != nullptr;
+}
+
 std::vector<Chunk> ExporterClient::chunks()
 {
     const Span whole = key_.token.span;

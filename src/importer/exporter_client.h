@@ -65,6 +65,10 @@ public:
         return unreachable_ && unreachable_->status() == Status::no_channel;
     }
 
+    // Shows the exporter that this process holds the key, and waits for no answer. Returns false if
+    // connecting has failed.
+    bool greet();
+
     // Returns the chunks that the key was packed for. If there are several, the exporter lists
     // them, and the list is checked against the key's digest, which is a hash of its chunks.
     std::vector<Chunk> chunks();

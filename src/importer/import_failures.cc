@@ -21,11 +21,19 @@ void ImportFailures::check(const PackedRkey& key, int device)
     }
 }
 
-bool ImportFailures::is_safe_to_postpone(const PackedRkey& key, int device)
+bool ImportFailures::is_safe_to_postpone(const PackedRkey& key, int device,
+                                         const std::function<bool()>& looks_safe)
 {
-    const Lock lock(mutex_);
-    const auto record = records_.find({key.exporter, key.gpu, key.handle_type, device});
-    return record != records_.end() && record->second.has_channel && !record->second.error;
+    const Name name{key.exporter, key.gpu, key.handle_type, device};
+    Lock lock(mutex_);
+    if (const auto record = records_.find(name); record != records_.end()) {
+        return record->second.is_safe_to_postpone;
+    }
+    lock.unlock();
+    Record first;
+    first.is_safe_to_postpone = looks_safe();
+    lock.lock();
+    return records_.try_emplace(name, first).first->second.is_safe_to_postpone;
 }
 
 void ImportFailures::note_success(const PackedRkey& key, int device, bool has_channel)
@@ -45,6 +53,7 @@ void ImportFailures::note_failure(const PackedRkey& key, int device, const Error
         record.next_try = Clock::now() + record.pause;
     }
     record.error = error;
+    record.is_safe_to_postpone = false;
 }
 
 void ImportFailures::forget(const channel::Identity& exporter) noexcept

@@ -6,13 +6,14 @@
 #include "util/clock.h"
 #include "util/mutex.h"
 
+#include <functional>
 #include <map>
 
 namespace ipcx::importer {
 
 // Refuses imports that are like ones that keep failing, for a time that doubles with each failure.
 // Two imports are alike if they have the same exporter, GPU, handle type and local device. Any
-// thread may call the members. `check`, `note_success` and `note_failure` throw std::bad_alloc.
+// thread may call the members. All but `forget` throw std::bad_alloc.
 class ImportFailures {
 public:
     // Throws the error of the last import like this one, unless it is time for another try.
@@ -20,8 +21,10 @@ public:
 
     // Returns whether the import can be left to the key's first use, when UCX can no longer stage
     // the data. That is so if the last import like it has succeeded and had a connection to the
-    // exporter, whose proxy could therefore serve if this import fails.
-    bool is_safe_to_postpone(const PackedRkey& key, int device);
+    // exporter, whose proxy could therefore serve if this import fails. Before the first import
+    // like it, the answer is that of `looks_safe`, which is called without a lock and only once.
+    bool is_safe_to_postpone(const PackedRkey& key, int device,
+                             const std::function<bool()>& looks_safe);
 
     // Records an import that has succeeded. `has_channel` says whether it had a connection to the
     // exporter.
@@ -40,7 +43,7 @@ private:
 
     struct Record {
         bool has_succeeded = false;
-        bool has_channel = false;
+        bool is_safe_to_postpone = false;
         std::optional<Error> error;
         Duration pause{};
         Time next_try;

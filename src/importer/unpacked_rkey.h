@@ -15,7 +15,7 @@ class Cache;
 // When a key's memory is imported, if it is not mapped yet.
 enum class ImportTime : uint8_t {
     now,
-    // Leaves the import to the key's first transfer if the last import like it has succeeded. UCP
+    // Leaves the import to the key's first transfer if ImportFailures finds that safe. UCP
     // unpacks the sender's key for every message, but uses it only if the receiver fetches the data
     // with a get.
     first_use_if_likely_to_succeed,

@@ -16,7 +16,7 @@ import numpy as np
 from nixl_kv_agent import AgentProcess, Phases
 from nixl_kv_cases import Case, Request
 
-PAUSE_S = 0.2
+PAUSE_S = 1
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Timing:
 
     def __str__(self) -> str:
         make, post, poll = (f"{seconds * 1e3:.3f}" for seconds in self.phases)
-        return f"{self.median * 1e3:.3f} ms ({make} + {post} + {poll})"
+        median, first = self.median * 1e3, self.first * 1e3
+        return f"{median:.3f} ms ({make} + {post} + {poll}), the first {first:.3f} ms"
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ TEST_P(Messages, OfAWindowShareLaunches)
     });
 }
 
-// UCP hands both ranks the other's key. The first of them shows whether imports work.
+// UCP hands both ranks the other's key.
 TEST_P(Messages, FromAndIntoNewBuffersAreMappedOnlyByTheRankThatCopies)
 {
     run_nodes(scenario(), [](Node& node) {
@@ -104,8 +104,7 @@ TEST_P(Messages, FromAndIntoNewBuffersAreMappedOnlyByTheRankThatCopies)
         while (buffers.size() < count) {
             pass_window(node, buffers.emplace_back(4 * mib, node.rank.index()), {mib});
         }
-        const uint64_t without_copying = GetParam() == "off" ? 1 : 0;
-        EXPECT_EQ(counter("cache_misses"), copies(node) ? count : without_copying);
+        EXPECT_EQ(counter("cache_misses"), copies(node) ? count : 0);
     });
 }
 
