@@ -117,7 +117,7 @@ size_t OpQueue::post(Endpoint& endpoint, Direction direction, std::span<const Io
     if (pace_.load(std::memory_order_relaxed) < pace_needed() || !has_thread_) {
         need_thread();
     }
-    left_waiting_ = list_.waiting() != 0;
+    may_post_more_ = list_.waiting() != 0 || policy_.burst().length() > 1;
     return ops;
 }
 
@@ -290,7 +290,7 @@ unsigned OpQueue::make_progress() noexcept
     {
         const Lock lock(lock_);
         advance(now, !is_posting);
-        left_waiting_ = false;
+        may_post_more_ = false;
         list_.settle_failures();
         deliverable_ = list_.reports.tail();
     }

@@ -100,7 +100,7 @@ private:
     // the caller holds. The answer means something only while `is_still_posting` is true.
     [[nodiscard]] bool is_in_posters_way() const
     {
-        return left_waiting_ && poster_ != std::this_thread::get_id();
+        return may_post_more_ && poster_ != std::this_thread::get_id();
     }
     unsigned make_progress() noexcept;
     void advance(Time now, bool ends_burst) noexcept IPCX_REQUIRES(lock_);
@@ -130,7 +130,8 @@ private:
     uint64_t posts_ = 0;
     // The thread that posted last, or no thread if a flush has ended the burst since.
     std::thread::id poster_;
-    bool left_waiting_ = false; // True if the last post returned with ops still waiting.
+    // True if the last post left ops waiting, or was not the first of its burst.
+    bool may_post_more_ = false;
     // True if the last post was the first use of its key. That marks the transfer of a UCP message,
     // because rendezvous unpacks a key for each message.
     bool was_message_ = false;
