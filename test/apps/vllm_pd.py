@@ -40,6 +40,10 @@ class Pair:
 
     def serve(self, length: int) -> float:
         """Returns the milliseconds to the first token, in both engines together."""
+        return sum(self.serve_in_parts(length))
+
+    def serve_in_parts(self, length: int) -> tuple[float, float]:
+        """Returns the prefill engine's part of that time, and the decode engine's."""
         prompt = make_prompt(length)
         prefilled = self.prefiller.prefill(prompt)
         decoded = self.decoder.generate(prompt, TOKENS_TO_COMPARE, prefilled.handover)
@@ -48,7 +52,7 @@ class Pair:
             raise RuntimeError("the decode engine has read no blocks")
         if decoded.tokens != self.prefiller.generate(prompt, TOKENS_TO_COMPARE).tokens:
             raise RuntimeError("the pair's tokens differ from one engine's")
-        return prefilled.first_token_ms + decoded.first_token_ms
+        return prefilled.first_token_ms, decoded.first_token_ms
 
     def time_steps(self, count: int) -> list[float]:
         self.arrange_caches(fragmented=True)
@@ -77,7 +81,8 @@ def main() -> None:
         parser.error("--repeats must be at least 1, and each length a multiple of 16 up to 8192")
 
     pair, shortest = Pair(arguments.sleep, arguments.port), min(arguments.lengths)
-    print(f"first token of the first request: {pair.serve(shortest):.1f} ms")
+    prefill, decode = pair.serve_in_parts(shortest)
+    print(f"first token of the first request: {prefill:.1f} ms to prefill, {decode:.1f} ms more")
     for cache, length in itertools.product(("fresh", "fragmented"), arguments.lengths):
         times = []
         for _ in range(arguments.repeats):
