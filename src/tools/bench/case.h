@@ -8,6 +8,7 @@
 
 namespace ipcx::bench {
 
+// The figure that ipcx aims for. The baseline is the rival's figure in the same Comparison.
 struct Target {
     enum class Kind : uint8_t {
         none,
@@ -21,8 +22,15 @@ struct Target {
     double limit = 0;
 };
 
-// Where a rival has several settings, the fastest for the case is found by measuring.
-// `same_settings` is the built-in with just the settings that ipcx has.
+// What ipcx is compared with. Where a rival stands for several contenders, the fastest for the case
+// is found by measuring.
+// - `builtin` is UCX's own cuda_ipc transport, with get_zcopy on or off.
+// - `staging` is UCX without cuda_ipc, which copies through host memory.
+// - `best` is the faster of `builtin` and `staging`.
+// - `ipcx` is ipcx in other processes, without the case's own `settings` and `isolation`.
+// - `pipelined` is cuda_ipc with get_zcopy on, or `pipelined_contender`.
+// - `same_settings` is cuda_ipc with only the settings that every contender gets: those of the
+//   environment, and the case's `common_settings`.
 enum class Rival : uint8_t { builtin, staging, best, ipcx, none, pipelined, same_settings };
 inline constexpr std::array<std::string_view, 7> rival_names = {
     "built-in", "staging", "best", "ipcx", "none", "pipelined", "same-settings"};
@@ -36,17 +44,20 @@ enum class Measure : uint8_t {
 struct Comparison {
     Rival rival;
     Target target{};
-    std::optional<Workload> workload{}; // If the rival does something else than ipcx,
-    std::string label{};                // and what the report calls that.
+    std::optional<Workload> workload{}; // The rival's workload, if it differs from ipcx's.
+    std::string label{};                // If set, the report shows this as the rival's name.
 };
 
 struct Case {
     Workload workload;
-    std::vector<Comparison> comparisons; // No two may need the same contender.
-    std::vector<std::string> settings{}; // For ipcx alone, as is the isolation.
+    // The rivals of two comparisons must not stand for the same contender.
+    std::vector<Comparison> comparisons;
+    // `settings` and `isolation` apply to ipcx alone, and not to its rivals.
+    std::vector<std::string> settings{};
     Isolation isolation{};
     std::vector<std::string> common_settings{}; // For every contender.
-    Target loss_target{}; // For the seconds that a decoding loop loses for each GB.
+    // The target for the seconds that the decoding loop (see Busy) loses for each GB transferred.
+    Target loss_target{};
     Measure measure = Measure::operations;
     std::string suite{};
 

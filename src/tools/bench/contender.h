@@ -26,7 +26,9 @@ struct Contender {
 };
 
 Contender builtin_contender(bool get_zcopy);
-Contender pipelined_contender(); // Its puts and gets are staged as its messages are.
+// Gives UCX's own cuda_ipc with UCX_RMA_PPLN_ENABLE=y, with which UCX stages puts and gets as it
+// stages messages.
+Contender pipelined_contender();
 Contender staging_contender();
 
 // This process's environment, changed for the contender.

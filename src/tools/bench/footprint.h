@@ -5,7 +5,8 @@
 
 namespace ipcx::bench {
 
-// The trials' processes must have started and done nothing else, and all others must be idle.
+// Compares ipcx's trials, the `subjects`, with `builtin`. The trials' processes must have started
+// and done nothing else, and every other process on the GPU must be idle.
 std::vector<Row> measure_footprint(const Case& benchmark, std::vector<Trial>& subjects,
                                    Trial& builtin);
 

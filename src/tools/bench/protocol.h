@@ -1,4 +1,5 @@
-// What travels between the coordinator and a worker process.
+// What travels between a worker process and the coordinator, which is the ipcx_bench process that
+// the user started.
 #pragma once
 
 #include "tools/bench/workload.h"
@@ -16,11 +17,11 @@ enum class Command : uint8_t {
     connect,   // Makes an endpoint from `thread` to the address in the text.
     prepare,   // Sets up `workload`. The reply's text lists the transports in use.
     clear,     // Wipes the bytes that have arrived so far.
-    run,       // Runs `lead_in` rounds, then times `rounds`.
+    run,       // Runs `lead_in` untimed rounds (see Workload), then times `rounds` more.
     check,     // Compares every byte of the last run.
     release,   // Undoes `prepare`.
     footprint, // Reports the memory and the time that the process has taken.
-    exit,      // Closes UCX and exits. The last exit handler replies with the time since then.
+    exit,      // Closes UCX and exits. The last exit handler replies with the time both took.
 };
 
 struct Request {
@@ -49,11 +50,12 @@ struct Reply {
     bool simulated = false;
     bool plugin_loaded = false;
     double seconds = 0;
-    double lost_seconds = 0; // By the decoding loop, during those seconds.
+    double lost_seconds = 0; // How much of the timed `seconds` the decoding loop (see Busy) lost.
     Footprint footprint{};
 };
 
-// For a worker. The other ranks and threads may wait for it for ever, so there is no way back.
+// Runs `step` in a worker process. If the step throws, this reports the error and ends the process,
+// because the other ranks and threads may wait for the failed thread for ever.
 template <typename Step>
 void run_or_give_up(const Channel& channel, Step step)
 {

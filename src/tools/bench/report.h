@@ -5,9 +5,10 @@
 
 namespace ipcx::bench {
 
+// Formats rows as a table for a person to read, with a heading for each suite.
 class Table {
 public:
-    // With several contenders, each row names its own.
+    // `subjects` are the ipcx contenders. If there are several, each row names its contender.
     Table(const std::vector<Case>& cases, const std::vector<Contender>& subjects);
 
     std::string format(const Row& row);

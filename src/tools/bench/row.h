@@ -24,13 +24,13 @@ struct Row {
     Workload workload;
     std::string contender;
     Target target;
-    Unit unit = Unit::seconds; // For each operation.
+    Unit unit = Unit::seconds; // The figures' unit. A workload's time is that of one operation.
     bool is_loss = false;      // The seconds are what a decoding loop loses for each GB.
     std::optional<Figure> figure{};
     std::string baseline{};
     std::optional<Figure> baseline_figure{};
-    std::optional<Verdict> mishap{}; // Skipped or error,
-    std::string note{};              // and why.
+    std::optional<Verdict> mishap{}; // Is `skipped` or `error` if the measurement did not finish.
+    std::string note{};              // Says why the mishap happened.
 
     std::optional<double> ratio() const;
     std::optional<double> gigabytes_per_second() const;

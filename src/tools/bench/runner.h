@@ -23,7 +23,8 @@ public:
     std::vector<Row> run(Case benchmark);
 
 private:
-    // ipcx's trials, and for each comparison the rival's.
+    // All the trials of one case. `subjects` has a trial for each ipcx contender. `rivals` has a
+    // list for each comparison, with a trial for each contender that the rival stands for.
     struct Field {
         std::vector<Trial> subjects;
         std::vector<std::vector<Trial>> rivals;

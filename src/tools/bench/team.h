@@ -17,12 +17,13 @@ struct TeamSettings {
     bool hide_other_gpus = false;        // Each rank sees only its own GPU.
 };
 
-// After any exception the processes are in an unknown state, and `reset` must follow.
+// Starts and commands the worker processes of one contender, one process for each rank. After any
+// exception the processes are in an unknown state, and `reset` must follow.
 class Team {
 public:
     struct Times {
         double seconds = 0;      // Of the slowest rank.
-        double lost_seconds = 0; // By the decoding loop.
+        double lost_seconds = 0; // The time that the decoding loop (see Busy) lost meanwhile.
     };
 
     Team(Contender contender, Features features, TeamSettings settings);
@@ -32,7 +33,8 @@ public:
     const std::string& device_description() const { return device_description_; }
     bool is_simulated() const { return simulated_; }
 
-    // Two steps, so that all teams can start side by side.
+    // Starting the processes and waiting for them are separate calls, so that all teams can start
+    // side by side.
     void launch(uint32_t ranks);
     void await_launch();
 
@@ -67,7 +69,9 @@ private:
     TeamSettings settings_;
     std::string device_description_;
     bool simulated_ = false;
-    std::exception_ptr launch_failure_; // Trying again for each case would only waste time.
+    // Why the processes failed to start. `launch` throws this again, because a new attempt for each
+    // case would only waste time.
+    std::exception_ptr launch_failure_;
 
     std::deque<Process> processes_;
     uint64_t seed_ = 0; // Each case has other data, so that what an earlier one left cannot pass.
@@ -77,6 +81,7 @@ private:
     std::set<std::tuple<uint32_t, uint32_t, uint32_t>> endpoints_; // Rank, peer, thread.
 };
 
+// Keeps one Team for each pair of a contender and features, so that cases can share processes.
 class Teams {
 public:
     explicit Teams(TeamSettings settings) : settings_(std::move(settings)) {}

@@ -28,13 +28,14 @@ public:
     // Runs a step on the team, and records an exception as this trial's mishap.
     void attempt(const std::function<void(Team&)>& step);
 
-    // Prepares, warms up and learns how many rounds fill a sample. A first use allows none of
-    // that, and takes its first sample instead.
+    // Prepares the workload, warms up and learns how many rounds fill a sample, which is one timed
+    // run. `Workload::first_use` allows no warm-up, so with it this takes the first sample instead.
     void calibrate();
     double estimated_seconds() const; // Infinite after a mishap.
 
-    // The last sample starts from wiped buffers, and its bytes are checked. A first use checks
-    // each, and needs new processes for each but the first.
+    // Takes sample number `repeat`. The last sample starts from wiped buffers, and its bytes are
+    // checked. With `Workload::first_use` every sample is checked, and the caller must start new
+    // processes before every sample but the first.
     void sample(uint32_t repeat);
     void release();
 

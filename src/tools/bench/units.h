@@ -16,7 +16,7 @@ constexpr uint64_t round_up(uint64_t value, uint64_t step)
     return (value + step - 1) / step * step;
 }
 
-// As in ipcx's settings. Throws std::invalid_argument.
+// Parses a size as ipcx's settings write it, such as "4k". Throws std::invalid_argument.
 uint64_t parse_size(std::string_view text);
 
 std::string format_size(uint64_t bytes);

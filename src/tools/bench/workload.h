@@ -10,7 +10,7 @@
 
 namespace ipcx::bench {
 
-// The help in options.cc says what each does.
+// `patterns_help` in options.cc says what one operation of each pattern is.
 enum class Pattern : uint8_t {
     stream,
     pingpong,
@@ -47,8 +47,10 @@ enum class Memory : uint8_t {
     private_vmm,
     managed,
     host,
-    shared_host, // Allocated by UCP, so that its transports have next to nothing to do.
-    host_vmm,    // Located on the host, and mapped for the device alone.
+    // Host memory that UCP allocates. Its transports have next to nothing to do for such memory, so
+    // a transfer shows the cost of UCP itself.
+    shared_host,
+    host_vmm, // Located on the host, and mapped for the device alone.
     pinned,
 };
 inline constexpr std::array<std::string_view, 11> memory_names = {
@@ -60,23 +62,24 @@ inline bool is_host(Memory kind)
     return kind == Memory::host || kind == Memory::shared_host || kind == Memory::pinned;
 }
 
-// Which process runs kernels on every SM meanwhile. With `decode` the sender runs kernels that
-// stream a matrix, as an inference engine's do, and what they lose is measured.
+// Which process runs kernels on every SM meanwhile. With `decode` the sender runs the decoding
+// loop, whose kernels read a large matrix again and again as an inference engine's do. The time
+// that this loop loses to the transfers is measured.
 enum class Busy : uint8_t { none, peer, sender, decode };
 inline constexpr std::array<std::string_view, 4> busy_names = {"none", "peer", "sender", "decode"};
 
 // How a UCP worker gets its progress calls.
 enum class Polling : uint8_t {
     spin,
-    sleep,  // On its descriptor, whenever there is nothing to do.
+    sleep,  // The thread sleeps on the worker's event descriptor whenever there is nothing to do.
     locked, // As `spin`, in UCS_THREAD_MODE_MULTI.
-    thread, // As `locked`, and in an initiator a second thread spins too.
+    thread, // As `locked`, and a rank that initiates transfers has a second spinning thread.
 };
 inline constexpr std::array<std::string_view, 4> polling_names = {"spin", "sleep", "locked",
                                                                   "thread"};
 
-// What a process asks of UCP for its whole life. Each costs time, so a case that can do without
-// runs in other processes.
+// What a process asks of UCP for its whole life. Each feature costs time, so cases that need
+// different features run in different processes.
 struct Features {
     bool shared_context = false;
     bool shared_worker = false;
@@ -95,6 +98,9 @@ inline constexpr uint32_t neighbour_count = 26;
 inline constexpr uint32_t max_ranks = 32;
 inline constexpr uint32_t max_threads = 16;
 
+// The transfers that a case times. They run in rounds: in one round, each thread of an initiating
+// rank makes `window` operations, or one round trip of a ping-pong. A lone transfer is an operation
+// of Pattern::stream with a window of 1, which ends before the next one begins.
 struct Workload {
     Pattern pattern = Pattern::stream;
     Operation operation = Operation::put;
@@ -107,16 +113,16 @@ struct Workload {
     uint32_t window = 1;
     uint32_t source_offset = 0;
     uint32_t target_offset = 0;
-    uint32_t ranks = 2;       // Of two, the first initiates; more form a ring in which all do.
+    uint32_t ranks = 2;       // Of two ranks, rank 0 initiates. More form a ring, and all initiate.
     uint32_t threads = 1;     // Each has a UCP worker and buffers of its own.
     uint64_t working_set = 0; // A stream cycles through at least this many bytes.
     uint32_t compute_us = 0;  // CPU time between posting a lone transfer and waiting for it.
     uint32_t regions = 0;     // Other allocations that each rank keeps mapped from its neighbour.
-    uint32_t kernel_us = 0;   // A kernel on every SM, and the wait for it, before a lone transfer.
+    uint32_t kernel_us = 0;   // Before a lone transfer, a kernel on every SM runs and is awaited.
     uint32_t quiet_ms = 0;    // An untimed pause before each lone transfer.
-    uint32_t endpoints = 1;   // To the one peer. Scattered blocks take them in turn.
+    uint32_t endpoints = 1;   // Pattern::scatter takes this many endpoints to its peer in turn.
     bool first_use = false;   // Each sample is the first round of new processes.
-    bool own_process = false; // The target is the initiator's own, as when NIXL offloads a cache.
+    bool own_process = false; // Both buffers are in one process, as when NIXL offloads a cache.
     bool p99 = false; // The figure is the 99th percentile of lone transfers, not their mean.
     bool error_handling = false; // Endpoints handle a peer's failure, as UCXX's and NIXL's do.
     bool bound = false;          // Each process has one core, as mpirun gives it by default.
@@ -151,7 +157,7 @@ std::string describe(const Workload& workload);
 // Throws std::invalid_argument for a combination that cannot run.
 void validate(const Workload& workload);
 
-// The same in a size that a simulated driver gets through quickly.
+// Scales the workload down to a size that a simulated driver gets through quickly.
 Workload shrink(Workload workload);
 
 } // namespace ipcx::bench

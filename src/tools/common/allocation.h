@@ -1,4 +1,5 @@
-// Each kind of GPU memory, in the calling thread's context. The cleanup frees it.
+// Allocates each kind of CUDA memory in the calling thread's context. Each function adds the steps
+// that free the memory to its `cleanup` argument.
 #pragma once
 
 #include "tools/common/cleanup.h"
@@ -7,7 +8,8 @@
 namespace ipcx::tools {
 
 enum class Export : uint8_t { none, by_descriptor };
-enum class Location : uint8_t { device, host }; // Either way, only the device gets access.
+// Where VMM memory lies. In both locations it is mapped for the device alone, not for the CPU.
+enum class Location : uint8_t { device, host };
 
 CUdeviceptr allocate_device(uint64_t size, Cleanup& cleanup);
 CUdeviceptr allocate_managed(uint64_t size, Cleanup& cleanup);
@@ -15,7 +17,7 @@ CUdeviceptr allocate_pinned(uint64_t size, Cleanup& cleanup);
 CUdeviceptr allocate_virtual(uint64_t size, uint64_t chunk_size, Export exported, Cleanup& cleanup,
                              Location location = Location::device);
 
-// With Export::none, from the default pool.
+// Allocates from the default pool with Export::none, and otherwise from a new exportable pool.
 CUdeviceptr allocate_from_pool(uint64_t size, Export exported, Cleanup& cleanup);
 
 } // namespace ipcx::tools

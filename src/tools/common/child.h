@@ -15,7 +15,8 @@ void need(bool worked, const char* call);
 class Child {
 public:
     // `exec` runs in the child, which has its end of the channel as standard input and dies with
-    // this process. The tools' first process has one thread, so `exec` may do anything.
+    // this process. A tool forks only from a process that has one thread, so `exec` need not be
+    // async-signal-safe.
     explicit Child(const std::function<void(const Channel&)>& exec, pid_t (*fork)() = ::fork);
     Child(const Child&) = delete;
     Child& operator=(const Child&) = delete;

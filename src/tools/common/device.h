@@ -42,7 +42,8 @@ std::string driver_version();
 // The whole path, or an empty one if this process has not loaded such a library.
 std::string loaded_library(std::string_view part_of_path);
 
-// These concern the calling thread's context.
+// The functions below use the calling thread's context. `device_bytes_in_use` counts what all
+// processes hold on that context's GPU, and `pinned_host_bytes` what this process has pinned.
 CUdevice current_device();
 int device_attribute(CUdevice_attribute attribute);
 int64_t device_bytes_in_use();

@@ -1,4 +1,5 @@
-// The tools call the driver as a program does, and so need entry points that the module lacks.
+// Calls any function of the CUDA driver. The tools use CUDA as an application does, and so need
+// entry points that the plugin's table in cuda/driver.h lacks.
 #pragma once
 
 #include "cuda/driver.h"
@@ -11,7 +12,8 @@ void require(cuda::Outcome outcome);
 
 } // namespace ipcx::tools
 
-// As IPCX_CU, for any function. The first call loads the driver.
+// Calls the driver function `name` and gives its Outcome. Unlike with IPCX_CU, the function need
+// not be in the plugin's table. The first call loads the driver.
 #define IPCX_ANY_CU(name, ...)                                                                     \
     (::ipcx::cuda::Outcome{[] {                                                                    \
                                static void* const found =                                          \

@@ -25,7 +25,7 @@ struct Ucx {
 };
 
 struct Plugin {
-    std::string path; // Of the one that is loaded.
+    std::string path; // The path of the loaded plugin, or empty if none is loaded.
     bool preloaded = false;
     bool active = false;
     bool replaces_builtin = false;
@@ -51,7 +51,9 @@ struct OpenMpi {
 };
 
 enum class Memory : uint8_t { legacy, vmm, pool, default_pool, managed, pinned };
-// The last two each replace the endpoint.
+// How a transfer is made: as a tagged message, a put to the other process, a put within the sending
+// process, or an eager tagged message. The sender makes a new endpoint for `put_to_itself` and for
+// `eager`, and that endpoint replaces the earlier one.
 enum class Way : uint8_t { message, put, put_to_itself, eager };
 
 inline constexpr uint32_t transfer_size = 4 << 20;
@@ -62,8 +64,11 @@ struct MemoryKind {
     const char* title;
     Memory from;
     Memory to;
-    const char* counter;   // What counts its bytes when they go directly.
-    bool shareable = true; // Anything but a direct transfer is a fault.
+    // The name of the ipcx counter that grows if the transfer is direct, which means that its bytes
+    // are neither staged by UCX nor copied by the memory's owner on request (by proxy).
+    const char* counter;
+    // Whether CUDA can share this memory, so that a transfer by staging or by proxy is a fault.
+    bool shareable = true;
     Way way = Way::message;
     uint32_t size = transfer_size;
 };
@@ -103,7 +108,7 @@ struct Findings {
     std::optional<OpenMpi> open_mpi;
     std::array<uint32_t, 2> devices{}; // The sender's and the receiver's.
     std::vector<Transfer> transfers;   // None unless the plugin is active.
-    std::vector<std::string> warnings; // UCX's, while it started.
+    std::vector<std::string> warnings; // What UCX logged as it started and during the transfers.
 };
 
 } // namespace ipcx::info

@@ -8,7 +8,9 @@
 namespace ipcx::info {
 
 struct Options {
-    std::string ucx; // Empty for the environment's.
+    // The prefix, library folder or libucp of the UCX to inspect. If this is empty, the UCX that
+    // this environment's programs get is inspected.
+    std::string ucx;
     std::array<uint32_t, 2> devices{};
     std::chrono::seconds timeout{};
 };

@@ -8,7 +8,7 @@
 
 namespace ipcx::info {
 
-// Empty if there is none. `transports` are those of `ucx`.
+// Returns nothing if PATH has no ompi_info. `transports` names the transports that `ucx` offers.
 std::optional<OpenMpi> inspect_open_mpi(const Ucx& ucx, const Words& transports,
                                         std::chrono::seconds timeout);
 

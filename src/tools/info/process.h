@@ -20,15 +20,16 @@ public:
     Process& operator=(const Process&) = delete;
     ~Process();
 
-    // For a worker. `answer` throws what went wrong there.
+    // These three functions talk to a child that is a worker process (see worker.h). If a request
+    // has failed in the child, `answer` throws the child's error.
     void post(const Request& request, const std::string& text = "") const;
     std::string answer();
     std::string ask(const Request& request, const std::string& text = "");
 
-    // For any other program.
+    // Waits for a child that is not a worker process. Throws Lost if the time runs out.
     void wait_for_exit();
 
-    // What it has printed since the last call.
+    // Returns the lines that the child has printed since the last call.
     Words new_lines();
 
 private:

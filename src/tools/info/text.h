@@ -18,7 +18,7 @@ std::string variable(const char* name);
 // them, and ^ in front to exclude.
 bool list_admits(std::string_view list, const std::string& name);
 
-// As one word for a shell.
+// Quotes the text, if necessary, so that a shell reads it as one word.
 std::string shell_word(const std::string& text);
 
 } // namespace ipcx::info

@@ -17,7 +17,8 @@ public:
     explicit UcpLibrary(const std::string& path);
 
     std::string path() const;
-    std::string why_unknown() const; // Empty for a release that ipcx knows.
+    // Says why ipcx does not recognise this release of UCX. The text is empty if ipcx does.
+    std::string why_unknown() const;
     std::string setting(const std::string& name) const;
     uint64_t counter(const std::string& name) const;
     void check(ucs_status_t status, const char* call) const;

@@ -29,6 +29,9 @@ private:
     uint64_t count_;
 };
 
+// The base of the scenarios that copy slots of a source buffer into slots of a target buffer. The
+// source holds seeded data and the target starts as guard bytes (see worker/contents.h), so that
+// `check` finds both wrong bytes and stray writes.
 class Flow : public Scenario {
 public:
     void clear() override;
@@ -44,7 +47,8 @@ protected:
 
     Flow(const Stage& stage, Role role);
 
-    // Each initiator works on the next rank, by the workload's operation.
+    // Sets up a flow in which each initiating rank puts to, gets from or sends to the next rank, as
+    // the workload's operation says.
     explicit Flow(const Stage& stage);
 
     static bool initiates(const Stage& stage);
@@ -53,7 +57,7 @@ protected:
     // The slot of the origin's source that the last run wrote to this slot of the target.
     virtual std::optional<uint64_t> source_of(uint64_t slot) const { return slot; }
 
-    // The rank whose source that is.
+    // Gives the rank from whose source this slot of the target was written.
     virtual uint32_t origin_of(uint64_t /*slot*/) const { return origin_; }
 
     // Posts a put or get between these slots of the source and the target.

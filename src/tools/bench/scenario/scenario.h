@@ -8,6 +8,8 @@
 
 namespace ipcx::bench {
 
+// What a scenario runs with: its thread's link to the other ranks, the workload, and the seed of
+// the data.
 struct Stage {
     const Link& link;
     Workload workload;
@@ -19,7 +21,8 @@ struct Stage {
     uint32_t previous() const { return (rank() + workload.ranks - step()) % workload.ranks; }
     uint64_t seed_of(uint32_t rank) const { return seed * max_ranks + rank; }
 
-    // The seconds until every rank is through. A rank with nothing to do serves the others.
+    // Runs `work`, and returns the seconds until every rank has finished. A rank with nothing to do
+    // waits in the barrier, where it progresses its UCP worker for the other ranks' transfers.
     template <typename Work>
     double time(Work work) const
     {
@@ -46,7 +49,7 @@ public:
 
 std::unique_ptr<Scenario> make_scenario(const Stage& stage);
 
-// One for each pattern.
+// `make_scenario` picks one of these functions by the pattern. Related patterns share a function.
 std::unique_ptr<Scenario> make_stream(const Stage& stage);
 std::unique_ptr<Scenario> make_scatter(const Stage& stage);
 std::unique_ptr<Scenario> make_pingpong(const Stage& stage);

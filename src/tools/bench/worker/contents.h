@@ -5,7 +5,7 @@
 
 namespace ipcx::bench {
 
-// Fills what no transfer may write, and is in no seeded data.
+// The guard byte fills the memory that no transfer may write. It never occurs in a `seeded_tile`.
 inline constexpr uint8_t guard_byte = 0xa5;
 
 // Random bytes that repeat after a prime number of them, so that misplaced data shows.

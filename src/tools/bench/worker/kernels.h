@@ -16,7 +16,8 @@ public:
 
     Kernels();
 
-    // Reads the matrix once, in one wave of blocks, as its product with a few rows does.
+    // Reads the matrix once, in one wave of blocks. This imitates an inference engine that decodes,
+    // which multiplies a few rows of input by such a matrix.
     void decode(const Stream& stream, CUdeviceptr matrix) const;
 
     // Holds every SM for that long.
@@ -33,14 +34,14 @@ private:
     Cleanup cleanup_;
 };
 
-// Keeps the GPU full with one step after another. A step is a kernel of 1 ms, or with a matrix,
-// some kernels that decode.
+// Keeps the GPU full with one step after another. If `matrix` is 0, a step is one `Kernels::occupy`
+// of 1 ms. Otherwise a step is several launches of `Kernels::decode` on that matrix.
 class Load {
 public:
     Load(const Device& device, const Kernels& kernels, CUdeviceptr matrix);
 
-    // The GPU's seconds for each of the decoding steps that have ended since the last call, or
-    // zero.
+    // Returns the mean GPU time, in seconds, of the decoding steps that have ended since the last
+    // call. Returns zero if none has ended.
     double take_mean_step();
 
     // Throws if the kernels did not run all the while.

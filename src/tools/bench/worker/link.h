@@ -63,7 +63,8 @@ public:
 
     // With `Features::wakeup`, sleeps whenever there is nothing to do.
     void wait(ucs_status_ptr_t request, const char* call) const;
-    void wait_all(std::vector<ucs_status_ptr_t>& requests, const char* call) const; // Empties it.
+    // Leaves `requests` empty.
+    void wait_all(std::vector<ucs_status_ptr_t>& requests, const char* call) const;
     void flush(uint32_t peer) const;
     void flush_all() const { wait(ucp_worker_flush_nbx(worker_, &plain), "a flush"); }
     void fence() const { check_ucx(ucp_worker_fence(worker_), "ucp_worker_fence"); }
@@ -83,7 +84,7 @@ public:
     std::string trade(const std::string& text, uint32_t to, uint32_t from) const;
 
     static constexpr ucp_request_param_t plain{};
-    // As Open MPI sends for MPI_Isend, and for MPI_Send.
+    // Open MPI sends with the flags of `nonblocking` for MPI_Isend, and of `blocking` for MPI_Send.
     static const ucp_request_param_t nonblocking;
     static const ucp_request_param_t blocking;
 
@@ -97,8 +98,8 @@ private:
     ucp_worker_h worker_ = nullptr;
     std::array<ucp_ep_h, max_ranks> endpoints_{}; // The worker owns them.
     std::array<std::string, max_ranks> addresses_;
-    mutable ucp_ep_h loopback_ = nullptr; // Likewise.
-    int descriptor_ = -1;                 // Likewise.
+    mutable ucp_ep_h loopback_ = nullptr; // The worker owns this endpoint.
+    int descriptor_ = -1;                 // The worker owns this event descriptor.
     bool yielding_ = false;
 };
 
