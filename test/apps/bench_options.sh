@@ -55,4 +55,5 @@ refuses 'neither sleep nor' --polling thread --window 2
 refuses 'a kernel before each' --kernel-us 30 --window 2
 refuses 'a percentile needs' --p99 --first-use
 refuses 'no first use' --first-use --regions 1
+refuses 'what decoding loses' --first-use --busy decode
 refuses 'cannot write' --csv-file "$scratch/no/such/folder"

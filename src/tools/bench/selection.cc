@@ -128,6 +128,7 @@ void compare_against(std::vector<Case>& cases, const std::string& rival)
     for (Case& benchmark : cases) {
         if (benchmark.measure == Measure::operations) {
             benchmark.comparisons = {comparison};
+            benchmark.loss_target = {};
         }
     }
 }

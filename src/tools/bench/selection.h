@@ -50,8 +50,7 @@ std::vector<Case> custom_cases(const CustomCases& custom);
 // Keeps the cases whose name holds one of the texts.
 void filter_cases(std::vector<Case>& cases, const std::vector<std::string>& texts);
 
-// Replaces each timed case's comparisons with one against this rival, which has no target. The
-// case's `loss_target` stays.
+// Replaces each timed case's comparisons with one against this rival, and drops its targets.
 void compare_against(std::vector<Case>& cases, const std::string& rival);
 
 // ipcx with `settings`, and again with each variant's (separated by spaces) on top.

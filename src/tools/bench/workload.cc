@@ -106,6 +106,8 @@ void validate_timing(const Workload& workload)
         "a percentile needs a stream with a window of 1, one thread, and more than a first use");
     require(!workload.first_use || workload.regions == 0,
             "mapping regions takes transfers, so no first use can follow");
+    require(!workload.first_use || workload.busy != Busy::decode,
+            "a first use is too short to show what decoding loses");
     require(!is_stream || is_lone ||
                 (workload.polling != Polling::sleep && workload.polling != Polling::thread),
             "a stream with a window above 1 can neither sleep nor have a progress thread");

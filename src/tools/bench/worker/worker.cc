@@ -179,8 +179,10 @@ Reply Worker::run(const Request& request)
         seconds[thread] = scenarios_[thread]->run(request.rounds);
     });
     Reply reply{.seconds = std::ranges::max(seconds)};
-    if (const double step = matrix_ ? load->take_mean_step() : 0; step != 0) {
-        reply.lost_seconds = reply.seconds * std::max(1 - step_alone / step, 0.0);
+    if (matrix_) {
+        // A loop that has ended no step has lost the whole time.
+        const double step = load->take_mean_step();
+        reply.lost_seconds = reply.seconds * (step == 0 ? 1 : std::max(1 - step_alone / step, 0.0));
     }
     if (load) {
         load->stop();
