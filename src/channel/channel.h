@@ -1,9 +1,9 @@
 // The control channel, over which ipcx's processes pass each other memory handles and notices, such
 // as the notice that an allocation has been freed. The data of a transfer never travels on it.
 //
-// An exporter is a process that has packed a key for its memory, and an importer is a process that
-// has unpacked that key. The exporter listens on a Unix socket, and the importer connects to it.
-// One process can be both.
+// An exporter is a process that has packed a key (a UCT rkey) for its memory, and an importer is a
+// process that has unpacked that key. The exporter listens on a Unix socket, and the importer
+// connects to it. One process can be both.
 #pragma once
 
 #include "channel/connection.h"
@@ -69,17 +69,19 @@ public:
     [[nodiscard]] Duration timeout() const { return settings_.timeout; }
 
     // Starts listening for importers, unless the channel listens already. A failure only logs one
-    // warning, because a key that holds its memory's handle works without the channel. If the
-    // failure was a lack of descriptors or memory, the next call tries again.
+    // warning, because an importer needs no channel to map memory whose IPC handle or fabric handle
+    // is in the key itself. If the failure was a lack of descriptors or memory, the next call tries
+    // again.
     void listen() noexcept;
 
     // Returns the open connection to `exporter`, or opens a new one. Throws if the exporter cannot
     // be reached or the channel has been stopped.
     std::shared_ptr<Connection> connect(const Identity& exporter);
 
-    // Handles whatever has arrived, unless another thread is the reader, and never sleeps. A
-    // program that spins on its progress call keeps ipcx-channel off a core that the two share for
-    // milliseconds. So progress calls use this function to answer the peers that wait meanwhile.
+    // Handles whatever has arrived, unless another thread is the reader, and never sleeps. If a
+    // thread of the program's spins on UCX's progress call and shares a core with ipcx-channel,
+    // ipcx-channel may not run for milliseconds. So progress calls use this function to answer the
+    // peers that would wait meanwhile.
     void poll() noexcept;
 
     // Removes the socket's file from a process that is about to exit, and sends every peer a

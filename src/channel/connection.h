@@ -97,7 +97,8 @@ public:
 
     // Records the identity of the process that opened an accepted connection. The exporter calls
     // this function once that process has proved that it holds a key, by a valid AccessToken or by
-    // the secret id of a live registration. Returns true the first time only.
+    // the secret id of a live registration or user mapping (see rkey/packed_rkey.h). Returns true
+    // the first time only.
     bool authenticate(const Identity& caller);
 
 private:

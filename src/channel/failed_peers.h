@@ -11,9 +11,9 @@
 
 namespace ipcx::channel {
 
-// Answers whether a peer has died, and notifies listeners of each new death. It remembers the last
-// 4,096 dead peers. Any thread may call this class. `record` and `subscribe` can throw
-// std::bad_alloc.
+// Answers whether a peer has died, and reports each new death to the callbacks given to
+// `subscribe`. It remembers the last 4,096 dead peers. Any thread may call this class. `record` and
+// `subscribe` can throw std::bad_alloc.
 class FailedPeers {
 public:
     void record(const Identity& peer)
@@ -37,8 +37,8 @@ public:
     }
 
     // Has `notify` called for each new death, until `unsubscribe` is called with the same
-    // `listener`. `notify` is called by the channel's reader under this object's lock, so it should
-    // only set a flag.
+    // `listener`. `notify` is called by the channel's reader (see channel.h) under this object's
+    // lock, so it should only set a flag.
     void subscribe(const void* listener, std::function<void()> notify)
     {
         const Lock lock(mutex_);

@@ -1,6 +1,6 @@
 // The messages of the control channel and their wire format. Each message is one datagram: a
 // Header, followed by the lists that the header counts. See channel.h for "exporter" and
-// "importer".
+// "importer", and rkey/packed_rkey.h for "registration" and "secret id".
 #pragma once
 
 #include "channel/identity.h"
@@ -31,24 +31,26 @@ enum class Type : uint8_t {
     subscribe,
     // Asks which chunks the token covers, from the address `value` on.
     list_chunks,
-    // Asks for a shareable handle for each of the listed chunks.
+    // Asks for a shareable handle for each of the listed chunks. The reply may cover only the first
+    // few, and lists the chunks that it covers.
     export_chunks,
     // Asks for a shareable handle of the memory pool that holds the token's allocation.
     export_pool,
     // Takes back one `subscribe` of each listed chunk. The message gets no reply.
     unsubscribe,
 
-    // The next two types go from the holder of a standing key to its exporter. A standing key is a
-    // key for a VMM range that the program has registered with ucp_mem_map: until ucp_mem_unmap, it
-    // reaches whichever chunks lie at those addresses. `value` is the secret id of that user
-    // mapping, and the reply is Result::gone once the user mapping has ended.
+    // The next two types go from the holder of a standing key to its exporter. A user mapping is a
+    // range that the program has registered with ucp_mem_map. A standing key is a key for a user
+    // mapping of VMM memory: until ucp_mem_unmap, it reaches whichever chunks lie at those
+    // addresses. `value` is the secret id of the key's user mapping, and the reply is Result::gone
+    // once the user mapping has ended.
     //
     // `share_generations` asks for a descriptor of the shared memory in which the exporter counts
     // the unmaps in such ranges (see rkey/generations.h).
     share_generations,
-    // Lists one range of addresses, and asks for a key for the first run of adjacent chunks in that
-    // range. The reply's `value` is the address at which to ask next, even if the reply holds no
-    // key.
+    // Asks for a key for the first run of adjacent chunks in a range of addresses. The range is the
+    // only entry of Message::chunks. The reply's `value` is the address at which to ask next, even
+    // if the reply holds no key.
     describe_run,
 
     // The next three types go from a requester, which is a process that cannot map some memory, to
@@ -65,8 +67,8 @@ enum class Type : uint8_t {
 
     // The next three types go from the exporter to an importer.
     //
-    // `freed` reports that the listed chunks have been freed. `value` is the number of freed bytes
-    // on `gpu` that importers now keep mapped.
+    // `freed` reports that the listed chunks have been freed. `value` is the number of bytes of
+    // freed cudaMalloc memory on `gpu` that importers now keep mapped.
     freed,
     // Reports that the keys of the registration (memh) whose id is `value` are no longer valid.
     invalidated,
@@ -121,7 +123,7 @@ struct AccessToken {
     uint64_t newest = 0;
 
     // A message authentication code (MAC) of the other three fields, which only the exporter can
-    // compute.
+    // compute. It is zero if the memory cannot be exported.
     uint64_t mac = 0;
 
     bool operator==(const AccessToken&) const = default;

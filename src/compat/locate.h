@@ -32,11 +32,13 @@ void* first_symbol_in(std::string_view part, const char* symbol);
 // Returns the loaded libuct that uses the libucs in which `address` lies.
 Library libuct_above(const void* address);
 
-// Whether one of the nearest callers lies in a library whose file name begins with `prefix`.
+// Whether one of the innermost frames of the calling thread's stack lies in a library whose file
+// name begins with `prefix`.
 bool is_called_from(std::string_view prefix);
 
-// Returns the libuct that the code at `address` means to call. Where ipcx is preloaded, its own
-// uct_query_components takes the place of libuct's, and has to pass each call on to that library.
+// Returns the libuct that the code at `address` means to call. Where ipcx is preloaded, ipcx's
+// uct_query_components takes the place of libuct's, and has to pass each call on to the caller's
+// libuct.
 Library libuct_called_from(const void* address);
 
 } // namespace ipcx

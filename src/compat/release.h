@@ -19,10 +19,12 @@ struct Release {
     // libuct exports all of `has_symbols` in this release, and none of `lacks_symbols`.
     Names has_symbols;
     Names lacks_symbols;
-    Names iface_ops;              // The members of uct_iface_internal_ops, in order.
-    Names md_ops;                 // The members of uct_md_ops, in order.
-    Names iface_attributes{};     // The first members of uct_iface_attr_v2_t, after its mask.
-    size_t zeroed_attributes = 0; // How many `iface_attributes` uct_iface_base_query_v2 clears.
+    Names iface_ops;          // The members of uct_iface_internal_ops, in order.
+    Names md_ops;             // The members of uct_md_ops, in order.
+    Names iface_attributes{}; // The first members of uct_iface_attr_v2_t, after its mask.
+    // How many of that structure's first members uct_iface_base_query_v2 clears. The number can
+    // be larger than the length of `iface_attributes`.
+    size_t zeroed_attributes = 0;
 
     [[nodiscard]] bool has_iface_op(std::string_view op) const;
 };
@@ -30,8 +32,8 @@ struct Release {
 std::span<const Release> known_releases();
 
 // Whether the libuct in `library` orders uct_iface_attr_v2_t as `release` says. That order has
-// changed between releases. libuct's default query reveals it, by clearing just the members that
-// are asked for.
+// changed between releases. libuct's default query, uct_iface_base_query_v2, reveals the order by
+// clearing just the members that are asked for.
 bool has_attribute_order(void* library, const Release& release);
 
 // Returns the release of `library`, which is a handle of libuct. For a release that ipcx does not

@@ -109,8 +109,8 @@ int device_of(ucs_sys_device_t system_device);
 
 ucs_status_t to_ucs(Status status);
 
-// UCT's components and their transports are constant here, since only src/interpose may change
-// them.
+// These two functions list UCT's components and the transports of one component. They return
+// pointers to const, since only src/interpose may change those structures.
 std::vector<const layout::Component*> components();
 std::vector<const layout::Transport*> transports_of(const layout::Component& component);
 

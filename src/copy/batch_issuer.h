@@ -27,12 +27,14 @@ public:
     [[nodiscard]] bool holds_host_memory() const { return pinned_.is_held(); }
     void release_host_memory() noexcept { pinned_.release(); }
 
-    // Launches the kernel for the batch, whose context must be current. Returns false if the driver
-    // refuses the launch, or no longer confirms that the kernel can use the batch's host memory.
+    // Launches the kernel for the batch, whose context must be current. Returns false if the
+    // stream's KernelEngine cannot be created, or if the driver refuses the launch or no longer
+    // confirms that the kernel can use the batch's host memory.
     bool launch(Batch& batch, BusyStream& busy) noexcept;
 
     // Issues the batch, whose context must be current, through the bounce engine or as driver
-    // copies. The driver takes over if the bounce engine fails, and ops that it refuses fail.
+    // copies. If the bounce engine fails, the driver makes the remaining copies. An op fails if the
+    // driver refuses its copy.
     void copy(Batch& batch, BusyStream& busy) noexcept;
 
     // Whether a BatchCall can carry the batch. Between two GPUs that call is not used, because it

@@ -13,8 +13,8 @@ namespace ipcx::copy {
 // A gap this long between two posts ends a burst.
 inline constexpr Duration pause = std::chrono::microseconds(20);
 
-// Tells an observer that the posting thread has paused. The observer watches a count of posts, so
-// that the posting call need not read the clock.
+// Tells a thread that advances the queue, called the observer, that the posting thread has paused.
+// The observer watches a count of posts, so that the posting call need not read the clock.
 class PauseDetector {
 public:
     // Returns true if `posts`, which only ever rises, has not changed for the time `least`. While

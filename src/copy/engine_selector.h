@@ -42,7 +42,8 @@ struct Timing {
 // The class holds only estimates. It is used under its queue's lock, and never throws.
 class EngineSelector {
 public:
-    // No kernel batch is withdrawn before it has waited this long.
+    // A kernel batch that waits too long for the GPU is withdrawn, which means that it is cancelled
+    // and given to the copy engines. No batch is withdrawn before it has waited this long.
     static constexpr Duration least_timeout = std::chrono::microseconds(400);
 
     // Makes a selector between the kernel and the bounce engine, for copies within a GPU whose
@@ -100,7 +101,9 @@ private:
     std::array<uint64_t, 2> peers_{};
     Time period_began_;
 
-    // A score that rises with each late kernel, and falls with each prompt kernel.
+    // A score that rises with each late kernel, and falls with each prompt kernel. A kernel is late
+    // if it was withdrawn or took longer than `kernel_took` allows for its batch, and prompt if it
+    // was seen to end within that time.
     unsigned late_count_ = 0;
     double delay_ = 0; // How many seconds the last late kernel had to wait.
     Time last_late_;

@@ -48,9 +48,9 @@ struct Footprint {
 };
 
 // A set of copies that can tell whether another copy conflicts with any of them. Identical copies
-// do not conflict, because their order makes no difference. A copy at ascending addresses costs a
-// few comparisons. Any other costs a look-up in a hash table, which is built when it is first
-// needed.
+// do not conflict, because their order makes no difference. Checking a copy that lies outside the
+// set's Footprint, as each does in a series at ascending addresses, costs a few comparisons.
+// Checking any other copy costs a look-up in a hash table, which is built when it is first needed.
 class Hazards {
 public:
     // Allocates enough that no member allocates while the set has at most `accesses` copies.

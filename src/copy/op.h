@@ -3,6 +3,9 @@
 // An op is one contiguous part of a put or a get. The program posts it, and it then waits in the
 // queue until it is submitted, which means given to the GPU or to a proxy as part of a batch. When
 // it has ended, it is reported, which means that its result is queued for the worker.
+//
+// A batch is a series of ops that are submitted together (see batch.h). A proxy has the process
+// that owns the remote memory make the copies (see proxy.h).
 #pragma once
 
 #include "copy/hazards.h"
@@ -62,8 +65,9 @@ struct Op {
         bool same_allocation : 1;
         // True for a serial op, which begins after the earlier ops of its batch have ended.
         bool is_serial : 1;
-        // True for a put that has no conflict with an earlier op of its batch, and no fence between
-        // them. If such an op is serial, it may load at once, and only its stores wait.
+        // True for a put that conflicts (see hazards.h) with no earlier op of its batch, and that
+        // no fence separates from any of those ops. If such an op is serial, it may load at once,
+        // and only its stores wait.
         bool may_read_early : 1;
         // True if the op holds a reference to `rkey`. Of consecutive ops with one key, the last
         // holds the reference for all.

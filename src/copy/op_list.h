@@ -17,7 +17,8 @@ struct Report {
 
 // Keeps a worker's ops and flushes in the order of posting, and makes a Report for each when it has
 // ended. An op whose bytes do not land is called lost. The list also fails the later ops that are
-// ordered behind a lost op.
+// ordered behind a lost op. Those are the ops that conflict with it (see hazards.h) and, unless it
+// was cancelled, the ops to the same peer that are flags or follow a fence.
 //
 // The queue's lock guards the list, but the worker pops `reports` without that lock.
 class OpList {

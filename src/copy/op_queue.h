@@ -17,8 +17,8 @@ struct QueueSettings {
     // Called once for each op and flush that has a completion. The call is made on the worker's
     // thread with no lock held, so it may use the queue.
     void (*complete)(void* completion, Status status) = nullptr;
-    // Called when an endpoint has failed. The call is made on the worker's thread with no lock
-    // held, so it may use the queue.
+    // Called with an endpoint's failure, once for each op or flush of that endpoint that ends with
+    // an error. The call is made on the worker's thread with no lock held, so it may use the queue.
     std::function<void(Status)> on_failure = [](Status) {};
 
     // Finds the proxy for ops that the owner of the remote memory has to copy.
@@ -55,9 +55,9 @@ public:
     // far, with the endpoint's failure if it has one. With `cancel`, the endpoint's ops that have
     // not begun never will, and the completion reports no failure.
     //
-    // A flush ends the burst, so that the waiting ops do not wait for more. The exception is the
-    // flush that UCP makes after the put of a message. If the function throws, it has queued
-    // nothing.
+    // A flush ends the current burst of posts (see burst.h), so that the waiting ops do not wait
+    // for more. The exception is the flush that UCP makes after the put of a message. If the
+    // function throws, it has queued nothing.
     void flush(Endpoint& endpoint, void* completion, bool cancel);
 
     // Cancels the endpoint's ops, and calls all of its completions before returning. Copies that

@@ -14,8 +14,8 @@ namespace ipcx::copy {
 class OpQueue;
 
 // Does for all of a process's queues what their workers leave undone. The thread submits ops that
-// have waited, withdraws overdue kernel batches, releases the memory of batches that have ended,
-// and wakes sleeping workers. It never calls a completion.
+// have waited, moves overdue kernel batches to another engine (see RunningBatches), releases the
+// memory of batches that have ended, and wakes sleeping workers. It never calls a completion.
 //
 // The class owns the thread, which is named ipcx-progress. Any thread may call the members, and
 // only `add` throws.

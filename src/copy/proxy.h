@@ -70,7 +70,8 @@ public:
     // Works on the jobs. They make progress only during this call.
     virtual void advance(Time now) noexcept = 0;
 
-    // Makes the job fail, either at once or as soon as this process's own copies for it have ended.
+    // Makes the job fail. A job's data passes through a staging buffer. If this process is copying
+    // to or from that buffer, the job fails when those copies have ended, and otherwise at once.
     virtual void cancel(ProxyJob& job) noexcept = 0;
 };
 

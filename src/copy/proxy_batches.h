@@ -7,7 +7,7 @@
 
 namespace ipcx::copy {
 
-// Gives the Proxy that has `owner` make copies for this process.
+// Gives the Proxy through which this process asks `owner` to make copies.
 using ProxyFor = std::function<std::shared_ptr<Proxy>(const channel::Identity& owner)>;
 
 // Hands batches to proxies as ProxyJobs, and has their ops reported when the jobs have ended. A

@@ -1,4 +1,5 @@
-// Decides which engines can carry a transfer. An engine is one way of making copies.
+// Decides which engines can carry a transfer. An engine is one of ipcx's ways of making copies. The
+// term "copy engines" means something else, namely the GPU's DMA hardware.
 #pragma once
 
 #include "copy/local_memory.h"
@@ -40,7 +41,8 @@ enum class Path : uint8_t {
 };
 
 inline constexpr uint64_t least_bulk = uint64_t{4} << 20;
-// The Route::link of transfers to and from host memory. The lower numbers stand for GPUs.
+// A link is the connection between a GPU and the other end of a transfer. This constant is the
+// Route::link of transfers to and from host memory. The lower numbers stand for GPUs.
 inline constexpr uint8_t host_link = 16;
 inline constexpr unsigned link_count = host_link + 1;
 
@@ -60,7 +62,8 @@ struct Route {
 };
 
 // Describes the second buffer of a transfer, which is GPU memory, as seen from the context that
-// makes the copy. A LocalRange describes the first buffer.
+// makes the copy. A LocalRange describes the first buffer. The first buffer is the one in this
+// process's host memory if there is one, and otherwise the local buffer.
 struct OtherSide {
     bool kernel_can_use;
     bool is_on_same_gpu;

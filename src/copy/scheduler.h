@@ -35,14 +35,17 @@ public:
     // Submits the waiting ops, or as many of them as the unfinished batches allow.
     void submit(Time now) noexcept;
 
-    // Whether the waiting ops justify a launch, which costs as much as posting dozens of ops. A
-    // second batch waits until it has as many ops as the first, and a third until one has ended.
+    // Whether the waiting ops justify a launch, which costs as much as posting dozens of ops. While
+    // one batch is unfinished, they do so only if they are as many as the ops of the last batch.
+    // While two or more batches are unfinished, they never do.
     [[nodiscard]] bool is_worth_submitting() const
     {
         return unfinished() == 0 || (unfinished() == 1 && list_.waiting() >= last_batch_ops_);
     }
 
-    // Finishes the batches that have ended or failed, and withdraws those that are overdue.
+    // Finishes the batches that have ended or failed, and withdraws the kernel batches that are
+    // overdue. To withdraw a batch is to cancel it and give it to another engine; see
+    // RunningBatches.
     void poll(Time now) noexcept;
 
     // Whether any batch has been submitted and has not finished.

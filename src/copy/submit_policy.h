@@ -77,7 +77,7 @@ inline void SubmitPolicy::submit_if_due(const Op& last, bool was_message) noexce
     const uint64_t enough_bytes = scheduler_.has_batches() || 2 * list_.waiting() < burst_.length()
                                       ? enough_batch_bytes
                                       : enough_bytes_when_idle;
-    // The driver takes a call for each copy anyway.
+    // An op on Path::driver gains nothing by waiting, since each such copy is a call of its own.
     if (last.route.path == Path::driver || list_.waiting() >= enough_ops ||
         waiting_bytes_ >= enough_bytes || burst_.is_urgent()) {
         hurry(Clock::now());

@@ -83,7 +83,8 @@ private:
     LastCheck last_check_;
     // The keys that have served in place of posted keys since the last `forget`.
     std::vector<importer::RkeyHandle> substitutes_;
-    // The serial of the posted key that the last element of `substitutes_` serves for.
+    // The UnpackedRkey::serial of the posted key that the last element of `substitutes_` serves
+    // for.
     uint64_t substituted_serial_ = 0;
 };
 

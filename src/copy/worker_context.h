@@ -73,8 +73,9 @@ public:
     uint32_t link_blocks_for(const Batch& batch);
 
     // Gives the stream on which `engine` copies for `route`. The context must be current. If the
-    // driver refuses to create that stream, the kernel gets null and the other engines get any
-    // other stream. For those engines the result is null only if host memory has run out.
+    // driver refuses to create that stream, the result is null for Engine::kernel, and is any other
+    // stream for the other engines. For those engines the result is null only if host memory has
+    // run out.
     BusyStream* stream_for(Engine engine, Route route) noexcept;
     // Gives the stream that withdrawals and the bounce engine use, or null if the driver refuses to
     // create it. The context must be current.

@@ -6,9 +6,9 @@
 
 namespace ipcx::cuda {
 
-// Whether an earlier call has seen this allocation's chunk at another address, where the chunk is
-// still mapped. So if two addresses of one chunk are both passed here, at least one of them counts
-// as an alias. Any thread may call this function.
+// Whether this function first saw the allocation's chunk at another address, where the chunk is
+// still mapped. So if two addresses of one chunk are both passed here, the result is true for at
+// least one of them. Any thread may call this function.
 bool is_alias(const Allocation& allocation);
 
 } // namespace ipcx::cuda

@@ -78,9 +78,9 @@ private:
 // program's resets (see free_gate.h), and waits for the end of a reset that has begun.
 class ContextScope {
 public:
-    // Requests the patch that intercepts the driver's resets, and returns whether that patch is
-    // still being made. No scope holds a reset back until the patch is in place, so background work
-    // that can wait should do so while the result is true.
+    // Requests the patch that intercepts the program's resets (see patch.h), and returns whether
+    // that patch is still being made. No scope holds a reset back until the patch is in place, so
+    // background work that is not urgent should be put off while the result is true.
     static bool is_being_prepared() { return request(Patch::resets) == PatchState::under_way; }
 
     // Throws Status::no_context if the context is gone.

@@ -48,7 +48,8 @@ struct Link {
 
     bool is_nvlink = false;
 
-    // False if the two GPUs have no peer access, or if a cgroup denies this process the other GPU.
+    // False if the link leads to another GPU, and either the two GPUs have no peer access or a
+    // cgroup denies this process that GPU. A link to the host is always open.
     bool is_open = true;
 };
 

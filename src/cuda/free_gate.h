@@ -1,5 +1,6 @@
-// Keeps ipcx's use of something of the program's from running at the same time as the call by which
-// the program takes that thing back. There are three such calls:
+// Keeps the program from taking back its memory or its context while ipcx is using that memory or
+// context. In this file, a "use" is such work of ipcx's, and a "call" is the driver call by which
+// the program takes the memory or the context back. There are three such calls:
 // - A free of memory, while this process copies that memory for a peer; see proxy/proxies.h.
 // - cuMemHostUnregister, while the GPU copies that memory; see pinned.h.
 // - A reset, which is any call that resets or destroys a context, while a thread of ipcx's uses a
@@ -36,13 +37,17 @@ public:
     // The span that stands for all contexts. No memory lies there.
     static constexpr Span all_contexts{UINT64_MAX - 1, 1};
 
-    // Announces one call or one use. While the gate holds the Pass of a call, it admits no use that
-    // overlaps the call. While it holds the Pass of a use, it admits no reset that overlaps the
-    // use. The list of spans must outlive the Pass.
+    // Announces one call or one use. A Pass is "held" from when the gate admits it until it is
+    // destroyed. While the Pass of a call is held, the gate admits no use that overlaps the call,
+    // except a use on a reset's own thread. While the Pass of a use is held, the gate admits no
+    // reset that overlaps the use. The list of spans must outlive the Pass.
     class Pass {
     public:
         // Waits until the deadline to be admitted. By default it does not wait.
         Pass(FreeGate& gate, Side side, std::span<const Span> spans, Time deadline = {}) noexcept;
+
+        // Takes the place of `other` in the gate. From then on the Pass refers to
+        // `copy_of_its_spans`, so the list that `other` was given may be destroyed.
         Pass(Pass&& other, std::span<const Span> copy_of_its_spans) noexcept;
         Pass(const Pass&) = delete;
         Pass& operator=(const Pass&) = delete;
@@ -65,8 +70,8 @@ public:
         bool is_held_;
     };
 
-    // Returns the gate for the calls that come whether or not UCX is open, which are
-    // cuMemHostUnregister and the resets.
+    // Returns the gate for cuMemHostUnregister and the resets. This gate lasts as long as the
+    // process, because ipcx intercepts those calls whether or not UCX is open.
     static FreeGate& of_process();
 
 private:

@@ -1,9 +1,9 @@
 // Requests the patches through which ipcx intercepts some of the program's driver calls.
 //
-// Those calls are safe beside ipcx only if ipcx sees them, and UCM, UCX's library of memory hooks,
-// does not report them. Seeing one takes a patch of the driver's code, which src/interpose makes.
-// Patching one driver function takes 50 ms of a core, so a patch is requested only when the danger
-// that it guards against first arises.
+// The driver calls that `Patch` lists can conflict with ipcx's work unless ipcx learns of them, and
+// UCM, UCX's library of memory hooks, does not report them. So src/interpose intercepts them by
+// patching the driver's code. Patching one driver function takes 50 ms of a core, so a patch is
+// requested only when the danger that it guards against first arises.
 #pragma once
 
 #include <atomic>
@@ -17,8 +17,9 @@ enum class Patch : uint8_t {
     host_unregister,
     // Intercepts the program's imports from memory pools, so that pool_import.h can count them.
     pool_imports,
-    // Intercepts cuMemCreate. If the driver refuses that call for lack of memory, ipcx has the
-    // mappings closed that keep freed memory in use, and then repeats the call.
+    // Intercepts cuMemCreate. If the driver refuses that call for lack of memory, ipcx closes its
+    // mappings of memory that peers have freed, has the peers close their mappings of memory that
+    // this process has freed, and then repeats the call.
     chunk_creation,
     // Intercepts the calls that reset or destroy a context, for ContextScope (see context.h).
     resets,

@@ -1,9 +1,9 @@
 // Keeps the program's pinned host memory registered while ipcx copies it.
 //
-// Unlike GPU memory, pinned memory may lose its mapping during a transfer, because the program, or
-// UCX, may unregister it at any time. cuMemHostUnregister waits only for the work that has been
-// submitted in the context that registered the memory. Any other copy of that memory kills the
-// context in which the copy runs.
+// Unlike GPU memory, pinned memory may become inaccessible to the GPU during a transfer, because
+// the program, or UCX, may unregister it at any time. cuMemHostUnregister waits only for the work
+// that has been submitted in the context that registered the memory. A copy of that memory that is
+// submitted later, or in another context, kills the context in which it runs.
 #pragma once
 
 #include "cuda/context.h"
@@ -18,10 +18,10 @@ namespace ipcx::cuda {
 // a time may use a PinnedHold, and no member waits.
 class PinnedHold {
 public:
-    // `is_patched` returns whether ipcx intercepts cuMemHostUnregister. `is_effective` returns
-    // whether, in addition, the unseen calls have ended, which are those that began before the
-    // patch. Until then a PinnedHold holds nothing back. The first call of either function requests
-    // the patch.
+    // `is_patched` returns whether ipcx intercepts cuMemHostUnregister. A call of
+    // cuMemHostUnregister that began before the patch is "unseen". `is_effective` returns whether
+    // the patch is in place and all unseen calls have ended. Until then a PinnedHold holds nothing
+    // back. The first call of either function requests the patch.
     static bool is_patched() { return request(Patch::host_unregister) == PatchState::in_place; }
     static bool is_effective() { return is_patched() && has_no_unseen_call; }
 

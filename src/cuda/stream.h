@@ -64,13 +64,14 @@ bool driver_copies_batches();
 // Whether a stream has no work left, has unfinished work, or is being captured into a graph.
 enum class StreamState : uint8_t { idle, busy, capturing };
 
-// Returns the state of one of the program's streams. Call this function on the thread on which the
-// program has passed the stream.
+// Returns the state of one of the program's streams. Call this function on the thread that made the
+// driver call from which `stream` is taken, because the handle of a default stream depends on the
+// thread.
 StreamState state_of(CUstream stream);
 
 // Has `function` run once the earlier work on one of the program's streams has ended. Call
-// `launch_host_function` on the thread on which the program has passed the stream. `function` runs
-// on a thread of the driver's, and must neither throw nor call the driver.
+// `launch_host_function` on the thread that made the driver call from which `stream` is taken.
+// `function` runs on a thread of the driver's, and must neither throw nor call the driver.
 void launch_host_function(CUstream stream, std::function<void()> function);
 
 } // namespace ipcx::cuda

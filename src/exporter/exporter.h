@@ -12,7 +12,9 @@
 // - A "registration" is one uct_mem_h. A "user mapping" is a range that the program has registered
 //   with ucp_mem_map, and lasts until ucp_mem_unmap.
 // - A "standing key" is a key for a user mapping of a VMM range; see vmm_ranges.h.
-// - A "hook" is a function of ipcx's that runs when the program frees or unmaps memory.
+// - A "hook" is a function of ipcx's that runs when the program frees or unmaps memory. A hook
+//   "reports" the free to the exporter, which then announces it.
+// - The "channel's reader" is the thread that reads the control channel; see channel/channel.h.
 #pragma once
 
 #include "channel/channel.h"
@@ -79,8 +81,9 @@ public:
     // stream reaches it, or at once if the stream is idle.
     void before_free_on(CUstream stream, const cuda::Allocation& allocation) noexcept;
 
-    // Tells `look_for_frees` that a hook is going to report a free. The hook holds the result from
-    // before the memory is freed or unmapped until it has reported that.
+    // Tells `look_for_frees` that a hook is going to report a free. The hook calls this function
+    // before the memory is freed or unmapped, and keeps the returned object until it has reported
+    // the free or the unmap.
     [[nodiscard]] Counted reporting_free() { return Counted(reported_frees_); }
 
     // Finds and announces the frees that no hook has reported. It looks a few times a second while
@@ -92,8 +95,8 @@ public:
     Subscribers& subscribers() { return *subscribers_; }
     Registrations& registrations() { return registrations_; }
 
-    // Answers one request of an importer's. Only the channel's reader calls this, which throws
-    // std::bad_alloc.
+    // Answers one request of an importer's. Only the channel's reader calls this function. It can
+    // throw std::bad_alloc.
     void on_request(const std::shared_ptr<channel::Connection>& importer,
                     const channel::Message& request);
 

@@ -16,8 +16,9 @@ struct Credentials {
 };
 
 // One registration, which makes the keys for the buffers in its range. A uct_mem_h of ipcx's points
-// to this class. It holds nothing of the driver's, so it cannot keep memory alive, and it may
-// outlive the memory. Any thread may call the members, and they never throw.
+// to this class. A Memh holds no reference to the memory in the driver, so it cannot keep the
+// memory alive, and it may outlive the memory. Any thread may call the members, and they never
+// throw.
 class Memh {
 public:
     // What UCP has made the registration for.

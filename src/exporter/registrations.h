@@ -1,11 +1,12 @@
 // Records the registrations whose keys this process honours when a peer asks it to copy. Such a key
 // is good exactly while its registration is listed here.
 //
-// UCP caches the registrations of every memory domain that has a lane, so ucp_mem_unmap does not
-// end them. ipcx therefore has the memory domain cuda_ipcx_map, which carries no data and whose
-// registrations UCP does not cache. That domain sees each ucp_mem_map and ucp_mem_unmap, and lists
-// the range here as a "user mapping". A key that is packed for exactly that range belongs to the
-// user mapping.
+// UCP caches the registrations of every memory domain whose transport carries data, so
+// ucp_mem_unmap does not end those registrations. ipcx therefore has the memory domain
+// cuda_ipcx_map, which carries no data and whose registrations UCP does not cache. That domain sees
+// each ucp_mem_map and ucp_mem_unmap, and lists the range here as a "user mapping". A key that is
+// packed for exactly that range carries the user mapping's id if the key is unshareable or is a
+// standing key.
 #pragma once
 
 #include "exporter/vmm_ranges.h"
@@ -31,8 +32,9 @@ public:
     // listed.
     std::optional<Span> remove(uint64_t id) noexcept;
 
-    // Records one ucp_mem_unmap. Returns `span` if that ends the last user mapping of the range and
-    // keys may have reached the range through it, and otherwise nothing.
+    // Records one ucp_mem_unmap. Returns `span` if this call undoes the last remaining ucp_mem_map
+    // of the range, and keys with the user mapping's id may have reached the range. Otherwise
+    // returns nothing.
     std::optional<Span> remove_user_mapping(Span span) noexcept;
 
     // Records one ucp_mem_map. All user mappings of the same range share the id of the first one,

@@ -33,8 +33,8 @@ public:
     void forget(const channel::Connection& importer);
 
     // Records a chunk, which must happen before an importer can subscribe to it. An older chunk
-    // that is recorded at the same addresses has been freed without a report, and its free is
-    // announced now.
+    // that is recorded at the same addresses must have been freed without any hook reporting it,
+    // and its free is announced now.
     void record(const Chunk& chunk, HandleType handle_type, const cuda::Uuid& gpu);
 
     // Returns whether the chunk is recorded and its free has not been announced.
@@ -47,17 +47,17 @@ public:
     // Takes back one of the importer's subscriptions to the chunk.
     void remove(const Importer& importer, const Chunk& chunk);
 
-    // Keeps an allocation available whose free waits in a stream, although the driver may know the
-    // allocation no longer. Until that free is announced, importers can still subscribe to the
-    // allocation and get a handle for its pool.
+    // To be called when the program has put the allocation's free in a stream that has yet to reach
+    // it. Until that free is announced, importers can still subscribe to the allocation and get a
+    // handle for its pool, although the driver may no longer know the allocation.
     void keep_until_announced(const cuda::Allocation& allocation);
 
     // Returns the pool handle that `keep_until_announced` has kept for the chunk, or null.
     PoolHandle kept_pool_of(const Chunk& chunk);
 
-    // Announces the free of a legacy or pool allocation, and makes no driver call. With `may_wait`,
-    // it waits until the importers have heard of a legacy allocation of at least
-    // `least_large_allocation` bytes.
+    // Announces the free of a legacy or pool allocation, and makes no driver call. If `may_wait` is
+    // set and the allocation is legacy memory of at least `least_large_allocation` bytes, the call
+    // waits until the importers have heard of the free.
     void announce_free(const Chunk& chunk, bool may_wait);
 
     // Announces the free of those recorded chunks in `span` that the driver no longer has mapped,

@@ -33,9 +33,9 @@ public:
     // Takes the binding off the list. The binding keeps its reference to the region.
     void remove(Binding& binding);
 
-    // Makes the keys of one registration fail, including those that are unpacked later, for as long
-    // as it is among the last 16384 to be invalidated. Returns the regions that its keys use.
-    // Throws std::bad_alloc.
+    // Makes the keys of one registration fail. A key that is unpacked later fails too, for as long
+    // as the registration is among the last 16384 to be invalidated. Returns the regions that the
+    // registration's keys use. Throws std::bad_alloc.
     std::vector<RegionPtr> invalidate(const channel::Identity& exporter, uint64_t memh_id);
 
     // Gives Status::unmapped to each working key whose region satisfies `is_going`, so that the key

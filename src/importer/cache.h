@@ -19,10 +19,11 @@ public:
     // `timeout` limits each wait for a peer or for another thread.
     Cache(const CacheSettings& settings, const channel::Identity& self, Duration timeout);
 
-    // Binds to a region that has the key's memory mapped for `context`, and imports the memory if
-    // no region has it. Throws if the memory cannot be shared. If the memory or its exporter is
-    // gone, nothing is thrown and the binding's status says so. If `time` allows the import to be
-    // left to the key's first use, and it is, the binding's status is Status::unmapped.
+    // Links `binding` to a region that has the key's memory mapped for `context`, and imports the
+    // memory if no region has it. Throws if the memory cannot be shared. If the memory or its
+    // exporter is gone, nothing is thrown and the binding's status says so. If the cache leaves the
+    // import to the key's first use, which `time` has to allow, the binding's status is
+    // Status::unmapped.
     void bind(Binding& binding, const PackedRkey& key, const cuda::Context& context,
               channel::Channel& channel, Fallbacks& fallbacks, ImportTime time);
 
@@ -30,15 +31,15 @@ public:
     void bind_unmapped(Binding& binding) noexcept { table_.bind_unmapped(binding); }
 
     // Ends a binding. `has_lent_pointer` says that the key has given the program a pointer into the
-    // region, which the program may no longer use.
+    // region. The program must not use that pointer after this call.
     void unbind(Binding& binding, bool has_lent_pointer) noexcept;
 
     // Makes the keys fail that this process has both packed and unpacked for one registration.
     // Waits up to the time limit for the copies that are in flight.
     void invalidate_own(uint64_t memh_id) noexcept;
 
-    // Acts on a notice from an exporter. Only the channel's reader calls this, which throws
-    // std::bad_alloc.
+    // Acts on a notice from an exporter. Only the channel's reader calls this. It throws
+    // std::bad_alloc if memory runs out.
     void on_notice(const std::shared_ptr<channel::Connection>& exporter,
                    const channel::Message& notice);
 
@@ -53,9 +54,10 @@ public:
     // Returns whether `close_deferred` may have anything to close. It takes no lock.
     [[nodiscard]] bool has_deferred() const { return table_.has_deferred_or_surplus(); }
 
-    // Closes the deferred and the surplus legacy regions that are open only in `context`. That
-    // waits for the context's kernels, so it is for a thread that waits for them anyway. A null
-    // `context` stands for all contexts.
+    // Closes the legacy regions that are open only in `context`, and are either deferred (see
+    // close_queues.h) or in RegionState::surplus. Closing them waits for the context's kernels, so
+    // this call is for a thread that waits for those kernels anyway. A null `context` stands for
+    // all contexts.
     void close_deferred(const cuda::Context* context) noexcept;
 
     // Returns the total size of one GPU's legacy regions that are invalid but not yet closed.

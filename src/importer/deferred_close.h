@@ -4,7 +4,8 @@
 // would deadlock a program whose kernel waits on a transfer. So RegionTable defers such a close.
 // The deferred regions of a GPU are closed in spite of that risk in two cases:
 // - An allocation on the GPU would otherwise be refused, so that its program would fail for
-//   certain. The regions are closed at once, unless the reclaim threshold is unlimited.
+//   certain. The regions are closed at once, unless the reclaim threshold (the user's setting
+//   CacheSettings::reclaim_threshold) is unlimited.
 // - The reclaim threshold is "auto", the GPU is short of memory although no allocation has been
 //   refused yet, and NVML shows that this process runs no kernel.
 #pragma once

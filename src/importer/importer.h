@@ -8,8 +8,11 @@
 // - A "chunk" is one mapped piece of VMM memory. A legacy or pool allocation counts as one chunk. A
 //   "run" is a series of chunks without a gap.
 // - A "region" is an allocation or a run of an exporter's that is mapped in this process.
-// - A "notice" is a message in which an exporter reports, over the control channel, that it has
-//   freed memory, has invalidated a registration or is out of memory.
+// - The "control channel" is the socket over which processes that use ipcx talk to each other; see
+//   channel/channel.h.
+// - A "notice" is an exporter's report, over the control channel, that it has freed memory, has
+//   invalidated a registration or is out of memory.
+// - A "message" is one that the program sends through UCP, unless it is a channel::Message.
 // - A transfer goes "by proxy" if the owner makes the copy on request, because the memory is not
 //   mapped here. A "slot" is a GPU buffer through which the proxy passes data.
 // - UCX "stages" a transfer, which means that it sends the data by its own slower protocols, if
@@ -62,8 +65,9 @@ public:
     // stage the data.
     RkeyHandle unpack(const void* packed, int local_device) noexcept;
 
-    // Unpacks a key without turning to the proxy. Throws unless this process can reach the memory
-    // itself.
+    // Unpacks a key without turning to the proxy. Throws if this process cannot reach the memory
+    // itself. If the memory or its exporter is gone, the result may instead be a key whose
+    // transfers fail.
     RkeyHandle map(const PackedRkey& key, int local_device, ImportTime time = ImportTime::now);
 
     // Unpacks a key without mapping its memory. Its transfers go by proxy until the memory is used
@@ -76,7 +80,8 @@ public:
     // throws only if the owner cannot be asked either.
     RkeyHandle key_for_transfer(UnpackedRkey& rkey, Span remote);
 
-    // Maps the memory that the key reaches now, and gives the key successors for that memory.
+    // Maps the memory of a key that was unpacked earlier, and gives the key successors for that
+    // memory. For a standing key, that memory is the chunks that lie in its range at this time.
     // Throws if the memory cannot be mapped.
     void map_late(UnpackedRkey& rkey);
 

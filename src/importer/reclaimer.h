@@ -54,12 +54,14 @@ private:
         Region::Drain drain{};
     };
 
-    // Returns the step of that device's task, or with `cuda::no_device` that of the main task.
+    // Returns the step, which is the function that a Task calls, for that device's task. With
+    // `cuda::no_device`, it returns the step for the main task.
     std::function<Time()> step_for(int device);
     void wake_task_of(int device);
 
     // Does one step of that device's task, and returns when the next is needed. If some work has to
-    // wait, for example for a copy to end, the next step is after `pause`.
+    // wait, for example for a copy to end, the next step is needed once the duration `pause` has
+    // passed.
     Time work(int device, Duration pause) noexcept;
 
     // Tries to close the regions that are due for the device. Returns whether any of them has to be

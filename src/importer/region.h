@@ -119,8 +119,8 @@ public:
     using Drain = std::array<bool, 2>;
 
     // Returns whether the copies that were in flight at the first call with this `drain` have
-    // ended. Copies to other chunks may go on for ever, so new ones are counted in the other phase
-    // meanwhile.
+    // ended. Copies to the region's valid chunks may go on for ever. So while one phase empties,
+    // new copies are counted in the other phase.
     bool has_drained(Drain& drain);
 
     // Counts a pointer into the region that the program has been given. No chunk is closed until

@@ -5,9 +5,9 @@
 
 namespace ipcx::importer {
 
-// Tells RegionTable which regions are in each RegionState, and how much memory they map. It holds
-// every region of the table in one list, and never allocates. The table uses it only under its
-// lock.
+// Tells RegionTable which regions are in each RegionState, and how much memory they map. It has a
+// list for each state, with every region of the table in exactly one of the lists, and it never
+// allocates. The table uses it only under its lock.
 class RegionStates {
 public:
     // This class adds the size of each surplus region to `held_back_bytes`, which the table reads

@@ -79,8 +79,8 @@ public:
     // Ends a binding. A region that no key uses any more stays mapped while the limits allow.
     void unbind(Binding& binding) noexcept;
 
-    // Invalidates chunks that their exporter has freed. The VMM and pool regions among them
-    // hold `ack` until their invalid chunks are closed.
+    // Invalidates chunks that their exporter has freed. Each VMM or pool region that has such a
+    // chunk holds `ack` until its invalid chunks are closed.
     void invalidate(const channel::Identity& exporter, std::span<const Chunk> chunks,
                     const Ack& ack) noexcept;
 
@@ -132,8 +132,8 @@ public:
     // Returns the total size of one GPU's legacy regions that are deferred, due or being closed.
     uint64_t freed_bytes_on(const cuda::Uuid& gpu);
 
-    // Makes the regions that `freed_bytes_on` counts due, and returns whether there are any. They
-    // hold `ack` until they are closed.
+    // Takes the regions that `freed_bytes_on` counts, and makes each of them due. Returns whether
+    // there are any. The regions hold `ack` until they are closed.
     bool release_freed(const cuda::Uuid& gpu, const Ack& ack) noexcept;
 
     // Returns the deferred regions that are open only in `context`, for a caller that can afford to

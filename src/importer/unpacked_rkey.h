@@ -30,8 +30,8 @@ cuda::Context context_for_import(int local_device, int owning_device);
 // directly because the memory is this process's own, or by proxy.
 //
 // A key keeps its region from being evicted. It counts its own references: one for UCX, and one for
-// each series of queued ops that use it. Any thread may call the members. Every span in this class
-// is in the exporter's addresses.
+// each series of queued puts or gets (see copy/op.h) that use it. Any thread may call the members.
+// Every span in this class is in the exporter's addresses.
 class UnpackedRkey final : public Recycled<UnpackedRkey> {
 public:
     // If `reached_as` is HandleType::own, the memory is this process's own, and if it is
@@ -139,8 +139,8 @@ public:
     }
 
     // Returns a context for a transfer whose local buffer has none. That is the context for which
-    // the key was unpacked while it lives, and afterwards one that `context_for_import` chooses.
-    // Throws if there is none.
+    // the key was unpacked or, if that context no longer exists, one that `context_for_import`
+    // chooses. Throws if there is none.
     [[nodiscard]] cuda::Context context() const;
 
     // Returns Status::ok if a transfer to `remote` may start now, or else the reason why it may
@@ -199,7 +199,7 @@ private:
     const int owning_device_;
     const unsigned gpu_number_;
     const std::shared_ptr<Cache> cache_;
-    // Keeps the shared memory mapped into which `generation_` points.
+    // `generation_` points into shared memory, and this member keeps that memory mapped.
     std::shared_ptr<const Generations> generations_;
     // The registered range, if this is a standing key that this process has packed itself.
     std::weak_ptr<const Span> own_range_;

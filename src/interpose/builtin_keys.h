@@ -6,8 +6,8 @@
 // unpacks the built-in's part too, in the built-in's place.
 //
 // Kernels that use UCX's GPU-side API then get ipcx's mappings through the built-in's lane. ipcx
-// has no lane of its own for that API, because UCP allows a worker only one, and the built-in's
-// also reaches other hosts and peers without ipcx.
+// has no lane of its own for that API, because UCP allows a worker only one such lane, and the
+// built-in's lane also reaches other hosts and peers without ipcx.
 #pragma once
 
 #include "compat/ucx.h"

@@ -5,8 +5,8 @@
 
 namespace ipcx::interpose {
 
-// From this call on, cuda::request has a thread make the patch that it is asked for. The call
-// itself patches nothing, and is to be made only once.
+// Enables cuda::request, which from now on has a background thread make each patch that is
+// requested. `allow_driver_patches` itself patches nothing, and is to be called only once.
 void allow_driver_patches();
 
 } // namespace ipcx::interpose

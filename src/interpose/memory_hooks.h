@@ -1,8 +1,8 @@
 // How ipcx learns of the program's GPU allocations and frees.
 //
-// UCM diverts those calls of the driver. But its report of a free comes before the call, and names
-// neither the call nor its stream. So ipcx replaces the pointers through which UCM calls the
-// driver.
+// UCM diverts the driver calls that allocate and free memory. But UCM's report of a free comes
+// before the call, and names neither the call nor its stream. So ipcx replaces the pointers through
+// which UCM calls the driver.
 #pragma once
 
 #include "runtime/runtime.h"

@@ -15,8 +15,8 @@ struct NeighbourIface {
     bool is_cuda_copy;
 };
 
-// Has `on_opened` called for each iface of a neighbour's, but not of the built-in's. This is to be
-// called once, before any iface is opened. `on_opened` may throw.
+// Has `on_opened` called for each iface that a neighbour opens, except for the ifaces of UCX's own
+// cuda_ipc. This is to be called once, before any iface is opened. `on_opened` may throw.
 void watch_neighbours(void (*on_opened)(const NeighbourIface&));
 
 // Whether a transport for shared memory, or UCX's `self`, has made an endpoint on this thread since
@@ -28,7 +28,7 @@ bool has_just_connected_shared_memory();
 // To be called when UCP asks whether ipcx reaches a peer, which begins its work on an endpoint.
 void note_lane_selection();
 
-// Whether UCP has asked a transport for shared memory for a price on this thread, since the last
+// Whether UCP has asked for the price of a shared-memory transport on this thread, since the last
 // `note_lane_selection`. UCP prices some protocols before it connects the lanes, and prices those
 // that use its own messages before those that use a put. So when UCP asks ipcx for the price of a
 // put, the answer of this function says whether those messages go by shared memory.

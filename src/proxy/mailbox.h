@@ -54,7 +54,8 @@ struct Answer {
     // Why the copy whose index is `copies_made` was not made.
     Status status = Status::ok;
 
-    // Nonzero if any of the request's copies may have landed, so that none may be repeated.
+    // Nonzero if the request has failed and the owner cannot tell which of its copies have landed.
+    // All of the copies then fail, and none may be repeated.
     uint8_t fails_all = 0;
 
     // Nonzero if the owner cannot use the request's slot. The owner has then copied nothing.
@@ -83,8 +84,9 @@ struct MailboxLayout {
 
     Answer answer;
 
-    // Nonzero if the requester has sent `wake_proxy`. The owner's proxy thread clears the flag
-    // before it sleeps again, so an owner that is stopped is sent only one such message.
+    // Nonzero if the requester has sent the message channel::Type::wake_proxy, which tells the
+    // owner that a request is waiting. The owner's proxy thread clears the flag before it sleeps
+    // again, so an owner that is stopped is sent only one such message.
     alignas(64) std::atomic<uint32_t> has_rung;
 
     alignas(64) std::array<RequestedCopy, max_copies> copies;

@@ -36,8 +36,8 @@ struct Plan {
 
     // Replaces the plan with the sequel of `earlier`, which must use host staging memory between
     // two processes, and whose copies must still be in their job. A sequel goes on with the same
-    // job in the same direction, in the other half of that memory. Returns false if there is none,
-    // or if `earlier` holds several jobs.
+    // job in the same direction, in the other half of that memory. Returns false if the job has no
+    // copy that could begin a sequel, or if `earlier` holds several jobs.
     bool make_sequel(const Plan& earlier);
 
     // Whether the plan holds a copy of this job.

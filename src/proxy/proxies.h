@@ -5,7 +5,8 @@
 // The owner serves requests in the program's own progress calls, as it does with UCX's emulation of
 // put and get. A thread would be slower: a rank that polls never yields its core, so a thread on
 // the same core would wait for milliseconds. The proxy's one thread, ipcx-proxy, serves the
-// requests while the program computes or sleeps, and a requester wakes that thread only then.
+// requests while the program computes or sleeps. A requester wakes that thread only if the owner is
+// not working on its request.
 #pragma once
 
 #include "proxy/requester.h"
@@ -28,11 +29,12 @@ public:
     // Returns the Requester for the transfers to and from `owner`, and creates it on first use.
     std::shared_ptr<copy::Proxy> requester_for(const channel::Identity& owner);
 
-    // Handles an `open_proxy` or `wake_proxy` message, for the channel's reader.
+    // Handles an `open_proxy` or `wake_proxy` message. The caller is the thread that reads the
+    // control channel (see channel::Channel).
     void on_message(channel::Connection& requester, const channel::Message& message) noexcept;
 
-    // Gives up the Server or the Requester of a connection that has ended, for the channel's
-    // reader.
+    // Gives up the Server or the Requester of a connection that has ended. The caller is the thread
+    // that reads the control channel.
     void on_end(const channel::Connection& connection) noexcept;
 
     Servers& servers() { return servers_; }

@@ -27,8 +27,9 @@ public:
     void advance(Time now) noexcept override;
     void cancel(copy::ProxyJob& job) noexcept override;
 
-    // Takes the answer to a request whose jobs have all ended, which releases the request's slot.
-    // No queue calls `advance` for such a request. Does nothing while a queue waits for a job here.
+    // A cancelled job ends without waiting for the owner's answer. This function takes the answer
+    // to a request whose jobs have all ended, and so releases the request's slot. No queue calls
+    // `advance` for such a request. Does nothing while a queue waits for a job here.
     void advance_if_unwanted(Time now) noexcept;
 
 private:
@@ -55,8 +56,9 @@ private:
     // Writes a plan's request into the mailbox, and posts it.
     void post(const Plan& plan) IPCX_REQUIRES(mutex_);
 
-    // Begins to wait for the answer to `plan_`, which has been posted. Meanwhile it prepares the
-    // sequel (see Plan::make_sequel), so that both processes copy at the same time.
+    // Begins to wait for the answer to `plan_`, which has been posted. If no slot can be had for
+    // now, it meanwhile prepares the sequel (see Plan::make_sequel), so that both processes copy at
+    // the same time.
     void await_answer() noexcept IPCX_REQUIRES(mutex_);
 
     // Posts the sequel, and only then concludes `plan_`, all of whose copies the owner has made.

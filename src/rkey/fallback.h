@@ -1,5 +1,6 @@
-// Tells the user when a GPU buffer is not mapped and takes a slower way, and why. Such an event is
-// called a "fallback".
+// Tells the user when this process cannot map a peer's GPU buffer, so that the buffer's data takes
+// a slower way, and why. Such an event is called a "fallback". packed_rkey.h defines the other
+// words that this file uses.
 #pragma once
 
 #include "util/status.h"
@@ -10,8 +11,8 @@
 namespace ipcx {
 
 // Why a buffer is not mapped. The exporter finds the reasons up to `no_resources`, and a packed key
-// carries only those. The importer finds the later ones. fallback.cc has the text and the cure that
-// the user reads for each.
+// carries only those. The importer finds the later ones, and can find `no_resources` too.
+// fallback.cc has the text and the cure that the user reads for each.
 enum class FallbackReason : uint8_t {
     // The buffer is host memory, which is never mapped. This reason is not reported.
     host_memory,
@@ -53,9 +54,10 @@ public:
 
     explicit Fallbacks(bool strict) : strict_(strict) {}
 
-    // Counts a fallback, and logs it if it is the first for its reason or the first for its reason
-    // that is worth a warning. If the constructor's `strict` was true, as UCX_CUDA_IPCX_STRICT
-    // asks, it logs every fallback as an error.
+    // Counts a fallback. For each reason, the call logs the first fallback, and also the first one
+    // that is worth a warning: one that stages at least 1 MiB for a reason that the user can cure.
+    // If the constructor's `strict` was true, as UCX_CUDA_IPCX_STRICT asks, the call logs every
+    // fallback as an error.
     void report(FallbackReason reason, uint64_t bytes, const char* detail = "",
                 Way way = Way::staging) noexcept;
 

@@ -5,9 +5,10 @@
 // standing keys. The count is the range's "generation", and it has risen by the time that
 // cuMemUnmap returns.
 //
-// Before each transfer, an importer compares the generation with the one in its key. The owner's
-// notice of the unmap is not enough, because the owner does not wait for an importer that is
-// stopped, and that importer may then post a transfer before it reads the notice.
+// Before each transfer, an importer compares the generation with the one in its key. The owner also
+// reports the unmap in a message on the control channel, but that is not enough. The owner does not
+// wait for an importer that a signal or a debugger has stopped, and that importer may later post a
+// transfer before it reads the message.
 #pragma once
 
 #include "util/shared_memory.h"

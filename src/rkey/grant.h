@@ -1,6 +1,7 @@
-// Checks what a key may reach when no mapping holds its memory. That is so when a process uses a
-// key of its own, and when a peer asks the memory's owner to copy for it (the proxy). packed_rkey.h
-// defines the words that this file uses.
+// Checks which memory a key may reach when the memory is copied at its owner's own addresses, so
+// that no import keeps it alive. That is so when a process uses a key of its own, and when a peer
+// asks the memory's owner to copy for it (the proxy). packed_rkey.h defines the words that this
+// file uses.
 #pragma once
 
 #include "util/span.h"

@@ -8,6 +8,8 @@
 //   id.
 // - A "registration" is one uct_mem_h. A "user mapping" is a range that the program has registered
 //   with ucp_mem_map, and lasts until ucp_mem_unmap.
+// - A "secret id" names a registration or a user mapping. It cannot be guessed, so a peer that
+//   shows the id proves that it was given a key.
 // - The "proxy" is the service by which an owner copies for a peer that has not mapped the memory.
 //
 // A key names the allocation, or the VMM chunks, that lay at the buffer when the key was packed. A
@@ -32,8 +34,9 @@ inline constexpr uint8_t key_version = 4;
 // The first byte of a short key, as `write_short_key` writes it.
 inline constexpr uint8_t short_key_version = 0x80 | key_version;
 
-// The first byte of a placeholder key. UCP packs a host key for every message, but only put and get
-// use one.
+// The first byte of a placeholder key, which describes no memory. UCP packs a key for the host
+// memory of every message, but only put and get use ipcx's keys for host memory, so such a message
+// gets a placeholder.
 inline constexpr uint8_t no_key = 0;
 
 // The largest number of VMM chunks that one key can name.
@@ -94,12 +97,14 @@ struct PackedRkey {
     channel::AccessToken token;
     // The buffer that the key was packed for. Transfers must stay within it.
     Span bounds;
-    // The secret id of the key's registration.
+    // The secret id of the key's registration. An unshareable key for a user mapping holds the
+    // secret id of the user mapping instead.
     uint64_t memh_id = 0;
     // For pool memory, the handle that the pool has in the exporter.
     uint64_t pool = 0;
-    // By `handle_type`: a CUDA IPC memory handle, a pool pointer's export data, or VmmDetails. For
-    // an unshareable buffer, it holds the exporter's account of the reason, as text.
+    // This member holds a CUDA IPC memory handle if `handle_type` is `legacy`, a pool pointer's
+    // export data if it is `pool`, and VmmDetails if it is `vmm`. For an unshareable buffer, the
+    // member holds the exporter's account of the reason, as text.
     cuda::Blob handle{};
     // The fabric handle of the pool or of the only chunk, if `has_fabric_handle` is set.
     cuda::Blob fabric_handle{};
@@ -108,7 +113,8 @@ struct PackedRkey {
     // Fills the struct so that it has no padding. The wire format ends before this member.
     uint32_t not_packed = 0;
 
-    // Returns whether the exporter will copy the memory for whoever shows the key's token.
+    // Returns whether `token` names any memory. Only then will the exporter copy that memory for a
+    // peer that shows the key's Grant (see grant.h).
     [[nodiscard]] bool has_token() const { return token.span.length != 0; }
 
     // Returns whether a peer can map the memory as VMM chunks, at least after asking the owner for
@@ -152,10 +158,12 @@ uint64_t mac_for(const channel::AccessToken& token, const SecretKey& process_sec
 
 // The size of a short key, which ipcx packs for memory that UCX classes as host memory.
 //
-// Every UCP key that a program packs for such memory holds two keys of ipcx's, and some programs
-// have little room for it: Charm++ has 248 bytes. So a short key holds only what the proxy needs,
-// and `read_key` turns it into an unshareable key, like one for host memory. It has no checksum,
-// because its owner checks every request against the registration.
+// Every UCP key that a program packs for such memory holds two keys of ipcx's, one for each of
+// ipcx's two memory domains for host memory. Some programs have little room for the UCP key:
+// Charm++ has 248 bytes. So a short key holds only what the proxy needs. `read_key` turns it into
+// an unshareable key, whose reason is `host_memory` even if the memory is on a GPU, or
+// `chunks_not_listed` for a standing key. A short key has no checksum, because its owner checks
+// every request against the registration.
 inline constexpr size_t short_key_size = 38;
 
 // The value of `token.newest` in a short key for GPU memory, which has no room for the buffer id.

@@ -1,8 +1,9 @@
 // Joins the exporter and the importer, which know nothing of each other, to one control channel.
 //
 // The exporter makes this process's memory available to peers, and the importer maps the peers'
-// memory. The proxies have a peer copy the memory that this process cannot map, and do the same for
-// the peers. The control channel carries ipcx's own messages between processes.
+// memory. When this process cannot map a peer's memory, the proxies ask that peer to make the copy.
+// They also make the copies that peers ask of this process. The control channel carries ipcx's own
+// messages between processes.
 #pragma once
 
 #include "exporter/exporter.h"
@@ -33,10 +34,10 @@ public:
     void after_free(const cuda::Allocation& allocation) noexcept;
 
     // To be called when the driver has refused the program `length` bytes on `device`, which is
-    // cuda::no_device for the current GPU. The call frees the proxies' idle GPU buffers. If the
-    // freed memory that importers still map would make the difference, the call also has those
-    // mappings closed, and waits for that up to ChannelSettings::timeout. It returns whether the
-    // allocation is worth another try.
+    // cuda::no_device for the current GPU. The call frees the proxies' idle GPU buffers. If
+    // `length` bytes would be free once importers gave up the freed memory that they still map, the
+    // call also has those mappings closed, and waits for that up to ChannelSettings::timeout. It
+    // returns whether the allocation is worth another try.
     bool make_room(int device, uint64_t length) noexcept;
 
     // Keeps the background threads out of the driver, which is about to shut down.

@@ -7,12 +7,12 @@
 
 namespace ipcx {
 
-// Joins the parts of ipcx that share memory and copy it into one transport. A runtime lives from
-// the opening of ipcx's first memory domain to the closing of its last, and keeps the settings of
-// the first. It owns the control channel, the cache of mappings and the proxies (see
-// channel_dispatcher.h). It also owns the progress thread, which moves transfers on in the
-// background, and the memory hooks, which report the program's allocations and frees. Any thread
-// may use a Runtime.
+// Makes one transport out of ipcx's parts: those that share memory, and those that copy it. A
+// runtime lives from the opening of ipcx's first memory domain to the closing of its last, and
+// keeps the settings of the first. It owns the control channel, the cache of mappings and the
+// proxies (see channel_dispatcher.h). It also owns the progress thread, which moves transfers on in
+// the background, and the memory hooks, which report the program's allocations and frees. Any
+// thread may use a Runtime.
 class Runtime {
 public:
     struct Unreference {
@@ -29,8 +29,9 @@ public:
     static Runtime* current();
 
     // To be called whenever an iface is opened. UCP opens a memory domain even where UCX_TLS leaves
-    // ipcx out, so whatever costs the process something begins only with the first iface. The
-    // runtime then calls `hook_memory_calls`, and keeps the result for as long as it lives.
+    // ipcx out, so whatever costs the process something begins only with the first iface. For that
+    // first iface, the runtime calls `hook_memory_calls` to install the memory hooks, and keeps the
+    // returned object until the runtime is destroyed.
     void note_iface(std::shared_ptr<void> (*hook_memory_calls)(Runtime&));
 
     // Does one round of the progress thread's work on the caller's thread, and advances the copies
@@ -38,7 +39,8 @@ public:
     // closed.
     static void advance_transfers();
 
-    // Calls ChannelDispatcher::make_room, and keeps UCX from closing meanwhile.
+    // Calls ChannelDispatcher::make_room, and keeps UCX from closing meanwhile. Returns false if
+    // there is no runtime.
     static bool make_room(int device, uint64_t length);
 
     // Returns the address at which this process maps `remote` through `rkey`. The memory stays
@@ -58,7 +60,9 @@ public:
     }
 
     // Withdraws the keys of `memh`. The call returns once no process uses a mapping through those
-    // keys any more. It waits at most `timeout` for the peers, and as long again for this process.
+    // keys any more. It waits for the peers for at most `timeout` or 500 ms, whichever is less, and
+    // not for a peer that a signal or a debugger has stopped. It then waits at most `timeout` for
+    // this process.
     void invalidate(const exporter::Memh& memh) noexcept;
 
     // Waits for the end of the copies that this process is making within `span` for its peers.

@@ -1,4 +1,5 @@
-// An endpoint to a peer. All endpoints to one peer share its mappings, which close with the last.
+// An endpoint to a peer. All endpoints to one peer share the mappings of that peer's memory. The
+// mappings are closed when the last of those endpoints is destroyed.
 #pragma once
 
 #include "uct/iface.h"
@@ -6,7 +7,7 @@
 namespace ipcx::uct {
 
 // Turns UCT's calls on an endpoint into posts to the worker's queue. A uct_ep_h of ipcx's points to
-// an Ep. UCX's own thread may create an Ep, and after that only the worker's thread may use it.
+// an Ep. UCX's async thread may create an Ep, and after that only the worker's thread may use it.
 class Ep : public uct_ep_t {
 public:
     Ep(Iface& owner, const channel::Identity& peer);

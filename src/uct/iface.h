@@ -16,7 +16,8 @@ class Ep;
 // Only the worker's thread may use it, unless a member says otherwise.
 class Iface {
 public:
-    // `opened` is where UCT will store the handle.
+    // `opened` is where UCT will store this iface's uct_iface_h for the caller that is opening the
+    // iface.
     Iface(Runtime& runtime, uct_worker_h worker, const uct_iface_params_t& params,
           const uct_iface_h* opened);
     Iface(const Iface&) = delete;
@@ -37,7 +38,7 @@ public:
     // Returns null if the iface reaches `peer`, and otherwise the reason. Any thread may call this.
     [[nodiscard]] const char* why_unreachable(const layout::AddressParams& peer) const;
 
-    // These two list and unlist an endpoint. UCX's own thread calls them too, since it makes an
+    // These two list and unlist an endpoint. UCX's async thread calls them too, since it makes an
     // endpoint when a peer connects.
     void add(Ep& ep);
     void remove(Ep& ep);

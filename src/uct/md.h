@@ -15,8 +15,8 @@ struct MdKind {
     size_t device_count;
 };
 
-// GPU memory and host memory have separate memory domains. If one domain registered both, its lane
-// would push out cma's or InfiniBand's.
+// GPU memory and host memory have separate memory domains. If one domain registered both, UCP would
+// choose that domain's lane and drop the lane of cma or InfiniBand.
 inline constexpr std::array md_kinds{
     MdKind{"cuda_ipcx", Device::cuda, 2}, MdKind{"cuda_ipcx_host", Device::host, 1},
     MdKind{"cuda_ipcx_net", Device::host_net, 1}, MdKind{"cuda_ipcx_map", Device::mappings, 1}};

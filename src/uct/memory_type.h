@@ -5,11 +5,11 @@
 // chunks.
 //
 // UCX classes all pool memory as managed. ipcx claims the memory of an exportable pool, which means
-// that it has UCX class that memory as plain GPU memory. The built-in and the GPU-side API can then
-// use it too. Other pools stay managed, because a claim holds for every endpoint, and a peer
-// without ipcx could reach their memory only 8 KB at a time. ipcx claims no pool memory where UCX
-// has a gdrcopy memory domain, or before 1.22 an InfiniBand one, since that domain might fail to
-// register the memory.
+// that it has UCX class that memory as plain GPU memory. UCX's own cuda_ipc and UCX's GPU-side API
+// can then use it too. Other pools stay managed, because a claim holds for every endpoint, and a
+// peer without ipcx could reach their memory only 8 KB at a time. ipcx claims no pool memory where
+// UCX has a gdrcopy memory domain, or before UCX 1.22 an InfiniBand one, since that domain might
+// fail to register the memory.
 #pragma once
 
 #include "compat/ucx.h"

@@ -11,7 +11,7 @@ enum class Selection : uint8_t {
     // ipcx offers its transport as cuda_ipcx.
     own_name,
     // ipcx tries several names (see uct/offer.h), because the caller may have a list of transports
-    // that allows ipcx only by the built-in's name. Only UCP has such lists.
+    // that allows ipcx only by the name of UCX's own transport, cuda_ipc. Only UCP has such lists.
     try_names,
 };
 

@@ -11,7 +11,8 @@ namespace ipcx::uct {
 // that name; see uct/offer.h.
 layout::Transport make_transport(std::string_view name);
 
-// Answers UCT's query with `length` devices from `first` on.
+// Answers UCT's query for a transport's devices. The answer lists `length` consecutive values of
+// Device, beginning with `first`.
 ucs_status_t list_devices(Device first, size_t length, layout::DeviceResource** devices,
                           unsigned* count);
 

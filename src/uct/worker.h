@@ -46,8 +46,9 @@ private:
     static std::shared_ptr<Worker> find(uct_worker_h handle);
     void on_failed_transfer(Status failure);
 
-    // Answers the peers' requests on the control channel and to the proxy. Each progress call of
-    // the worker makes this call, which returns the number of answers by the proxy.
+    // Answers the peers' requests on the control channel and to the proxy. UCT calls this function
+    // in each progress call of the worker. It returns how many requests to the proxy it has
+    // answered.
     unsigned serve_peers() noexcept;
 
     Runtime& runtime_;

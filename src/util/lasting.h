@@ -25,8 +25,9 @@ private:
         T object;
     };
 
-    // The object is made when the module is loaded. At its first use, the caller might hold a lock
-    // for which a fork is waiting, and pthread_atfork waits for that fork.
+    // The object is made when the module is loaded, because making it at its first use could
+    // deadlock: the first user might hold a lock for which a fork is waiting, and pthread_atfork
+    // waits for that fork.
     static inline Storage storage;
 };
 

@@ -11,8 +11,9 @@ namespace ipcx {
 // Names each of ipcx's locks. A thread that holds a lock may wait only for locks that come later in
 // this list. The comments in the list name the folders that the locks belong to.
 enum class LockRank : uint8_t {
-    // interpose. This lock is held while the driver's code is patched. It comes first, because a
-    // thread that forks waits for it before taking any other lock.
+    // interpose
+    // `patching` is held while the driver's code is patched. It comes first, because a thread that
+    // forks waits for it before taking any other lock.
     patching,
     // uct, interpose and runtime
     module,
@@ -21,12 +22,14 @@ enum class LockRank : uint8_t {
     workers,
     builtin_estimate,
     endpoints,
-    // channel. The holder of this lock calls the layers above the channel.
+    // channel
+    // The holder of `channel_reader` calls the layers above the channel.
     channel_reader,
     // copy
     progress_queues,
     op_queue,
-    // proxy. These locks come after `op_queue`, because an OpQueue calls a proxy under its lock.
+    // proxy
+    // The proxy's locks come after `op_queue`, because an OpQueue calls a proxy under its lock.
     requester,
     server,
     proxy_queue,

@@ -12,7 +12,7 @@ namespace ipcx {
 // change of this layout needs a new name for ipcx_process_wide_v1, the function through which they
 // find the shared object.
 struct ProcessWide {
-    // The shared state that each thread has for itself.
+    // The state of one thread, which all instances share.
     struct PerThread {
         // How many cuda::OwnCall objects exist on the thread.
         unsigned own_calls = 0;

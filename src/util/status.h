@@ -7,7 +7,8 @@
 
 namespace ipcx {
 
-// The result of an operation.
+// The result of an operation. A "key" is a UCT remote key (rkey), and its "exporter" is the process
+// that has packed it.
 enum class Status : uint8_t {
     ok,
     bad_range, // The addresses lie outside the key or outside the local allocation.
@@ -21,7 +22,7 @@ enum class Status : uint8_t {
     peer_gone, // The peer process has ended.
     canceled,
     behind_failure, // The transfer was ordered behind one that failed or was cancelled.
-    unmapped,       // The key's memory is not mapped now, and will be at the key's next use.
+    unmapped,       // This process will map the key's memory only at the key's next use.
 };
 
 // The exception that ipcx throws: a Status with a message, which is formatted as by printf. An

@@ -36,7 +36,8 @@ public:
     ~Task();
 
     // Has the step run soon. Throws if `stop` has been called, or if there is no thread and none
-    // can be started. Once a call has succeeded, the task has a thread until `stop`.
+    // can be started. Once a call has succeeded, there is a thread for the task until `stop`,
+    // although a task of the pool may have to wait for a busy one.
     void wake();
 
     // Ends the task: no step begins after this call. Waits until the deadline for a step that is

@@ -30,9 +30,10 @@ using Narrow = Shape<128, 2>;
 
 inline constexpr uint32_t threads_per_block = Wide::threads;
 
-// Lets the host cancel batches that have been launched but have not started. Each stream has one
-// cancel word, in device memory. The first block of a batch to run starts the whole batch, unless
-// the host has cancelled it by then. So a batch is either copied entirely or not touched at all.
+// Lets the host cancel batches that have been launched but have not started. Each stream has one of
+// these records, called its cancel word, in device memory. The name has nothing to do with
+// `word_bytes`. The first block of a batch to run starts the whole batch, unless the host has
+// cancelled it by then. So a batch is either copied entirely or not touched at all.
 struct CancelWord {
     uint32_t started;         // The sequence number of the last batch that has started.
     uint32_t cancelled;       // No batch up to this sequence number may start any more.
@@ -81,9 +82,10 @@ struct Batch {
 };
 
 // The parameters of a batch that has more copies than the launch parameters can hold. Its list of
-// copies is in pinned host memory. The list has an entry for each tile of a wide block, because a
-// search would cross the bus at every step, and `header.count` counts those tiles. Reads over the
-// bus set the pace, so a block fetches several entries at once.
+// copies is in pinned host memory. The copies are divided into tiles of the shape Wide. The list
+// has an entry for each tile, because a search would cross the bus at every step, and
+// `header.count` counts those tiles. Reads over the bus set the pace, so a block fetches several
+// entries at once.
 struct ListedBatch {
     BatchHeader header;
     uint64_t list_address;

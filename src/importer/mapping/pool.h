@@ -14,8 +14,9 @@ namespace ipcx::importer {
 class Pools {
 public:
     // How long an imported pool stays after its last mapping has been closed. The import keeps the
-    // pool's memory even if the exporter destroys the pool, and nothing reports that. So it stays
-    // only long enough for the next allocation of a busy loop.
+    // pool's memory even if the exporter destroys the pool, and nothing tells this process of that
+    // destruction. So an imported pool stays only long enough for the next allocation of a busy
+    // loop.
     static constexpr Duration linger = std::chrono::milliseconds(250);
 
     // Maps the key's allocation, and imports its pool if need be. The caller makes sure that no
@@ -27,7 +28,8 @@ public:
     Time sweep(Duration idle) noexcept;
 
 private:
-    // The place of one imported pool. Its mutex keeps the pool's import and destruction apart.
+    // The entry for one imported pool, which is unrelated to the proxy's slots. The mutex keeps the
+    // pool from being imported and destroyed at the same time.
     struct Slot {
         Mutex mutex{LockRank::pool_slot};
         std::shared_ptr<cuda::ImportedPool> pool IPCX_GUARDED_BY(mutex);
