@@ -39,8 +39,12 @@ uct_ppn_bandwidth_t bandwidth()
 // What the built-in tells UCP, or if there is no built-in, what UCX 1.22's would tell it.
 BuiltinEstimate estimate_of_builtin(Iface& iface)
 {
-    if (const std::optional<BuiltinEstimate> known =
-            interpose::builtin_estimate(iface.worker().handle)) {
+    if (std::optional<BuiltinEstimate> known = interpose::builtin_estimate(iface.worker().handle)) {
+        // Where both transports have a lane, UCX 1.23 settles a tie in bandwidth by their PCI
+        // addresses, and aborts because ipcx has none. A higher figure would end eager sooner.
+        const double share = ucx.release->minor >= 23 ? 0.9999 : 1;
+        known->perf.bandwidth.dedicated *= share;
+        known->perf.bandwidth.shared *= share;
         return *known;
     }
     BuiltinEstimate assumed;
