@@ -46,7 +46,10 @@ ucs_status_t md_query(uct_md_h md, layout::MdAttr* attributes)
         is_for_host ? host_memory : gpu_memory | managed_memory;
     attributes->detect_mem_types = is_for_host ? 0 : gpu_memory;
     // Else UCP would take 512 MiB of GPU memory for fragments to reach the other types through.
-    attributes->access_mem_types = gpu_memory | managed_memory | host_memory;
+    // But UCX 1.19 asks for prices without naming the type, so ipcx could not keep messages of
+    // those types eager.
+    attributes->access_mem_types =
+        gpu_memory | (ucx.release->minor >= 20 ? managed_memory | host_memory : 0);
     attributes->max_reg = SIZE_MAX;
     attributes->reg_alignment = 1;
     attributes->rkey_packed_size = is_for_host ? short_key_size : packed_key_size;
