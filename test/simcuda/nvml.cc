@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <optional>
 #include <span>
@@ -28,6 +29,13 @@ struct FieldValue {
     int64_t timestamp, latency;
     int type, result;
     uint64_t value;
+};
+
+struct FabricInfo {
+    std::array<uint8_t, 16> cluster;
+    int result;
+    unsigned clique;
+    uint8_t state; // Zero means that the GPU supports no fabric.
 };
 
 struct ProcessSample {
@@ -185,6 +193,12 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(Handle device, unsigned link, void* pci)
     return nvmlDeviceGetNvLinkRemotePciInfo(device, link, pci);
 }
 
+// UCX 1.19 logs an error if this call fails.
+int nvmlDeviceGetGpuFabricInfo(Handle device, FabricInfo* info)
+{
+    return answer(device, info, FabricInfo{});
+}
+
 #define NOT_SIMULATED(name)                                                                        \
     int name()                                                                                     \
     {                                                                                              \
@@ -192,6 +206,5 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(Handle device, unsigned link, void* pci)
     }
 
 NOT_SIMULATED(nvmlDeviceGetPciInfo_v3)
-NOT_SIMULATED(nvmlDeviceGetGpuFabricInfo)
 NOT_SIMULATED(nvmlDeviceGetGpuFabricInfoV)
 }

@@ -3,10 +3,14 @@
 
 #include <ucp/api/device/ucp_device_types.h>
 #include <ucp/api/device/ucp_host.h>
-#include <uct/api/uct.h>
 
 #include <bit>
 #include <cstring>
+
+// buildlib/check-compatibility runs this program with releases of UCX that lack these.
+#pragma weak ucp_device_local_mem_list_create
+#pragma weak ucp_device_remote_mem_list_create
+#pragma weak ucp_device_mem_list_release
 
 asm(".pushsection .rodata\n"
     ".balign 64\n"
@@ -39,14 +43,18 @@ MemList make_list(const Node& node, const ucp_device_mem_list_elem_t& element,
     return {list, ucp_device_mem_list_release};
 }
 
-// simcuda runs no machine code, so there the host does what the kernel would, from the same list.
+// The host does what the kernel would, from the same list. simcuda runs no machine code, and the
+// kernel knows only the lists of the release that it was compiled with.
 void put_and_count_by_host(CUdeviceptr from, const MemList& to, size_t length)
 {
     const auto list = reinterpret_cast<CUdeviceptr>(to.get());
     uint64_t remote = 0;
     uct_device_remote_tl_elem_t lane{};
-    const Bytes element =
+    Bytes element =
         read_device(list + sizeof(ucp_device_remote_mem_list_t), sizeof(remote) + sizeof(lane));
+    if (minor_of_ucx() == 21) { // It has the endpoint before the address.
+        std::swap_ranges(element.data(), &element[sizeof(remote)], &element[sizeof(remote)]);
+    }
     std::memcpy(&remote, element.data(), sizeof(remote));
     std::memcpy(&lane, element.data() + sizeof(remote), sizeof(lane));
     EXPECT_EQ(read_device(reinterpret_cast<CUdeviceptr>(lane.ep), 1)[0], UCT_DEVICE_TL_CUDA_IPC);
@@ -72,7 +80,7 @@ void put_and_count(const Node& node, const Checked& source, const Remote& remote
     const MemList from = make_list(node, own, ucp_device_local_mem_list_create);
     const MemList to = make_list(node, peers, ucp_device_remote_mem_list_create);
     size_t length = source.size();
-    if (on_simcuda()) {
+    if (on_simcuda() || minor_of_ucx() != UCP_API_MINOR) {
         put_and_count_by_host(source.address(), to, length);
         return;
     }
@@ -108,23 +116,6 @@ void expect_kernel_reaches(const Node& node, Memory kind)
     EXPECT_TRUE(target.is_as_expected());
 }
 
-uct_component_h component_named(std::string_view name)
-{
-    uct_component_h* components = nullptr;
-    unsigned count = 0;
-    require_ucs(uct_query_components(&components, &count), "uct_query_components");
-    const std::vector all(components, components + count);
-    uct_release_component_list(components);
-    for (uct_component_h component : all) {
-        uct_component_attr_t attributes{};
-        attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
-        if (uct_component_query(component, &attributes) == UCS_OK && attributes.name == name) {
-            return component;
-        }
-    }
-    throw std::runtime_error("UCX lacks a component");
-}
-
 // ipcx unpacks its part of `first`, and the built-in its part of `second`, from the same memory.
 // Returns what the built-in has mapped, which is nothing if it was lent ipcx's key.
 Bytes mapped_by_builtin(PackedKey first, const PackedKey& second)
@@ -153,10 +144,12 @@ Bytes mapped_by_builtin(PackedKey first, const PackedKey& second)
     return bytes;
 }
 
+using DeviceApi = FromUcx<21>;
+
 constexpr NodeOptions with_device_api{.more_features = UCP_FEATURE_DEVICE};
 
 // The check for leaks shows that the built-in has mapped nothing.
-TEST(DeviceApi, AKernelReachesEveryShareableKindThroughIpcxsMappings)
+TEST_F(DeviceApi, AKernelReachesEveryShareableKindThroughIpcxsMappings)
 {
     run_nodes({.options = with({{"UCX_TLS", "sm,cuda,self"}})}, with_device_api, [](Node& node) {
         for (const Memory kind : shareable_kinds) {
@@ -168,13 +161,13 @@ TEST(DeviceApi, AKernelReachesEveryShareableKindThroughIpcxsMappings)
     });
 }
 
-TEST(DeviceApi, AKernelReachesAnotherContainersChunks)
+TEST_F(DeviceApi, AKernelReachesAnotherContainersChunks)
 {
     run_nodes({.options = {.pid_namespaces = true}}, with_device_api,
               [](Node& node) { expect_kernel_reaches(node, Memory::chunked_vmm); });
 }
 
-TEST(DeviceApi, AKernelReachesAPeerWithoutIpcx)
+TEST_F(DeviceApi, AKernelReachesAPeerWithoutIpcx)
 {
     RunOptions options;
     options.ranks[owner].environment["UCX_CUDA_IPCX_ENABLE"] = "n";
@@ -183,7 +176,7 @@ TEST(DeviceApi, AKernelReachesAPeerWithoutIpcx)
 }
 
 // UCP skips ipcx's part of a key from another host, which may lie where an earlier key lay.
-TEST(DeviceApi, TheBuiltinIsLentOnlyTheKeyThatIpcxHasJustUnpacked)
+TEST_F(DeviceApi, TheBuiltinIsLentOnlyTheKeyThatIpcxHasJustUnpacked)
 {
     run_nodes({.checks_for_leaks = false}, with_device_api, [](Node& node) {
         expect_kernel_reaches(node, Memory::legacy); // The built-in now has an endpoint.

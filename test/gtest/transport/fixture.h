@@ -137,6 +137,18 @@ inline const RunOptions by_kernel = with({{"UCX_CUDA_IPCX_ENGINE", "kernel"}});
 inline const RunOptions messages_are_got = with({{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"}});
 inline const RunOptions messages_are_put = with({{"UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "off"}});
 
+// For tests of what ipcx offers only from UCX 1.`Minor` on.
+template <unsigned Minor>
+class FromUcx : public testing::Test {
+protected:
+    void SetUp() override
+    {
+        if (minor_of_ucx() < Minor) {
+            GTEST_SKIP() << "ipcx offers this only from UCX 1." << Minor << " on";
+        }
+    }
+};
+
 // For tests that run twice with users' settings: over ipcx, and as a control without it.
 class BesideBuiltin : public testing::TestWithParam<const char*> {
 protected:

@@ -340,7 +340,10 @@ TEST(SimulatedLayouts, AKeyThatIsMappedForOneGpuServesAnotherThatCannotReachIt)
               });
 }
 
-TEST(SimulatedCosts, AMessageFromOrIntoManagedOrHostMemoryTakesNoGpuMemory)
+// UCX 1.19 moves these messages as it does without ipcx.
+using SimulatedCosts = FromUcx<20>;
+
+TEST_F(SimulatedCosts, AMessageFromOrIntoManagedOrHostMemoryTakesNoGpuMemory)
 {
     SKIP_UNLESS_SIMCUDA();
     run_on(one_gpu, false, {}, [](Node& node) {

@@ -36,6 +36,14 @@ TEST(Memory, EveryShareableKindGoesDirectlyToEveryOther)
     });
 }
 
+// The first component that detects a type decides it. Here ipcx is loaded before UCX's CUDA module,
+// but in UCX's own folder of modules it may come later.
+TEST(Memory, IpcxIsTheFirstComponent)
+{
+    run_scenario({.ranks = 1},
+                 [](Rank&) { EXPECT_EQ(all_components().front(), component_named("cuda_ipcx")); });
+}
+
 // Sends between new allocations at one address again and again.
 void expect_new_bytes_at_old_addresses(const Node& node, bool has_hooks)
 {

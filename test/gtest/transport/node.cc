@@ -50,6 +50,37 @@ void require_ucs(ucs_status_t status, const char* what)
     }
 }
 
+unsigned minor_of_ucx()
+{
+    unsigned major = 0;
+    unsigned minor = 0;
+    unsigned patch = 0;
+    ucp_get_version(&major, &minor, &patch);
+    return minor;
+}
+
+std::vector<uct_component_h> all_components()
+{
+    uct_component_h* components = nullptr;
+    unsigned count = 0;
+    require_ucs(uct_query_components(&components, &count), "uct_query_components");
+    std::vector all(components, components + count);
+    uct_release_component_list(components);
+    return all;
+}
+
+uct_component_h component_named(std::string_view name)
+{
+    for (uct_component_h component : all_components()) {
+        uct_component_attr_t attributes{};
+        attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
+        if (uct_component_query(component, &attributes) == UCS_OK && attributes.name == name) {
+            return component;
+        }
+    }
+    throw std::runtime_error("UCX lacks a component");
+}
+
 void hurry_ucms_own_patches()
 {
     grace_to_restore = std::exchange(ucm_global_opts.bistro_grace_duration, 0);
@@ -68,7 +99,8 @@ UcpContext::UcpContext(const NodeOptions& options)
     params.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_STREAM |
                       (options.sleeps ? UCP_FEATURE_WAKEUP : 0) | options.more_features;
     params.mt_workers_shared = 1;
-    require_ucs(ucp_init(&params, config, &context_), "ucp_init");
+    // A UCX warns if it is older than the program asks for, and 1.19 is the oldest that ipcx knows.
+    require_ucs(ucp_init_version(1, 19, &params, config, &context_), "ucp_init");
     if (const double grace = grace_to_restore.exchange(0); grace != 0) {
         ucm_global_opts.bistro_grace_duration = grace;
     }
@@ -258,8 +290,9 @@ Exposed::Exposed(const UcpContext& context, CUdeviceptr address, size_t size,
     : context_(context.get()), address_(address), size_(size)
 {
     ucp_mem_map_params_t params{};
+    // The number for an unknown type differs between the releases of UCX.
     params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                        UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+                        (type != UCS_MEMORY_TYPE_UNKNOWN ? UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE : 0);
     params.memory_type = type;
     params.address = as_pointer(address);
     params.length = size;

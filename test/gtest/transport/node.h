@@ -8,6 +8,7 @@
 #include "gtest/support/simulator.h"
 
 #include <ucp/api/ucp.h>
+#include <uct/api/uct.h>
 
 void PrintTo(ucs_status_t status, std::ostream* stream);
 
@@ -17,6 +18,14 @@ using namespace std::chrono_literals;
 
 // Throws.
 void require_ucs(ucs_status_t status, const char* what);
+
+// Of the UCX that is loaded, which buildlib/check-compatibility varies.
+unsigned minor_of_ucx();
+
+// In UCT's order.
+std::vector<uct_component_h> all_components();
+// Throws if UCX has none of that name.
+uct_component_h component_named(std::string_view name);
 
 struct NodeOptions {
     bool error_handling = false;

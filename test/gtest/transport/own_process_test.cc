@@ -4,6 +4,8 @@
 namespace ipcx::test {
 namespace {
 
+using OwnProcess = FromUcx<21>;
+
 enum class Peer { same_worker, other_worker, other_context };
 constexpr std::array each_peer{Peer::same_worker, Peer::other_worker, Peer::other_context};
 
@@ -95,7 +97,7 @@ uint64_t put_and_get_back(const Ends& ends, Memory local, Memory remote_kind, si
     return moved;
 }
 
-TEST(OwnProcess, PutAndGetGoDirectlyInOrder)
+TEST_F(OwnProcess, PutAndGetGoDirectlyInOrder)
 {
     for_each_endpoint({.ranks = 1}, [](const Ends& ends, Peer peer, bool handles_errors) {
         using enum Memory;
@@ -111,7 +113,7 @@ TEST(OwnProcess, PutAndGetGoDirectlyInOrder)
     });
 }
 
-TEST(OwnProcess, MessagesArriveAndThoseOfTheHostTakeNoGpuMemory)
+TEST_F(OwnProcess, MessagesArriveAndThoseOfTheHostTakeNoGpuMemory)
 {
     for_each_endpoint({.ranks = 1}, [](const Ends& ends, Peer, bool handles_errors) {
         using enum Memory;
@@ -138,7 +140,7 @@ TEST(OwnProcess, MessagesArriveAndThoseOfTheHostTakeNoGpuMemory)
 }
 
 // A program with one thread may send before it receives.
-TEST(OwnProcess, SendsStayEagerForAsLongAsWithoutIpcx)
+TEST_F(OwnProcess, SendsStayEagerForAsLongAsWithoutIpcx)
 {
     const auto longest_eager = [](const char* enable) {
         const RunResult result =
@@ -173,7 +175,7 @@ TEST(OwnProcess, SendsStayEagerForAsLongAsWithoutIpcx)
         << testing::PrintToString(with_ipcx) << " against " << testing::PrintToString(without);
 }
 
-TEST(OwnProcess, AKeyDoesNotReachNewMemoryAtItsAddress)
+TEST_F(OwnProcess, AKeyDoesNotReachNewMemoryAtItsAddress)
 {
     run_scenario({.ranks = 1, .messages = {"has freed the memory"}}, [](Rank&) {
         const Ends ends(Peer::other_worker, {});
@@ -192,7 +194,7 @@ TEST(OwnProcess, AKeyDoesNotReachNewMemoryAtItsAddress)
     });
 }
 
-TEST(OwnProcess, TwoGpusNeedNoAccessToEachOther)
+TEST_F(OwnProcess, TwoGpusNeedNoAccessToEachOther)
 {
     SKIP_UNLESS_SIMCUDA();
     run_scenario(
@@ -226,7 +228,7 @@ void grant_to(int device, CUdeviceptr address)
                                   : cuMemSetAccess(start, size, &access, 1));
 }
 
-TEST(OwnProcess, TwoGpusWithAccessToEachOtherTakeOneCopy)
+TEST_F(OwnProcess, TwoGpusWithAccessToEachOtherTakeOneCopy)
 {
     SKIP_UNLESS_SIMCUDA();
     run_scenario(
@@ -253,7 +255,7 @@ TEST(OwnProcess, TwoGpusWithAccessToEachOtherTakeOneCopy)
 }
 
 // UCX's own ucx.conf sets that price on Grace.
-TEST(OwnProcess, APutFromTheHostKeepsItsOrderAtAnyPriceOfCudaCopys)
+TEST_F(OwnProcess, APutFromTheHostKeepsItsOrderAtAnyPriceOfCudaCopys)
 {
     run_scenario({.ranks = 1, .options = with({{"UCX_CUDA_COPY_BW", "800GBs"}})}, [](Rank&) {
         const Ends ends(Peer::same_worker, {});
@@ -261,7 +263,7 @@ TEST(OwnProcess, APutFromTheHostKeepsItsOrderAtAnyPriceOfCudaCopys)
     });
 }
 
-TEST(OwnProcess, CopiesBetweenTwoGpusReadWhatEarlierOnesHaveWritten)
+TEST_F(OwnProcess, CopiesBetweenTwoGpusReadWhatEarlierOnesHaveWritten)
 {
     SKIP_UNLESS_SIMCUDA();
     run_scenario(

@@ -112,7 +112,8 @@ TEST(Patches, EachComesWithItsDanger)
             EXPECT_EQ(patched_calls(), expected);
         };
         read_from(node, Memory::legacy, Memory::pinned);
-        expect_also({"cuMemHostUnregister"});
+        // With UCX 1.19 ipcx copies into no host buffer of its own process.
+        expect_also(minor_of_ucx() >= 20 ? Calls{"cuMemHostUnregister"} : Calls{});
         get_and_put(node, Memory::legacy, Memory::legacy, mib);
         EXPECT_TRUE(eventually([] { return counter("mapped_regions") <= 1; }));
         expect_also(for_resets);

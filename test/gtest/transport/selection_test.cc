@@ -82,7 +82,9 @@ TEST(Selection, TransfersThatAreStripedOverBothTransportsArrive)
         run_nodes({.options = options}, [](Node& node) {
             ASSERT_TRUE(node.worker.has_lane(node.ep(), "cuda_ipc"));
             for (const Memory kind : shareable_kinds) {
-                EXPECT_FALSE(pass_message(node, 4 * mib, 1, kind, kind)) << "it was not striped";
+                // Before UCX 1.21 ipcx lends the built-in no mappings.
+                const bool is_striped = kind == Memory::legacy || minor_of_ucx() >= 21;
+                EXPECT_NE(pass_message(node, 4 * mib, 1, kind, kind), is_striped) << name_of(kind);
                 get_and_put(node, Memory::legacy, kind, 4 * mib);
             }
         });
@@ -160,20 +162,42 @@ TEST(Selection, ReplacingTheBuiltinServesOldJobScripts)
     }
 }
 
+TEST(Selection, ReplacingTheBuiltinLeavesItNoMemoryDomain)
+{
+    for (const bool replaces : {false, true}) {
+        const RunOptions options = with({{"UCX_CUDA_IPCX_REPLACE_BUILTIN", replaces ? "y" : "n"}});
+        run_scenario({.ranks = 1, .options = options}, [&](Rank&) {
+            const UcpContext context;
+            uct_component_attr_t attributes{};
+            attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
+            EXPECT_EQ(uct_component_query(component_named("cuda_ipc"), &attributes), UCS_OK);
+            EXPECT_EQ(attributes.md_resource_count, replaces ? 0 : 1);
+        });
+    }
+}
+
+RunOptions mixed(const Environment& first, const Environment& second)
+{
+    return {.ranks = {{0, {first}}, {1, {second}}}};
+}
+
+const Environment naming_the_builtin{{"UCX_TLS", "sm,tcp,cuda"}};
+
+TEST(Selection, AListThatNamesOnlyTheBuiltinReachesAPeerWithNoList)
+{
+    expect_quiet(expect_carrier(Carrier::ipcx, mixed(naming_the_builtin, {})));
+}
+
 TEST(Selection, JobsInWhichTheRanksDifferMoveTheRightBytes)
 {
     const Environment without_plugin{{"UCX_MODULES", "^ipcx"}};
     const Environment replacing{{"UCX_CUDA_IPCX_REPLACE_BUILTIN", "y"}};
-    const auto mixed = [](const Environment& first, const Environment& second) {
-        return RunOptions{.ranks = {{0, {first}}, {1, {second}}}};
-    };
     expect_quiet(expect_carrier(Carrier::builtin, mixed({}, without_plugin)));
     expect_quiet(expect_carrier(Carrier::staging, mixed(without_plugin, replacing)));
     expect_quiet(expect_carrier(Carrier::ipcx, mixed(replacing, {})));
-    const Environment listing{{"UCX_TLS", "sm,tcp,cuda"}};
-    expect_quiet(expect_carrier(Carrier::ipcx, mixed(listing, {})));
-    expect_quiet(expect_carrier(Carrier::builtin, mixed(listing, without_plugin)));
-    expect_quiet(expect_carrier(Carrier::builtin, mixed(listing, {{"UCX_TLS", "^cuda_ipcx"}})));
+    expect_quiet(expect_carrier(Carrier::builtin, mixed(naming_the_builtin, without_plugin)));
+    expect_quiet(
+        expect_carrier(Carrier::builtin, mixed(naming_the_builtin, {{"UCX_TLS", "^cuda_ipcx"}})));
 }
 
 // Gives this process its own view of the file system.
