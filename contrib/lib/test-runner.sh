@@ -151,6 +151,16 @@ stop_tests() {
     exit 130
 }
 
+# run_and_summarize TEST..., after parse_test_options and in the tests' environment.
+run_and_summarize() {
+    results=$(mktemp -d)
+    trap 'rm -rf "$results"' EXIT
+    trap stop_tests INT TERM
+    echo "Running $# tests on $IPCX_DRIVER, $job_limit at a time"
+    run_all "$@"
+    summarize $#
+}
+
 # run_tests FOLDER, after parse_test_options.
 run_tests() {
     local tests
@@ -164,10 +174,5 @@ run_tests() {
         printf '%s\n' "${tests[@]}"
         return
     fi
-    results=$(mktemp -d)
-    trap 'rm -rf "$results"' EXIT
-    trap stop_tests INT TERM
-    echo "Running ${#tests[@]} tests on $IPCX_DRIVER, $job_limit at a time"
-    run_all "${tests[@]}"
-    summarize "${#tests[@]}"
+    run_and_summarize "${tests[@]}"
 }

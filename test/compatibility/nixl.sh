@@ -7,6 +7,7 @@ source "$(dirname "$0")/support.sh"
 
 expect_verdict
 expect_layout
+expect_writes
 if grep -q '^import torch' "$package/nixl_cu13/_api.py"; then
     echo "NIXL: not run; this release needs PyTorch"
     exit

@@ -23,6 +23,7 @@ if [[ $way == untouched ]]; then
 fi
 
 expect_layout
+expect_writes
 if [[ $IPCX_DRIVER == simcuda && ! -d $package/conda-meta ]]; then
     echo "ucx_perftest: not run; a wheel's has NVIDIA's runtime built in, which needs a real driver"
     exit
@@ -38,8 +39,6 @@ size=262144 count=20
 for test in ucp_put_bw ucp_get tag_bw; do
     with_module run_perftest "$output" -t "$test" -m cuda -s "$size" -n "$count" -w 2 ||
         fail "$test failed"
-    # The built-in cuda_ipc of UCX 1.19 reports that simcuda's NVML knows no fabric.
-    [[ $IPCX_DRIVER == gpu ]] || sed -i '/cuda_ipc_.*nvmlDeviceGetGpuFabricInfo/d' "$output"
     expect_direct_path $((size * count)) legacy
 done
 echo "ucx_perftest: put, get and tag messages went directly"
