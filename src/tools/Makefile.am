@@ -1,8 +1,6 @@
 tools_common_sources = \
     src/tools/common/allocation.cc \
     src/tools/common/allocation.h \
-    src/tools/common/channel.cc \
-    src/tools/common/channel.h \
     src/tools/common/child.cc \
     src/tools/common/child.h \
     src/tools/common/cleanup.h \
@@ -11,7 +9,9 @@ tools_common_sources = \
     src/tools/common/driver.cc \
     src/tools/common/driver.h \
     src/tools/common/number.h \
-    src/tools/common/progress.h
+    src/tools/common/progress.h \
+    src/tools/common/worker_socket.cc \
+    src/tools/common/worker_socket.h
 
 bench_fatbin = src/tools/bench/worker/kernels.fatbin
 

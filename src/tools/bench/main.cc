@@ -124,7 +124,7 @@ int main(int count, char** arguments)
     using namespace ipcx::bench;
     try {
         if (count == 2 && arguments[1] == worker_argument) {
-            serve(Channel(dup(STDIN_FILENO)));
+            serve(WorkerSocket(dup(STDIN_FILENO)));
             return all_ran;
         }
         return coordinate(count, arguments);

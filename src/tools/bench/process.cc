@@ -68,9 +68,9 @@ void deny_pidfd_getfd()
                  "install a seccomp filter");
 }
 
-void become_worker(const Contender& contender, const Channel& channel, uid_t user, gid_t group)
+void become_worker(const Contender& contender, const WorkerSocket& socket, uid_t user, gid_t group)
 {
-    run_or_give_up(channel, [&] {
+    run_or_give_up(socket, [&] {
         if (contender.isolation.pid_namespace) {
             furnish_pid_namespace(user, group);
         }
@@ -96,7 +96,7 @@ void become_worker(const Contender& contender, const Channel& channel, uid_t use
 
 Process::Process(const Contender& contender)
     : Child([&, user = geteuid(), group = getegid()](
-                const Channel& channel) { become_worker(contender, channel, user, group); },
+                const WorkerSocket& socket) { become_worker(contender, socket, user, group); },
             contender.isolation.pid_namespace ? fork_into_pid_namespace : ::fork)
 {
 }

@@ -7,7 +7,7 @@
 
 namespace ipcx::bench {
 
-// The only argument of a worker process, which finds its channel on standard input.
+// The only argument of a worker process, which finds its socket on standard input.
 inline constexpr std::string_view worker_argument = "--worker";
 
 class Process : public Child {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tools/bench/workload.h"
-#include "tools/common/channel.h"
+#include "tools/common/worker_socket.h"
 
 #include <unistd.h>
 
@@ -24,7 +24,7 @@ enum class Command : uint8_t {
     exit,      // Closes UCX and exits. The last exit handler replies with the time both took.
 };
 
-struct Request {
+struct RankRequest {
     Command command{};
     Features features{};
     uint32_t rank = 0; // For `start` the process's own, for `connect` the peer's.
@@ -43,7 +43,7 @@ struct Footprint {
     double cpu_seconds = 0;        // Of all threads, since just before the UCP context was made.
 };
 
-struct Reply {
+struct RankReply {
     enum class Outcome : uint8_t { done, unsupported, failed }; // Unless done, the text says why.
 
     Outcome outcome = Outcome::done;
@@ -57,18 +57,18 @@ struct Reply {
 // Runs `step` in a worker process. If the step throws, this reports the error and ends the process,
 // because the other ranks and threads may wait for the failed thread for ever.
 template <typename Step>
-void run_or_give_up(const Channel& channel, Step step)
+void run_or_give_up(const WorkerSocket& socket, Step step)
 {
     try {
         step();
         return;
     } catch (const Unsupported& error) {
-        channel.send<Reply>({{.outcome = Reply::Outcome::unsupported}, error.what()});
+        socket.send<RankReply>({{.outcome = RankReply::Outcome::unsupported}, error.what()});
     } catch (const std::exception& error) {
-        channel.send<Reply>({{.outcome = Reply::Outcome::failed}, error.what()});
+        socket.send<RankReply>({{.outcome = RankReply::Outcome::failed}, error.what()});
     }
     // Closing with a request unread would make the kernel drop the reply.
-    channel.receive<Request>();
+    socket.receive<RankRequest>();
     _exit(1);
 }
 

@@ -31,9 +31,9 @@ void Team::launch(uint32_t ranks)
         if (settings_.hide_other_gpus) {
             contender.settings.push_back(setting_to_see_only(std::exchange(device, 0)));
         }
-        const Request request = {
+        const RankRequest request = {
             .command = Command::start, .features = features_, .rank = rank, .device = device};
-        processes_.emplace_back(contender).channel().send<Request>({request});
+        processes_.emplace_back(contender).socket().send<RankRequest>({request});
     }
 }
 
@@ -130,7 +130,7 @@ void Team::reset()
 void Team::dismiss() const
 {
     for (const Process& process : processes_) {
-        process.channel().hang_up();
+        process.socket().hang_up();
     }
 }
 
@@ -141,42 +141,42 @@ void Team::await_exit(Clock::time_point deadline)
     }
 }
 
-Message<Reply> Team::ask(uint32_t rank, const Message<Request>& request)
+Message<RankReply> Team::ask(uint32_t rank, const Message<RankRequest>& request)
 {
-    processes_[rank].channel().send(request);
+    processes_[rank].socket().send(request);
     return collect(rank, rank + 1).front();
 }
 
-std::vector<Message<Reply>> Team::ask_all(const Request& request)
+std::vector<Message<RankReply>> Team::ask_all(const RankRequest& request)
 {
     for (uint32_t rank = 0; rank < working_; ++rank) {
-        processes_[rank].channel().send<Request>({request});
+        processes_[rank].socket().send<RankRequest>({request});
     }
     return collect(0, working_);
 }
 
 // Watches all ranks at once: when one fails, the others wait for it for ever.
-std::vector<Message<Reply>> Team::collect(uint32_t first_rank, uint32_t end_rank)
+std::vector<Message<RankReply>> Team::collect(uint32_t first_rank, uint32_t end_rank)
 {
-    std::vector<pollfd> channels;
+    std::vector<pollfd> sockets;
     for (uint32_t rank = first_rank; rank < end_rank; ++rank) {
-        channels.push_back({processes_[rank].channel().descriptor(), POLLIN, 0});
+        sockets.push_back({processes_[rank].socket().descriptor(), POLLIN, 0});
     }
-    std::vector<Message<Reply>> replies(channels.size());
+    std::vector<Message<RankReply>> replies(sockets.size());
     auto deadline = Clock::now() + settings_.timeout;
-    for (size_t pending = channels.size(); pending > 0;) {
+    for (size_t pending = sockets.size(); pending > 0;) {
         const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
         if (left <= 0ms) {
             throw std::runtime_error("no answer within " +
                                      std::to_string(settings_.timeout.count()) + " s");
         }
-        if (poll(channels.data(), channels.size(), static_cast<int>(left.count())) <= 0) {
+        if (poll(sockets.data(), sockets.size(), static_cast<int>(left.count())) <= 0) {
             continue;
         }
-        for (uint32_t index = 0; index < channels.size(); ++index) {
-            if (channels[index].revents != 0) {
+        for (uint32_t index = 0; index < sockets.size(); ++index) {
+            if (sockets[index].revents != 0) {
                 replies[index] = take_reply(first_rank + index);
-                channels[index].fd = -1;
+                sockets[index].fd = -1;
                 --pending;
                 // The driver starts processes one after another, however many there are.
                 deadline = Clock::now() + settings_.timeout;
@@ -186,19 +186,19 @@ std::vector<Message<Reply>> Team::collect(uint32_t first_rank, uint32_t end_rank
     return replies;
 }
 
-Message<Reply> Team::take_reply(uint32_t rank)
+Message<RankReply> Team::take_reply(uint32_t rank)
 {
     Process& process = processes_[rank];
     const std::string who = "rank " + std::to_string(rank);
-    auto reply = process.channel().receive<Reply>();
+    auto reply = process.socket().receive<RankReply>();
     if (!reply) {
         throw std::runtime_error(who + " " +
                                  process.wait_until(Clock::now() + 2s).value_or("hung up"));
     }
-    if (reply->header.outcome == Reply::Outcome::unsupported) {
+    if (reply->header.outcome == RankReply::Outcome::unsupported) {
         throw Unsupported(reply->text);
     }
-    if (reply->header.outcome == Reply::Outcome::failed) {
+    if (reply->header.outcome == RankReply::Outcome::failed) {
         throw std::runtime_error(who + ": " + reply->text);
     }
     return std::move(*reply);

@@ -59,10 +59,10 @@ public:
     void await_exit(Clock::time_point deadline);
 
 private:
-    Message<Reply> ask(uint32_t rank, const Message<Request>& request);
-    std::vector<Message<Reply>> ask_all(const Request& request);
-    std::vector<Message<Reply>> collect(uint32_t first_rank, uint32_t end_rank);
-    Message<Reply> take_reply(uint32_t rank);
+    Message<RankReply> ask(uint32_t rank, const Message<RankRequest>& request);
+    std::vector<Message<RankReply>> ask_all(const RankRequest& request);
+    std::vector<Message<RankReply>> collect(uint32_t first_rank, uint32_t end_rank);
+    Message<RankReply> take_reply(uint32_t rank);
 
     Contender contender_;
     Features features_;

@@ -20,12 +20,12 @@ void need(bool worked, const char* call)
     }
 }
 
-Child::Child(const std::function<void(const Channel&)>& exec, pid_t (*fork)())
+Child::Child(const std::function<void(const WorkerSocket&)>& exec, pid_t (*fork)())
 {
     std::array<int, 2> ends{};
     need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0, "socketpair");
-    channel_.emplace(ends[0]);
-    const Channel childs_end(ends[1]);
+    socket_.emplace(ends[0]);
+    const WorkerSocket childs_end(ends[1]);
 
     pid_ = fork();
     need(pid_ >= 0, "fork");

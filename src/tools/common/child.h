@@ -1,7 +1,7 @@
-// Owns a child process, and the channel to it.
+// Owns a child process, and the socket to it.
 #pragma once
 
-#include "tools/common/channel.h"
+#include "tools/common/worker_socket.h"
 
 #include <unistd.h>
 
@@ -14,21 +14,21 @@ void need(bool worked, const char* call);
 
 class Child {
 public:
-    // `exec` runs in the child, which has its end of the channel as standard input and dies with
+    // `exec` runs in the child, which has its end of the socket as standard input and dies with
     // this process. A tool forks only from a process that has one thread, so `exec` need not be
     // async-signal-safe.
-    explicit Child(const std::function<void(const Channel&)>& exec, pid_t (*fork)() = ::fork);
+    explicit Child(const std::function<void(const WorkerSocket&)>& exec, pid_t (*fork)() = ::fork);
     Child(const Child&) = delete;
     Child& operator=(const Child&) = delete;
     ~Child(); // Kills the process if it still runs.
 
-    const Channel& channel() const { return *channel_; }
+    const WorkerSocket& socket() const { return *socket_; }
 
     // Says how the process ended, or nothing if it still runs at the deadline.
     std::optional<std::string> wait_until(Clock::time_point deadline);
 
 private:
-    std::optional<Channel> channel_;
+    std::optional<WorkerSocket> socket_;
     pid_t pid_ = -1;
     std::optional<std::string> ending_;
 };

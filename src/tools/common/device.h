@@ -1,8 +1,8 @@
 // The GPU that a worker process uses.
 #pragma once
 
-#include "tools/common/channel.h"
 #include "tools/common/driver.h"
+#include "tools/common/worker_socket.h"
 
 namespace ipcx::tools {
 

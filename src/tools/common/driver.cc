@@ -1,6 +1,6 @@
 #include "tools/common/driver.h"
 
-#include "tools/common/channel.h"
+#include "tools/common/worker_socket.h"
 #include "util/symbol.h"
 
 namespace ipcx::tools {

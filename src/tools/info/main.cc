@@ -68,7 +68,7 @@ int main(int count, char** arguments)
     using namespace ipcx::info;
     try {
         if (count == 2 && arguments[1] == worker_argument) {
-            serve(Channel(dup(STDIN_FILENO)));
+            serve(WorkerSocket(dup(STDIN_FILENO)));
             return EXIT_SUCCESS;
         }
         return run(count, arguments);

@@ -16,7 +16,7 @@ Process::Process(const Words& command, std::chrono::seconds timeout)
     }
     arguments.push_back(nullptr);
 
-    child_.emplace([&](const Channel&) {
+    child_.emplace([&](const WorkerSocket&) {
         dup2(output_.get(), STDOUT_FILENO);
         dup2(output_.get(), STDERR_FILENO);
         execv(arguments.front(), arguments.data());
@@ -26,37 +26,37 @@ Process::Process(const Words& command, std::chrono::seconds timeout)
 // A worker that ends by itself leaves no socket or shared memory behind.
 Process::~Process()
 {
-    child_->channel().hang_up();
+    child_->socket().hang_up();
     child_->wait_until(Clock::now() + std::min(timeout_, std::chrono::seconds(2)));
 }
 
-void Process::post(const Request& request, const std::string& text) const
+void Process::post(const InfoRequest& request, const std::string& text) const
 {
-    child_->channel().send<Request>({request, text});
+    child_->socket().send<InfoRequest>({request, text});
 }
 
 std::string Process::answer()
 {
-    pollfd waiting{child_->channel().descriptor(), POLLIN, 0};
+    pollfd waiting{child_->socket().descriptor(), POLLIN, 0};
     if (poll(&waiting, 1, static_cast<int>(timeout_.count() * 1000)) <= 0) {
         throw Lost(name_ + " gave no answer within " + std::to_string(timeout_.count()) + " s");
     }
-    const auto reply = child_->channel().receive<Reply>();
+    const auto reply = child_->socket().receive<InfoReply>();
     if (!reply) {
         const std::string ending = child_->wait_until(Clock::now() + timeout_).value_or("hung up");
         const Words last_words = new_lines();
         throw Lost(name_ + " " + ending + (last_words.empty() ? "" : ": " + last_words.front()));
     }
-    if (reply->header.outcome == Reply::Outcome::unsupported) {
+    if (reply->header.outcome == InfoReply::Outcome::unsupported) {
         throw Unsupported(reply->text);
     }
-    if (reply->header.outcome == Reply::Outcome::failed) {
+    if (reply->header.outcome == InfoReply::Outcome::failed) {
         throw std::runtime_error(reply->text);
     }
     return reply->text;
 }
 
-std::string Process::ask(const Request& request, const std::string& text)
+std::string Process::ask(const InfoRequest& request, const std::string& text)
 {
     post(request, text);
     return answer();

@@ -22,9 +22,9 @@ public:
 
     // These three functions talk to a child that is a worker process (see worker.h). If a request
     // has failed in the child, `answer` throws the child's error.
-    void post(const Request& request, const std::string& text = "") const;
+    void post(const InfoRequest& request, const std::string& text = "") const;
     std::string answer();
-    std::string ask(const Request& request, const std::string& text = "");
+    std::string ask(const InfoRequest& request, const std::string& text = "");
 
     // Waits for a child that is not a worker process. Throws Lost if the time runs out.
     void wait_for_exit();

@@ -2,14 +2,14 @@
 // reply that lists several fields, `field_separator` ends each field.
 #pragma once
 
-#include "tools/common/channel.h"
+#include "tools/common/worker_socket.h"
 #include "tools/info/findings.h"
 
 namespace ipcx::info {
 
 using namespace tools;
 
-// The only argument of a worker process, which finds its channel on standard input.
+// The only argument of a worker process, which finds its socket on standard input.
 inline constexpr std::string_view worker_argument = "--worker";
 
 inline constexpr char field_separator = '\0';
@@ -28,9 +28,9 @@ enum class Command : uint8_t {
     setting, // Replies with UCX's value of the variable that the request's text names.
     address, // Replies with the raw bytes of the UCP worker's address.
     connect, // Makes an endpoint to the address in the request's text.
-    // The remaining commands work on the transfer that `Request::kind` selects. `send`, `put` and
-    // `receive` reply with two numbers and a space between them: the bytes that went directly, and
-    // the bytes that went by proxy (see MemoryKind::counter).
+    // The remaining commands work on the transfer that `InfoRequest::kind` selects. `send`, `put`
+    // and `receive` reply with two numbers and a space between them: the bytes that went directly,
+    // and the bytes that went by proxy (see MemoryKind::counter).
     allocate_source,
     allocate_target,
     clear_target,
@@ -41,13 +41,13 @@ enum class Command : uint8_t {
     check,   // Checks every byte of the target.
 };
 
-struct Request {
+struct InfoRequest {
     Command command{};
     uint32_t device = 0;
     uint32_t kind = 0; // Among `memory_kinds`.
 };
 
-struct Reply {
+struct InfoReply {
     enum class Outcome : uint8_t { done, unsupported, failed }; // Unless done, the text says why.
 
     Outcome outcome = Outcome::done;

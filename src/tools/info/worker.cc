@@ -60,8 +60,8 @@ void write(CUdeviceptr buffer, const std::vector<uint8_t>& bytes)
 
 class Worker {
 public:
-    std::string carry_out(const Request& request, const std::string& text);
-    void progress_until_readable(const Channel& channel) const;
+    std::string carry_out(const InfoRequest& request, const std::string& text);
+    void progress_until_readable(const WorkerSocket& socket) const;
 
 private:
     std::string start_ucx();
@@ -72,7 +72,7 @@ private:
     CUdeviceptr allocate_with(Memory memory, const std::vector<uint8_t>& bytes);
     std::string expose(const MemoryKind& kind);
     void put(const MemoryKind& kind, const std::string& exposed);
-    std::string transfer(const Request& request, const std::string& text);
+    std::string transfer(const InfoRequest& request, const std::string& text);
     void check(uint32_t kind) const;
     void wait(ucs_status_ptr_t request) const;
 
@@ -86,7 +86,7 @@ private:
     std::optional<Cleanup> cleanup_{std::in_place};
 };
 
-std::string Worker::carry_out(const Request& request, const std::string& text)
+std::string Worker::carry_out(const InfoRequest& request, const std::string& text)
 {
     const MemoryKind& kind = memory_kinds.at(request.kind);
     switch (request.command) {
@@ -136,9 +136,9 @@ std::string Worker::carry_out(const Request& request, const std::string& text)
 }
 
 // The peer's transfer may still need an answer from this end.
-void Worker::progress_until_readable(const Channel& channel) const
+void Worker::progress_until_readable(const WorkerSocket& socket) const
 {
-    pollfd waiting{channel.descriptor(), POLLIN, 0};
+    pollfd waiting{socket.descriptor(), POLLIN, 0};
     while (worker_ != nullptr && poll(&waiting, 1, 1) == 0) {
         while (ucx_->ucp_worker_progress(worker_) != 0) {
         }
@@ -263,7 +263,7 @@ void Worker::put(const MemoryKind& kind, const std::string& exposed)
     wait(ucx_->ucp_ep_flush_nbx(endpoint_, &plain));
 }
 
-std::string Worker::transfer(const Request& request, const std::string& text)
+std::string Worker::transfer(const InfoRequest& request, const std::string& text)
 {
     const MemoryKind& kind = memory_kinds.at(request.kind);
     const uint64_t direct = ucx_->counter(kind.counter);
@@ -309,7 +309,7 @@ void Worker::wait(ucs_status_ptr_t request) const
 
 } // namespace
 
-void serve(const Channel& channel)
+void serve(const WorkerSocket& socket)
 {
     // ipcx_info reads the messages.
     setenv("UCX_LOG_LEVEL", "warn", 1);
@@ -317,18 +317,18 @@ void serve(const Channel& channel)
     setenv("UCX_NET_DEVICES", "lo", 0);
 
     Worker worker;
-    while (const auto request = channel.receive<Request>()) {
-        Message<Reply> reply;
+    while (const auto request = socket.receive<InfoRequest>()) {
+        Message<InfoReply> reply;
         try {
             reply.text = worker.carry_out(request->header, request->text);
         } catch (const Unsupported& error) {
-            reply = {{Reply::Outcome::unsupported}, error.what()};
+            reply = {{InfoReply::Outcome::unsupported}, error.what()};
         } catch (const std::exception& error) {
-            reply = {{Reply::Outcome::failed}, error.what()};
+            reply = {{InfoReply::Outcome::failed}, error.what()};
         }
         std::fflush(stdout);
-        channel.send(reply);
-        worker.progress_until_readable(channel);
+        socket.send(reply);
+        worker.progress_until_readable(socket);
     }
 }
 

@@ -6,6 +6,6 @@
 
 namespace ipcx::info {
 
-void serve(const Channel& channel);
+void serve(const WorkerSocket& socket);
 
 } // namespace ipcx::info

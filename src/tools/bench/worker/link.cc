@@ -1,6 +1,6 @@
 #include "tools/bench/worker/link.h"
 
-#include "tools/common/channel.h"
+#include "tools/common/worker_socket.h"
 
 #include <cstring>
 #include <poll.h>

@@ -43,10 +43,10 @@ double process_cpu_seconds()
 
 class Worker {
 public:
-    Worker(const Channel& channel, const Request& start);
+    Worker(const WorkerSocket& socket, const RankRequest& start);
 
-    Message<Reply> greeting() const;
-    Message<Reply> carry_out(const Message<Request>& request);
+    Message<RankReply> greeting() const;
+    Message<RankReply> carry_out(const Message<RankRequest>& request);
     void close_ucx()
     {
         links_.clear();
@@ -54,13 +54,13 @@ public:
     }
 
 private:
-    Message<Reply> prepare(const Workload& workload, uint64_t seed);
-    Reply run(const Request& request);
+    Message<RankReply> prepare(const Workload& workload, uint64_t seed);
+    RankReply run(const RankRequest& request);
     std::jthread start_progress_thread(const Link& link) const;
     void release();
     void in_each_thread(const std::function<void(uint32_t)>& step);
 
-    const Channel& channel_;
+    const WorkerSocket& socket_;
     uint32_t rank_;
     Features features_;
     Device device_;
@@ -75,8 +75,8 @@ private:
     Workload workload_;
 };
 
-Worker::Worker(const Channel& channel, const Request& start)
-    : channel_(channel), rank_(start.rank), features_(start.features), device_(start.device),
+Worker::Worker(const WorkerSocket& socket, const RankRequest& start)
+    : socket_(socket), rank_(start.rank), features_(start.features), device_(start.device),
       simulated_(device_.description().find("simcuda") != std::string::npos)
 {
     if (features_.bound) {
@@ -89,14 +89,14 @@ Worker::Worker(const Channel& channel, const Request& start)
     start_up_seconds_ = seconds_since(began);
 }
 
-Message<Reply> Worker::greeting() const
+Message<RankReply> Worker::greeting() const
 {
     return {{.simulated = simulated_}, device_.description() + ", UCX " + ucp_get_version_string()};
 }
 
-Message<Reply> Worker::carry_out(const Message<Request>& request)
+Message<RankReply> Worker::carry_out(const Message<RankRequest>& request)
 {
-    const Request& header = request.header;
+    const RankRequest& header = request.header;
     switch (header.command) {
     case Command::open: {
         const auto began = Clock::now();
@@ -130,7 +130,7 @@ Message<Reply> Worker::carry_out(const Message<Request>& request)
     return {};
 }
 
-Message<Reply> Worker::prepare(const Workload& workload, uint64_t seed)
+Message<RankReply> Worker::prepare(const Workload& workload, uint64_t seed)
 {
     workload_ = workload;
     scenarios_.resize(workload.threads);
@@ -152,7 +152,7 @@ Message<Reply> Worker::prepare(const Workload& workload, uint64_t seed)
             links_.front().transports_to((rank_ + 1) % workload.ranks)};
 }
 
-Reply Worker::run(const Request& request)
+RankReply Worker::run(const RankRequest& request)
 {
     std::optional<Load> load;
     double step_alone = 0;
@@ -178,7 +178,7 @@ Reply Worker::run(const Request& request)
         }
         seconds[thread] = scenarios_[thread]->run(request.rounds);
     });
-    Reply reply{.seconds = std::ranges::max(seconds)};
+    RankReply reply{.seconds = std::ranges::max(seconds)};
     if (matrix_) {
         // A loop that has ended no step has lost the whole time.
         const double step = load->take_mean_step();
@@ -195,7 +195,7 @@ std::jthread Worker::start_progress_thread(const Link& link) const
 {
     const auto running = std::make_shared<std::latch>(1);
     std::jthread thread([this, &link, running](const std::stop_token& stop) {
-        run_or_give_up(channel_, [this] { device_.make_current(); });
+        run_or_give_up(socket_, [this] { device_.make_current(); });
         running->count_down();
         while (!stop.stop_requested()) {
             link.progress();
@@ -220,7 +220,7 @@ void Worker::release()
 void Worker::in_each_thread(const std::function<void(uint32_t)>& step)
 {
     const auto body = [&](uint32_t thread) {
-        run_or_give_up(channel_, [&] {
+        run_or_give_up(socket_, [&] {
             device_.make_current();
             step(thread);
         });
@@ -234,9 +234,9 @@ void Worker::in_each_thread(const std::function<void(uint32_t)>& step)
 
 } // namespace
 
-void serve(const Channel& channel)
+void serve(const WorkerSocket& socket)
 {
-    const auto start = channel.receive<Request>();
+    const auto start = socket.receive<RankRequest>();
     if (!start) {
         throw std::runtime_error("--worker is for the benchmark's own use");
     }
@@ -244,20 +244,21 @@ void serve(const Channel& channel)
     static std::optional<Clock::time_point> exit_began;
     need(std::atexit([] {
              if (exit_began) {
-                 Channel(STDIN_FILENO).send<Reply>({{.seconds = seconds_since(*exit_began)}});
+                 WorkerSocket(STDIN_FILENO)
+                     .send<RankReply>({{.seconds = seconds_since(*exit_began)}});
              }
          }) == 0,
          "atexit");
     std::optional<Worker> worker;
-    run_or_give_up(channel, [&] {
-        channel.send(worker.emplace(channel, start->header).greeting());
-        while (const auto request = channel.receive<Request>()) {
+    run_or_give_up(socket, [&] {
+        socket.send(worker.emplace(socket, start->header).greeting());
+        while (const auto request = socket.receive<RankRequest>()) {
             if (request->header.command == Command::exit) {
                 exit_began = Clock::now();
                 worker->close_ucx();
                 std::exit(0);
             }
-            channel.send(worker->carry_out(*request));
+            socket.send(worker->carry_out(*request));
         }
     });
 }

@@ -6,6 +6,6 @@
 namespace ipcx::bench {
 
 // Carries out the coordinator's requests until it hangs up.
-void serve(const Channel& channel);
+void serve(const WorkerSocket& socket);
 
 } // namespace ipcx::bench

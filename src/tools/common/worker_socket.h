@@ -28,12 +28,12 @@ struct Unsupported : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
-class Channel {
+class WorkerSocket {
 public:
-    explicit Channel(int descriptor) : descriptor_(descriptor) {}
-    Channel(const Channel&) = delete;
-    Channel& operator=(const Channel&) = delete;
-    ~Channel();
+    explicit WorkerSocket(int descriptor) : descriptor_(descriptor) {}
+    WorkerSocket(const WorkerSocket&) = delete;
+    WorkerSocket& operator=(const WorkerSocket&) = delete;
+    ~WorkerSocket();
 
     int descriptor() const { return descriptor_; }
 

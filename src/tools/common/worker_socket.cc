@@ -1,4 +1,4 @@
-#include "tools/common/channel.h"
+#include "tools/common/worker_socket.h"
 
 #include <cerrno>
 #include <cstring>
@@ -13,17 +13,18 @@ constexpr size_t max_packet_size = 64 << 10;
 
 } // namespace
 
-Channel::~Channel()
+WorkerSocket::~WorkerSocket()
 {
     close(descriptor_);
 }
 
-void Channel::hang_up() const
+void WorkerSocket::hang_up() const
 {
     shutdown(descriptor_, SHUT_WR);
 }
 
-void Channel::send_packet(const void* header, size_t header_size, const std::string& text) const
+void WorkerSocket::send_packet(const void* header, size_t header_size,
+                               const std::string& text) const
 {
     const std::string packet = std::string(static_cast<const char*>(header), header_size) + text;
     if (packet.size() > max_packet_size) {
@@ -33,7 +34,7 @@ void Channel::send_packet(const void* header, size_t header_size, const std::str
     }
 }
 
-bool Channel::receive_packet(void* header, size_t header_size, std::string& text) const
+bool WorkerSocket::receive_packet(void* header, size_t header_size, std::string& text) const
 {
     std::string packet(max_packet_size, '\0');
     ssize_t length = 0;
