@@ -234,6 +234,8 @@ plugin_sources = \
     src/uct/host_lane.h \
     src/uct/iface.cc \
     src/uct/iface.h \
+    src/uct/mapping_note.cc \
+    src/uct/mapping_note.h \
     src/uct/md.cc \
     src/uct/md.h \
     src/uct/memory_type.cc \

@@ -61,8 +61,9 @@ public:
 
     // Writes the key for a buffer of the registration. The key has `short_key_size` bytes if the
     // registration is for what UCX classes as host memory (see Memh::has_short_keys), and otherwise
-    // `packed_key_size` bytes.
-    void pack(Memh& memh, Span buffer, void* packed) noexcept;
+    // `packed_key_size` bytes. If the program is packing the key for a user mapping, `mapping` is
+    // that mapping's id.
+    void pack(Memh& memh, Span buffer, void* packed, std::optional<uint64_t> mapping = {}) noexcept;
 
     // Makes the registration's keys fail in all importers. Returns once the importers have stopped
     // using those keys, or the time limit has passed.

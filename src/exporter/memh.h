@@ -40,10 +40,6 @@ public:
     [[nodiscard]] bool is_for_a_message() const { return use_.is_for_a_message; }
     [[nodiscard]] bool has_short_keys() const { return use_.is_for_host_lane; }
 
-    // Returns false if both members of the registration's Use are true. Nothing would use the keys
-    // of such a registration, so a placeholder is packed for them.
-    [[nodiscard]] bool has_keys() const { return !use_.is_for_a_message || !use_.is_for_host_lane; }
-
     // Makes a key for the memory that lies at `buffer` now, by asking the driver afresh. It never
     // fails: the key of a buffer that cannot be shared says why.
     PackedRkey make_key(Span buffer) noexcept;

@@ -19,41 +19,19 @@ std::optional<Span> Registrations::remove(uint64_t id) noexcept
     return entry ? std::optional(entry.mapped().span) : std::nullopt;
 }
 
-std::optional<Span> Registrations::remove_user_mapping(Span span) noexcept
+void Registrations::add_user_mapping(uint64_t id, Span span)
 {
-    const Lock lock(mutex_);
-    const auto entry = user_mappings_.find({span.start, span.length});
-    if (entry == user_mappings_.end() || --entry->second.count != 0) {
-        return std::nullopt;
+    if (is_vmm_range(span)) {
+        vmm_ranges_.add(id, span);
     }
-    const uint64_t id = entry->second.id;
-    user_mappings_.erase(entry);
-    const bool was_vmm = vmm_ranges_.remove(id);
-    const bool had_keys = allowed_.erase(id) != 0;
-    return was_vmm || had_keys ? std::optional(span) : std::nullopt;
-}
-
-void Registrations::add_user_mapping(Span span, uint64_t id)
-{
-    const bool is_vmm = is_vmm_range(span);
-    const Lock lock(mutex_);
-    UserMapping& mapping =
-        user_mappings_.try_emplace({span.start, span.length}, UserMapping{id}).first->second;
-    if (is_vmm) {
-        vmm_ranges_.add(mapping.id, span);
-    }
-    ++mapping.count;
     has_seen_user_mapping_ = true;
 }
 
-std::optional<uint64_t> Registrations::user_mapping_of(Span span) noexcept
+std::optional<Span> Registrations::remove_user_mapping(uint64_t id) noexcept
 {
-    if (!has_seen_user_mapping()) {
-        return std::nullopt;
-    }
-    const Lock lock(mutex_);
-    const auto entry = user_mappings_.find({span.start, span.length});
-    return entry != user_mappings_.end() ? std::optional(entry->second.id) : std::nullopt;
+    const std::optional<Span> range = vmm_ranges_.remove(id);
+    const std::optional<Span> reached = remove(id);
+    return range ? range : reached;
 }
 
 bool Registrations::has(uint64_t id)

@@ -4,8 +4,8 @@
 // UCP caches the registrations of every memory domain whose transport carries data, so
 // ucp_mem_unmap does not end those registrations. ipcx therefore has the memory domain
 // cuda_ipcx_map, which carries no data and whose registrations UCP does not cache. That domain sees
-// each ucp_mem_map and ucp_mem_unmap, and lists the range here as a "user mapping". A key that is
-// packed for exactly that range carries the user mapping's id if the key is unshareable or is a
+// each ucp_mem_map and ucp_mem_unmap, and lists the range here as a "user mapping". A key that the
+// program packs for a user mapping carries that mapping's id if the key is unshareable or is a
 // standing key.
 #pragma once
 
@@ -13,7 +13,6 @@
 #include "rkey/grant.h"
 #include "util/mutex.h"
 
-#include <map>
 #include <unordered_map>
 
 namespace ipcx::exporter {
@@ -32,17 +31,12 @@ public:
     // listed.
     std::optional<Span> remove(uint64_t id) noexcept;
 
-    // Records one ucp_mem_unmap. Returns `span` if this call undoes the last remaining ucp_mem_map
-    // of the range, and keys with the user mapping's id may have reached the range. Otherwise
-    // returns nothing.
-    std::optional<Span> remove_user_mapping(Span span) noexcept;
+    // Records one ucp_mem_map. Each has an id of its own, even if another has the same range.
+    void add_user_mapping(uint64_t id, Span span);
 
-    // Records one ucp_mem_map. All user mappings of the same range share the id of the first one,
-    // and that id is good until the last one is removed.
-    void add_user_mapping(Span span, uint64_t id);
-
-    // Returns the id of the user mapping of exactly this range, if there is one.
-    [[nodiscard]] std::optional<uint64_t> user_mapping_of(Span span) noexcept;
+    // Records one ucp_mem_unmap. Returns the memory that keys with the user mapping's id may have
+    // reached, or nothing if they have reached none.
+    std::optional<Span> remove_user_mapping(uint64_t id) noexcept;
 
     // Returns whether a user mapping has ever been added. It stays false for a program that uses
     // UCT without UCP.
@@ -59,19 +53,12 @@ public:
     [[nodiscard]] Allowance allowance_for(const Grant& grant);
 
 private:
-    struct UserMapping {
-        uint64_t id = 0;
-        size_t count = 0;
-    };
-
-    // Each user mapping of a VMM range is listed in `vmm_ranges_` as well as in `user_mappings_`.
+    // The user mappings of VMM ranges are listed there from their ucp_mem_map on.
     VmmRanges& vmm_ranges_;
     std::atomic<bool> has_seen_user_mapping_{false};
     Mutex mutex_{LockRank::registrations};
     // The memory that the keys of each registration reach, by the registration's id.
     std::unordered_map<uint64_t, channel::AccessToken> allowed_ IPCX_GUARDED_BY(mutex_);
-    // The user mappings, by the start and the length of their range.
-    std::map<std::pair<uint64_t, uint64_t>, UserMapping> user_mappings_ IPCX_GUARDED_BY(mutex_);
 };
 
 } // namespace ipcx::exporter

@@ -50,10 +50,11 @@ void VmmRanges::add(uint64_t id, Span span)
     ranges_.try_emplace(id, std::make_shared<const Span>(span));
 }
 
-bool VmmRanges::remove(uint64_t id) noexcept
+std::optional<Span> VmmRanges::remove(uint64_t id) noexcept
 {
     const Lock lock(mutex_);
-    return ranges_.erase(id) != 0;
+    const auto entry = ranges_.extract(id);
+    return entry ? std::optional(*entry.mapped()) : std::nullopt;
 }
 
 std::weak_ptr<const Span> VmmRanges::find(uint64_t id) noexcept

@@ -25,11 +25,11 @@ class VmmRanges {
 public:
     explicit VmmRanges(const Credentials& credentials) : credentials_(credentials) {}
 
-    // Adds a range, or does nothing if the id has a range already. Throws std::bad_alloc.
+    // Adds a range under the id of its user mapping. Throws std::bad_alloc.
     void add(uint64_t id, Span span);
 
-    // Removes a range, and returns whether there was one with that id.
-    bool remove(uint64_t id) noexcept;
+    // Removes the range with that id and returns it, or returns nothing if there is none.
+    std::optional<Span> remove(uint64_t id) noexcept;
 
     // Returns the range with that id. The pointer expires when the range is removed, and has
     // expired already if there is no such range.

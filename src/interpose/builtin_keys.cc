@@ -44,11 +44,12 @@ UnpackedRkey* lent_as(uintptr_t key)
 }
 
 // ipcx's key at `own`, if it and the built-in's belong to one of UCP's. That begins with a map of
-// memory domains and a type, and then has each key after its size, ipcx's first. An earlier key may
-// have lain at `own`, in memory that has gone since, or now holds a key from another host.
+// memory domains and a type, and then has each key after its size. ipcx's is the first, or follows
+// the empty key of its domain for user mappings. An earlier key may have lain at `own`, in memory
+// that has gone since, or now holds a key from another host.
 std::optional<PackedRkey> key_beside(uintptr_t own, uintptr_t builtins)
 {
-    constexpr size_t first_key = sizeof(uint64_t) + 2;
+    constexpr size_t first_key = sizeof(uint64_t) + 3;
     std::vector<uint8_t> bytes(builtins - own + first_key);
     const iovec to{bytes.data(), bytes.size()};
     const iovec from{reinterpret_cast<void*>(own - first_key), bytes.size()};
@@ -56,10 +57,13 @@ std::optional<PackedRkey> key_beside(uintptr_t own, uintptr_t builtins)
         process_vm_readv(getpid(), &to, 1, &from, 1, 0) != std::ssize(bytes)) {
         return std::nullopt;
     }
+    // Otherwise that byte is the type, and zero would mean host memory.
+    const bool follows_empty_key = bytes[first_key - 2] == 0;
     uint64_t domains = 0;
-    std::memcpy(&domains, bytes.data(), sizeof(domains));
+    std::memcpy(&domains, &bytes[follows_empty_key ? 0 : 1], sizeof(domains));
     size_t at = first_key;
-    for (int left = std::popcount(domains); left > 1 && at < bytes.size(); --left) {
+    for (int left = std::popcount(domains) - (follows_empty_key ? 1 : 0);
+         left > 1 && at < bytes.size(); --left) {
         at += bytes[at - 1] + 1U;
     }
     FallbackReason why_not{};

@@ -3,6 +3,7 @@
 #include "cuda/device.h"
 #include "interpose/builtin.h"
 #include "uct/completion.h"
+#include "uct/mapping_note.h"
 #include "uct/memory_type.h"
 #include "uct/probe.h"
 #include "uct/settings.h"
@@ -88,7 +89,7 @@ ucs_status_t mem_reg(uct_md_h md, void* address, size_t length, const layout::Re
         auto memh = std::make_unique<Memh>(dispatcher.exporter.credentials(), span, use);
         if (Md::of(md).kind.first_device == Device::mappings &&
             !Md::of(md).runtime->is_inherited()) {
-            dispatcher.exporter.registrations().add_user_mapping(span, memh->id());
+            dispatcher.exporter.registrations().add_user_mapping(memh->id(), span);
         }
         *registered = memh.release();
         return UCS_OK;
@@ -108,9 +109,10 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
     if (Runtime& runtime = *Md::of(md).runtime; !runtime.is_inherited()) {
         exporter::Registrations& registrations = runtime.dispatcher.exporter.registrations();
         runtime.wait_for_requests(Md::of(md).kind.first_device == Device::mappings
-                                      ? registrations.remove_user_mapping(memh->span())
+                                      ? registrations.remove_user_mapping(memh->id())
                                       : registrations.remove(memh->id()));
-        if (invalidates && memh->has_keys()) {
+        // A message has only a placeholder for a short key.
+        if (invalidates && !(memh->is_for_a_message() && memh->has_short_keys())) {
             runtime.invalidate(*memh);
         }
     }
@@ -123,14 +125,16 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
 ucs_status_t mkey_pack(uct_md_h md, uct_mem_h handle, void* address, size_t length,
                        const void* /*params*/, void* packed)
 {
-    if (Md::of(md).kind.first_device == Device::mappings) {
-        return UCS_OK;
-    }
     // A registration may cover more or less than the buffer. The first version of this call names
     // no buffer.
     auto& memh = *static_cast<Memh*>(handle);
-    Md::of(md).runtime->dispatcher.exporter.pack(
-        memh, address == nullptr ? memh.span() : span_of(address, length), packed);
+    const Span buffer = address == nullptr ? memh.span() : span_of(address, length);
+    if (const Device domain = Md::of(md).kind.first_device; domain == Device::mappings) {
+        note_user_mapping(memh.id(), buffer);
+    } else {
+        Md::of(md).runtime->dispatcher.exporter.pack(memh, buffer, packed,
+                                                     take_user_mapping(domain, buffer));
+    }
     return UCS_OK;
 }
 
@@ -179,7 +183,7 @@ ucs_status_t md_open(layout::Component* component, const char* name, const void*
         layout::Md* md =
             new Md{{{ops.slots(), component}, settings.replace_builtin ? Offer::both_names : offer},
                    Runtime::acquire(settings),
-                   kind != md_kinds.end() ? *kind : md_kinds.front()};
+                   kind != md_kinds.end() ? *kind : gpu_md};
         *opened = reinterpret_cast<uct_md_h>(md);
         return UCS_OK;
     });

@@ -17,9 +17,15 @@ struct MdKind {
 
 // GPU memory and host memory have separate memory domains. If one domain registered both, UCP would
 // choose that domain's lane and drop the lane of cma or InfiniBand.
-inline constexpr std::array md_kinds{
-    MdKind{"cuda_ipcx", Device::cuda, 2}, MdKind{"cuda_ipcx_host", Device::host, 1},
-    MdKind{"cuda_ipcx_net", Device::host_net, 1}, MdKind{"cuda_ipcx_map", Device::mappings, 1}};
+//
+// The domain for Device::mappings has to precede the others (see uct/mapping_note.h). So there is
+// one for each transport name under which ipcx may run, and UCP keeps at most one of them.
+inline constexpr MdKind gpu_md{"cuda_ipcx", Device::cuda, 2};
+inline constexpr MdKind host_md{"cuda_ipcx_host", Device::host, 1};
+inline constexpr MdKind net_md{"cuda_ipcx_net", Device::host_net, 1};
+inline constexpr MdKind mappings_md{"cuda_ipcx_map", Device::mappings, 1};
+inline constexpr MdKind alias_mappings_md{"cuda_ipcx_map2", Device::mappings, 1};
+inline constexpr std::array md_kinds{gpu_md, host_md, net_md, mappings_md, alias_mappings_md};
 
 // Records under which transport name a memory domain lists its devices (see uct/offer.h). Every
 // memory domain of ipcx's begins with an OfferingMd, and so does a probe's (see uct/probe.h).

@@ -127,10 +127,11 @@ Bytes mapped_by_builtin(PackedKey first, const PackedKey& second)
     require_ucs(uct_rkey_unpack(ipcx, own.data(), &own_key), "unpacking ipcx's key");
     std::ranges::copy(second.bytes, first.bytes.begin());
     // The built-in's comes last. UCP's key begins with a map of its parts, and each has its size.
+    // ipcx's part is the second.
     uint64_t domains = 0;
     std::memcpy(&domains, first.bytes.data(), sizeof(domains));
     const uint8_t* last = own.data();
-    for (int left = std::popcount(domains); left > 1; --left) {
+    for (int left = std::popcount(domains); left > 2; --left) {
         last += last[-1] + 1;
     }
     uct_rkey_bundle_t builtins_key{};

@@ -20,8 +20,8 @@ namespace ipcx::test {
 namespace {
 
 // After the map of memory domains and the memory type, each of a packed key's parts follows its
-// size.
-constexpr size_t first_key_size = 9;
+// size. The first part is the empty one of ipcx's domain for user mappings.
+constexpr size_t first_key_size = 10;
 
 constexpr auto request_limit = 30s;
 

@@ -170,6 +170,76 @@ TEST(Proxy, AKeyStaysDeadHoweverManyFollowIt)
     });
 }
 
+TEST(Proxy, AKeyEndsWithItsOwnUcpMemMapThoughAnotherHasTheSameRange)
+{
+    run_nodes({.messages = {"withdrawn the key"}}, [](Node& node) {
+        if (node.rank.index() == importer) {
+            const Checked source(kib, 1);
+            const Remote ended(node);
+            const Remote lasting(node);
+            node.barrier();
+            EXPECT_EQ(lasting.put(source.address(), kib), UCS_OK);
+            EXPECT_EQ(ended.put(source.address(), kib), UCS_ERR_INVALID_ADDR);
+            node.barrier();
+            return;
+        }
+        const PinnedBuffer target(kib);
+        std::optional<Exposed> first(std::in_place, node.context, target.address(), kib);
+        first->key().send(node.rank, importer);
+        offer(node, target.address(), kib);
+        first.reset();
+        node.barrier();
+        node.barrier();
+    });
+}
+
+// An MPI program may free a window while a message from or into the window's memory is under way.
+void unmap_during_a_message(const Node& node, Memory kind, bool owner_sends)
+{
+    constexpr size_t size = 16 * mib;
+    const bool sends = (node.rank.index() == owner) == owner_sends;
+    Checked buffer(size, sends ? 1 : 2, kind);
+    buffer.expect_seed(1);
+    std::optional<Exposed> window;
+    if (node.rank.index() == owner) {
+        window.emplace(node.context, buffer.address(), size).key();
+    }
+    void* const bytes = as_pointer(buffer.address());
+    void* request = sends ? ucp_tag_send_nbx(node.ep(), bytes, size, 0, &plain) : nullptr;
+    node.rank.barrier();
+    if (!sends && !owner_sends) {
+        // The receive is posted once the sender's offer has come, so it packs its key at once.
+        ucp_tag_recv_info_t info{};
+        EXPECT_TRUE(eventually(node.worker, [&] {
+            return ucp_tag_probe_nb(node.worker.get(), 0, 0, 0, &info) != nullptr;
+        }));
+        request = ucp_tag_recv_nbx(node.worker.get(), bytes, size, 0, 0, &plain);
+    }
+    window.reset();
+    node.rank.barrier();
+    if (!sends && owner_sends) {
+        request = ucp_tag_recv_nbx(node.worker.get(), bytes, size, 0, 0, &plain);
+    }
+    EXPECT_EQ(node.worker.wait(request), UCS_OK);
+    node.barrier();
+    EXPECT_TRUE(buffer.is_as_expected());
+}
+
+TEST_P(ProxyEnds, AMessageOutlivesAUcpMemMapOfItsBuffer)
+{
+    for (const bool owner_sends : {true, false}) {
+        const RunOptions& options = owner_sends ? messages_are_got : messages_are_put;
+        run_nodes(as_users_have_it({.options = options}), [&](Node& node) {
+            pass_message(node, mib, 1); // The endpoints are then connected.
+            for (const Memory kind : {Memory::default_pool, Memory::private_vmm, Memory::vmm}) {
+                SCOPED_TRACE(name_of(kind));
+                unmap_during_a_message(node, kind, owner_sends);
+            }
+            EXPECT_TRUE(!over_ipcx() || sum_of_both(node, counter("proxy_bytes")) != 0);
+        });
+    }
+}
+
 TEST_P(ProxyEnds, APutFromAnExitHandlerLands)
 {
     const Scenario scenario{.options = {.ranks = {{importer, {.ending = Ending::exit}}}},

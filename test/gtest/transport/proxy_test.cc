@@ -56,11 +56,10 @@ TEST(Proxy, CarriesEveryKindThatCannotBeMappedAndMapsOnlySlots)
     }
 }
 
-// UCP's cache merges such registrations, with flags much like a message's. NIXL and Open MPI's
-// windows ask for atomics, which tells the two apart.
+// UCP's cache merges such registrations, with flags much like a message's.
 TEST(Proxy, ServesHostMemoryThatOverlapsAnEarlierRegistration)
 {
-    run_nodes({}, {.more_features = UCP_FEATURE_AMO64}, [](Node& node) {
+    run_nodes({}, [](Node& node) {
         Checked buffer(4 * mib, node.rank.index(),
                        node.rank.index() == owner ? Memory::pageable : Memory::legacy);
         for (size_t size = mib; size <= buffer.size(); size *= 2) {
