@@ -85,8 +85,8 @@ public:
     void poll() noexcept;
 
     // Removes the socket's file from a process that is about to exit, and sends every peer a
-    // goodbye if `say_goodbye` is set. A peer that gets no goodbye concludes that this process has
-    // died.
+    // goodbye if `say_goodbye` is set. A peer that has had a message from this process, and gets no
+    // goodbye, concludes that this process has died.
     void prepare_exit(bool say_goodbye) noexcept;
 
     // Ends the channel's thread, sends every peer a goodbye, and closes every connection.

@@ -1,6 +1,6 @@
-// The private structures of UCT that a transport needs and no UCX install has headers for. Members
-// carry UCX's names, and a test compares them with the debug information of the real libuct. The
-// comment on a structure's first line gives UCX's name for that structure.
+// The private structures of UCT that a transport needs and no UCX install has headers for. Most
+// members carry UCX's names, and a test compares the structures with the debug information of the
+// real libuct. The comment on a structure's first line gives UCX's name for that structure.
 #pragma once
 
 #include <ucs/config/parser.h>

@@ -20,10 +20,11 @@ struct Release {
     Names has_symbols;
     Names lacks_symbols;
     Names iface_ops;          // The members of uct_iface_internal_ops, in order.
-    Names md_ops;             // The members of uct_md_ops, in order.
+    Names md_ops;             // The first members of uct_md_ops, in order.
     Names iface_attributes{}; // The first members of uct_iface_attr_v2_t, after its mask.
-    // How many of that structure's first members uct_iface_base_query_v2 clears. The number can
-    // be larger than the length of `iface_attributes`.
+    // The number of members of uct_iface_attr_v2_t, counted from the first after the mask, that
+    // uct_iface_base_query_v2 can clear. The number can be larger than the length of
+    // `iface_attributes`.
     size_t zeroed_attributes = 0;
 
     [[nodiscard]] bool has_iface_op(std::string_view op) const;

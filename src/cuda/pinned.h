@@ -19,9 +19,10 @@ namespace ipcx::cuda {
 class PinnedHold {
 public:
     // `is_patched` returns whether ipcx intercepts cuMemHostUnregister. A call of
-    // cuMemHostUnregister that began before the patch is "unseen". `is_effective` returns whether
-    // the patch is in place and all unseen calls have ended. Until then a PinnedHold holds nothing
-    // back. The first call of either function requests the patch.
+    // cuMemHostUnregister that began before the patch is "unseen", and no PinnedHold holds that
+    // call back. `is_effective` returns whether the patch is in place and all unseen calls are
+    // known to have ended. A PinnedHold can be relied on only from then on. The first call of
+    // either function requests the patch.
     static bool is_patched() { return request(Patch::host_unregister) == PatchState::in_place; }
     static bool is_effective() { return is_patched() && has_no_unseen_call; }
 

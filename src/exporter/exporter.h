@@ -79,7 +79,8 @@ public:
     void after_unmap(Span span) noexcept;
 
     // Handles a free that the program is about to put in a stream. The free is announced when the
-    // stream reaches it, or at once if the stream is idle.
+    // stream reaches it, or at once if the stream is idle. If the stream is being captured into a
+    // graph, the call does nothing.
     void before_free_on(CUstream stream, const cuda::Allocation& allocation) noexcept;
 
     // Tells `look_for_frees` that a hook is going to report a free. The hook calls this function

@@ -4,8 +4,8 @@
 // UCP caches the registrations of every memory domain whose transport carries data, so
 // ucp_mem_unmap does not end those registrations. ipcx therefore has the memory domain
 // cuda_ipcx_map, which carries no data and whose registrations UCP does not cache. That domain sees
-// each ucp_mem_map and ucp_mem_unmap, and lists the range here as a "user mapping". A key that the
-// program packs for a user mapping carries that mapping's id if the key is unshareable or is a
+// each ucp_mem_map and ucp_mem_unmap, and reports the range here as a "user mapping". A key that
+// the program packs for a user mapping carries that mapping's id if the key is unshareable or is a
 // standing key.
 #pragma once
 
@@ -31,7 +31,9 @@ public:
     // listed.
     std::optional<Span> remove(uint64_t id) noexcept;
 
-    // Records one ucp_mem_map. Each has an id of its own, even if another has the same range.
+    // Handles one ucp_mem_map. Each user mapping has an id of its own, even if another has the same
+    // range. This call records the range only if it is a VMM range. Any other user mapping is
+    // listed only when `allow` is called with its id.
     void add_user_mapping(uint64_t id, Span span);
 
     // Records one ucp_mem_unmap. Returns the memory that keys with the user mapping's id may have
@@ -53,7 +55,7 @@ public:
     [[nodiscard]] Allowance allowance_for(const Grant& grant);
 
 private:
-    // The user mappings of VMM ranges are listed there from their ucp_mem_map on.
+    // `vmm_ranges_` lists each user mapping of a VMM range, from its ucp_mem_map on.
     VmmRanges& vmm_ranges_;
     std::atomic<bool> has_seen_user_mapping_{false};
     Mutex mutex_{LockRank::registrations};

@@ -91,7 +91,9 @@ struct PackedRkey {
     // The number of chunks that the key names.
     uint32_t chunk_count = 0;
     channel::Identity exporter{};
-    // The GPU that has the memory. It is zero if the chunks lie on several GPUs, or on the host.
+    // The GPU that has the memory, or zero if the memory lies on the host. If the chunks lie on
+    // several GPUs, the member is zero in a `vmm` key, but an unshareable key may name the GPU of
+    // its last chunk.
     cuda::Uuid gpu{};
     // Proves to the exporter which memory the key's holder was given.
     channel::AccessToken token;

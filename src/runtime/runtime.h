@@ -53,7 +53,8 @@ public:
     // False in a forked child and once the process is exiting. The memory hooks then do nothing.
     [[nodiscard]] bool follows_memory_calls() const { return follows_memory_calls_; }
 
-    // False if the user has forced another engine, so that the copy kernel is never loaded.
+    // Returns false if the user has forced a way of copying other than ipcx's copy kernel (see
+    // Settings::engine). That kernel is then never loaded.
     [[nodiscard]] bool uses_kernel() const
     {
         return forced_engine.value_or(copy::Engine::kernel) == copy::Engine::kernel;
@@ -61,8 +62,8 @@ public:
 
     // Withdraws the keys of `memh`. The call returns once no process uses a mapping through those
     // keys any more. It waits for the peers for at most `timeout` or 500 ms, whichever is less, and
-    // not for a peer that a signal or a debugger has stopped. It then waits at most `timeout` for
-    // this process.
+    // not for a peer that a signal or a debugger has stopped. The call then waits at most `timeout`
+    // for the copies that this process itself has in flight through those keys.
     void invalidate(const exporter::Memh& memh) noexcept;
 
     // Waits for the end of the copies that this process is making within `span` for its peers.

@@ -29,7 +29,8 @@ enum class LockRank : uint8_t {
     progress_queues,
     op_queue,
     // proxy
-    // The proxy's locks come after `op_queue`, because an OpQueue calls a proxy under its lock.
+    // The locks of the proxy (see proxy/proxies.h) come after `op_queue`, because a worker's queue
+    // of transfers (see copy/op_queue.h) holds `op_queue` while it calls the proxy.
     requester,
     server,
     proxy_queue,
