@@ -61,7 +61,9 @@ struct Op {
         bool is_put : 1;
         // True if the op may begin only after all of the worker's earlier ops have ended.
         bool follows_fence : 1;
-        // True if the op copies between the same two allocations as the op before it.
+        // True if the op has the same CopyEnds::allocations as the op before it. For a peer's
+        // memory, that value stands only for the local allocation, so the remote allocations of the
+        // two ops may still differ.
         bool same_allocation : 1;
         // True for a serial op, which begins after the earlier ops of its batch have ended.
         bool is_serial : 1;

@@ -17,8 +17,9 @@ struct QueueSettings {
     // Called once for each op and flush that has a completion. The call is made on the worker's
     // thread with no lock held, so it may use the queue.
     void (*complete)(void* completion, Status status) = nullptr;
-    // Called with an endpoint's failure, once for each op or flush of that endpoint that ends with
-    // an error. The call is made on the worker's thread with no lock held, so it may use the queue.
+    // Called with an endpoint's failure, once for each op or flush of a failed endpoint that
+    // OpQueue::progress completes with an error. OpQueue::close does not call this function. The
+    // call is made on the worker's thread with no lock held, so it may use the queue.
     std::function<void(Status)> on_failure = [](Status) {};
 
     // Finds the proxy for ops that the owner of the remote memory has to copy.

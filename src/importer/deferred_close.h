@@ -2,12 +2,15 @@
 //
 // Closing a legacy mapping waits for every running kernel and stalls launches meanwhile, which
 // would deadlock a program whose kernel waits on a transfer. So RegionTable defers such a close.
-// The deferred regions of a GPU are closed in spite of that risk in two cases:
+// DeferredClose has the deferred regions of a GPU closed in spite of that risk in two cases:
 // - An allocation on the GPU would otherwise be refused, so that its program would fail for
 //   certain. The regions are closed at once, unless the reclaim threshold (the user's setting
 //   CacheSettings::reclaim_threshold) is unlimited.
 // - The reclaim threshold is "auto", the GPU is short of memory although no allocation has been
 //   refused yet, and NVML shows that this process runs no kernel.
+//
+// Other code closes deferred regions too: RegionTable makes them all due once they exceed a reclaim
+// threshold that is a number of bytes, and cache.h describes Cache::close_deferred and PeerInUse.
 #pragma once
 
 #include "cuda/nvml.h"

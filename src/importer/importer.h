@@ -31,7 +31,8 @@ namespace ipcx::importer {
 
 // Returns whether the last key that this thread has unpacked is for memory that this process cannot
 // reach, for a reason that is likely to keep the key's owner from reaching this process's memory
-// too. Two GPUs without peer access are an example.
+// too. Two GPUs without peer access are an example. Unpacking a placeholder key (see `no_key` in
+// rkey/packed_rkey.h) leaves the answer as it was.
 bool was_last_key_out_of_reach();
 
 // What this process's exporter knows about one of its own keys, beyond what the key holds. The

@@ -3,7 +3,9 @@
 // A UCP key for put and get has one part for each enabled transport. The built-in maps the first
 // allocation that it sees of each GPU and never closes that mapping, so the memory would stay in
 // use after its owner has freed it. When ipcx has just unpacked its own part of a key, it therefore
-// unpacks the built-in's part too, in the built-in's place.
+// intercepts the built-in's part. While the built-in has never had an endpoint, ipcx refuses that
+// part as unreachable. Afterwards, from UCX 1.21 on, ipcx unpacks that part in the built-in's place
+// if ipcx maps the memory. In any other case the built-in unpacks its part itself.
 //
 // Kernels that use UCX's GPU-side API then get ipcx's mappings through the built-in's lane. ipcx
 // has no lane of its own for that API, because UCP allows a worker only one such lane, and the

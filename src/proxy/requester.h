@@ -40,8 +40,9 @@ private:
     enum class Phase : uint8_t { idle, staging, asked, unstaging };
 
     // `step` moves the current request on. It calls `begin` in Phase::idle and `take_answer` in
-    // Phase::asked. Each of the three functions returns whether it has made progress, so that
-    // another step may follow at once.
+    // Phase::asked. Each of the three functions returns whether another step should follow at once.
+    // The result is false if the function has made no progress, and also after `go_on_with_sequel`,
+    // so that one call of `advance` does not last for a whole job.
     bool step(Time now) IPCX_REQUIRES(mutex_);
     bool begin(Time now) IPCX_REQUIRES(mutex_);
     bool take_answer(Time now) IPCX_REQUIRES(mutex_);

@@ -16,7 +16,8 @@ void write_device_address(Device device, void* address);
 void write_iface_address(const channel::Identity& self, void* address);
 
 // Returns null if `peer` is the address of the same device, of this version of ipcx and on this
-// host. Otherwise the result says what differs.
+// host. For Device::host, the peer must also be in this pid namespace. Otherwise the result says
+// what differs.
 const char* why_foreign(Device device, const layout::AddressParams& peer);
 
 channel::Identity identity_in(const void* iface_address);

@@ -15,8 +15,9 @@ enum class Selection : uint8_t {
     try_names,
 };
 
-// If ipcx stays out, one warning says why, unless the user has turned ipcx off or the host has no
-// GPU.
+// If ipcx stays out because UCX lacks its CUDA module or a setting is bad, one warning says why.
+// There is no warning if the user has turned ipcx off or the host has no GPU. Nor is there one if
+// ipcx stays out because the CUDA driver cannot be loaded or shows this process no GPU.
 Selection select(const Settings& settings);
 
 // Whether the host has a GPU. The function asks NVML and makes no CUDA call, since such a call

@@ -46,9 +46,10 @@ private:
     static std::shared_ptr<Worker> find(uct_worker_h handle);
     void on_failed_transfer(Status failure);
 
-    // Answers the peers' requests on the control channel and to the proxy. UCT calls this function
-    // in each progress call of the worker. It returns how many requests to the proxy it has
-    // answered.
+    // Answers the peers' requests on the control channel (see uct/address.h), and their requests to
+    // the proxy, which copies this process's memory for peers that have not mapped it (see
+    // proxy/proxies.h). UCT calls this function in each progress call of the worker. The function
+    // returns how many requests to the proxy it has answered.
     unsigned serve_peers() noexcept;
 
     Runtime& runtime_;
