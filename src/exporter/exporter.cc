@@ -29,14 +29,17 @@ Exporter::Exporter(channel::Channel& channel)
 
 void Exporter::pack(Memh& memh, Span buffer, void* packed, std::optional<uint64_t> mapping) noexcept
 {
+    if (mapping && !registrations_.has_user_mapping(*mapping)) {
+        mapping.reset();
+    }
     // UCP's cache gives a message the registration of an earlier ucp_mem_map, and the other way
     // round.
-    const bool is_for_a_message =
-        !mapping && (memh.is_for_a_message() || registrations_.has_seen_user_mapping());
-    if (is_for_a_message && memh.has_short_keys()) {
+    if (!mapping && !memh.has_keys()) {
         std::memset(packed, no_key, short_key_size);
         return;
     }
+    const bool is_for_a_message =
+        !mapping && (memh.is_for_a_message() || registrations_.has_seen_user_mapping());
     const bool is_standing = mapping && is_registered_range(*mapping, buffer);
     if (!is_standing && memh.repeat_key(buffer, is_for_a_message, packed)) {
         channel_.listen();

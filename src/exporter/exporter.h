@@ -62,7 +62,7 @@ public:
     // Writes the key for a buffer of the registration. The key has `short_key_size` bytes if the
     // registration is for what UCX classes as host memory (see Memh::has_short_keys), and otherwise
     // `packed_key_size` bytes. If the program is packing the key for a user mapping, `mapping` is
-    // that mapping's id.
+    // that mapping's id. The id of a user mapping that has ended is ignored.
     void pack(Memh& memh, Span buffer, void* packed, std::optional<uint64_t> mapping = {}) noexcept;
 
     // Makes the registration's keys fail in all importers. Returns once the importers have stopped

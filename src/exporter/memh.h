@@ -40,6 +40,10 @@ public:
     [[nodiscard]] bool is_for_a_message() const { return use_.is_for_a_message; }
     [[nodiscard]] bool has_short_keys() const { return use_.is_for_host_lane; }
 
+    // Returns false if both members of the registration's Use are true. Such a registration gets a
+    // placeholder for a key, unless UCP's cache has lent it to a user mapping.
+    [[nodiscard]] bool has_keys() const { return !use_.is_for_a_message || !use_.is_for_host_lane; }
+
     // Makes a key for the memory that lies at `buffer` now, by asking the driver afresh. It never
     // fails: the key of a buffer that cannot be shared says why.
     PackedRkey make_key(Span buffer) noexcept;

@@ -21,7 +21,10 @@ std::optional<Span> Registrations::remove(uint64_t id) noexcept
 
 void Registrations::add_user_mapping(uint64_t id, Span span)
 {
-    if (is_vmm_range(span)) {
+    const bool is_vmm = is_vmm_range(span);
+    const Lock lock(mutex_);
+    user_mappings_.insert(id);
+    if (is_vmm) {
         vmm_ranges_.add(id, span);
     }
     has_seen_user_mapping_ = true;
@@ -29,9 +32,17 @@ void Registrations::add_user_mapping(uint64_t id, Span span)
 
 std::optional<Span> Registrations::remove_user_mapping(uint64_t id) noexcept
 {
+    const Lock lock(mutex_);
+    user_mappings_.erase(id);
     const std::optional<Span> range = vmm_ranges_.remove(id);
-    const std::optional<Span> reached = remove(id);
-    return range ? range : reached;
+    const auto reached = allowed_.extract(id);
+    return range || !reached ? range : reached.mapped().span;
+}
+
+bool Registrations::has_user_mapping(uint64_t id) noexcept
+{
+    const Lock lock(mutex_);
+    return user_mappings_.contains(id);
 }
 
 bool Registrations::has(uint64_t id)

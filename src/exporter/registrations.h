@@ -14,6 +14,7 @@
 #include "util/mutex.h"
 
 #include <unordered_map>
+#include <unordered_set>
 
 namespace ipcx::exporter {
 
@@ -31,14 +32,16 @@ public:
     // listed.
     std::optional<Span> remove(uint64_t id) noexcept;
 
-    // Handles one ucp_mem_map. Each user mapping has an id of its own, even if another has the same
-    // range. This call records the range only if it is a VMM range. Any other user mapping is
-    // listed only when `allow` is called with its id.
+    // Records one ucp_mem_map. Each user mapping has an id of its own, even if another has the same
+    // range.
     void add_user_mapping(uint64_t id, Span span);
 
     // Records one ucp_mem_unmap. Returns the memory that keys with the user mapping's id may have
     // reached, or nothing if they have reached none.
     std::optional<Span> remove_user_mapping(uint64_t id) noexcept;
+
+    // Returns whether the user mapping with that id has been added and not yet removed.
+    [[nodiscard]] bool has_user_mapping(uint64_t id) noexcept;
 
     // Returns whether a user mapping has ever been added. It stays false for a program that uses
     // UCT without UCP.
@@ -61,6 +64,7 @@ private:
     Mutex mutex_{LockRank::registrations};
     // The memory that the keys of each registration reach, by the registration's id.
     std::unordered_map<uint64_t, channel::AccessToken> allowed_ IPCX_GUARDED_BY(mutex_);
+    std::unordered_set<uint64_t> user_mappings_ IPCX_GUARDED_BY(mutex_);
 };
 
 } // namespace ipcx::exporter

@@ -8,7 +8,7 @@ namespace {
 struct Note {
     uint64_t id = 0;
     Span span;
-    bool host_domain_has_taken_it = false;
+    std::array<bool, device_names.size()> is_taken_by{};
 };
 
 thread_local std::optional<Note> note;
@@ -22,16 +22,11 @@ void note_user_mapping(uint64_t id, Span span)
 
 std::optional<uint64_t> take_user_mapping(Device domain, Span span)
 {
-    if (!note || note->span != span) {
+    if (!note || note->span != span ||
+        std::exchange(note->is_taken_by.at(static_cast<size_t>(domain)), true)) {
         return std::nullopt;
     }
-    // A key for GPU memory has one more part. One for host memory has two, of which settings may
-    // leave out the second.
-    if (domain != Device::host) {
-        return std::exchange(note, std::nullopt)->id;
-    }
-    return std::exchange(note->host_domain_has_taken_it, true) ? std::nullopt
-                                                               : std::optional(note->id);
+    return note->id;
 }
 
 } // namespace ipcx::uct

@@ -22,6 +22,7 @@ void note_user_mapping(uint64_t id, Span span);
 
 // Returns the id that the calling thread has noted for `span`. Each memory domain, named by its
 // first device, gets a note only once, so that the next key for that range is a message's again.
+// A domain that had no part in the program's key may get the note later, after ucp_mem_unmap.
 std::optional<uint64_t> take_user_mapping(Device domain, Span span);
 
 } // namespace ipcx::uct

@@ -111,8 +111,7 @@ ucs_status_t mem_dereg(uct_md_h md, const layout::DeregParams* params)
         runtime.wait_for_requests(Md::of(md).kind.first_device == Device::mappings
                                       ? registrations.remove_user_mapping(memh->id())
                                       : registrations.remove(memh->id()));
-        // A message has only a placeholder for a short key.
-        if (invalidates && !(memh->is_for_a_message() && memh->has_short_keys())) {
+        if (invalidates && memh->has_keys()) {
             runtime.invalidate(*memh);
         }
     }

@@ -89,12 +89,13 @@ TEST(Patches, TheOneForCuMemCreateComesWhenAPeerHoldsMuchFreedMemory)
 {
     run_from_the_start(messages_are_got, [](Node& node) {
         patch_with_long_jumps();
-        const LegacyBuffer local(kib);
+        const LegacyBuffer local(mib);
         if (node.rank.index() == owner) {
-            EXPECT_EQ(node.send(LegacyBuffer(64 * mib).address(), kib), UCS_OK);
+            EXPECT_EQ(node.send(LegacyBuffer(64 * mib).address(), mib), UCS_OK);
             EXPECT_EQ(patched_calls(), Calls{"cuMemCreate"});
         } else {
-            EXPECT_EQ(node.receive(local.address(), kib), UCS_OK);
+            EXPECT_EQ(node.receive(local.address(), mib), UCS_OK);
+            EXPECT_NE(counter("legacy_bytes"), 0);
         }
         node.barrier();
     });

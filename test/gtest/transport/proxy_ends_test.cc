@@ -170,27 +170,34 @@ TEST(Proxy, AKeyStaysDeadHoweverManyFollowIt)
     });
 }
 
+void put_through_two_mappings_of_one_range(const Node& node)
+{
+    if (node.rank.index() == importer) {
+        const Checked source(kib, 1);
+        const Remote ended(node);
+        const Remote lasting(node);
+        node.barrier();
+        EXPECT_EQ(lasting.put(source.address(), kib), UCS_OK);
+        EXPECT_EQ(ended.put(source.address(), kib), UCS_ERR_INVALID_ADDR);
+        node.barrier();
+        return;
+    }
+    const Checked target(kib, 2, Memory::default_pool);
+    std::optional<Exposed> first(std::in_place, node.context, target.address(), kib);
+    first->key().send(node.rank, importer);
+    offer(node, target.address(), kib);
+    first.reset();
+    node.barrier();
+    node.barrier();
+}
+
+// With the second list, ipcx runs under the built-in's name and has other memory domains.
 TEST(Proxy, AKeyEndsWithItsOwnUcpMemMapThoughAnotherHasTheSameRange)
 {
-    run_nodes({.messages = {"withdrawn the key"}}, [](Node& node) {
-        if (node.rank.index() == importer) {
-            const Checked source(kib, 1);
-            const Remote ended(node);
-            const Remote lasting(node);
-            node.barrier();
-            EXPECT_EQ(lasting.put(source.address(), kib), UCS_OK);
-            EXPECT_EQ(ended.put(source.address(), kib), UCS_ERR_INVALID_ADDR);
-            node.barrier();
-            return;
-        }
-        const PinnedBuffer target(kib);
-        std::optional<Exposed> first(std::in_place, node.context, target.address(), kib);
-        first->key().send(node.rank, importer);
-        offer(node, target.address(), kib);
-        first.reset();
-        node.barrier();
-        node.barrier();
-    });
+    for (const char* transports : {"all", "sm,tcp,self,cuda_copy,cuda_ipc"}) {
+        run_nodes({.options = with({{"UCX_TLS", transports}}), .messages = {"withdrawn the key"}},
+                  put_through_two_mappings_of_one_range);
+    }
 }
 
 // An MPI program may free a window while a message from or into the window's memory is under way.

@@ -164,6 +164,26 @@ TEST(Channel, GivesOnlyWhatTheSecretCovers)
     });
 }
 
+// Otherwise the mapping's old keys would work again.
+TEST(Channel, HonoursNoUserMappingThatHasEndedThoughAKeyIsPackedForIt)
+{
+    run_ranks(1, [](Rank&) {
+        const PrimaryContext context;
+        const PinnedBuffer buffer(kib);
+        Instance instance(with_timeout(1s));
+        exporter::Exporter& exporter = instance.dispatcher.exporter;
+        exporter::Memh memh(exporter.credentials(), {buffer.address(), kib}, {false, true});
+        constexpr uint64_t mapping = 7;
+        PackedRkey key;
+        exporter.registrations().add_user_mapping(mapping, memh.span());
+        exporter.pack(memh, memh.span(), &key, mapping);
+        EXPECT_TRUE(exporter.registrations().has(mapping));
+        exporter.registrations().remove_user_mapping(mapping);
+        exporter.pack(memh, memh.span(), &key, mapping);
+        EXPECT_FALSE(exporter.registrations().has(mapping));
+    });
+}
+
 TEST(Channel, RefusesOtherVersionsAndGarbledMessages)
 {
     SKIP_UNLESS_SIMCUDA();
