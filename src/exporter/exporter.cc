@@ -29,18 +29,16 @@ Exporter::Exporter(channel::Channel& channel)
 
 void Exporter::pack(Memh& memh, Span buffer, void* packed, std::optional<uint64_t> mapping) noexcept
 {
-    if (mapping && !registrations_.has_user_mapping(*mapping)) {
-        mapping.reset();
-    }
+    const bool has_mapping = mapping && registrations_.has_user_mapping(*mapping);
     // UCP's cache gives a message the registration of an earlier ucp_mem_map, and the other way
     // round.
-    if (!mapping && !memh.has_keys()) {
+    if (!has_mapping && !memh.has_keys()) {
         std::memset(packed, no_key, short_key_size);
         return;
     }
     const bool is_for_a_message =
-        !mapping && (memh.is_for_a_message() || registrations_.has_seen_user_mapping());
-    const bool is_standing = mapping && is_registered_range(*mapping, buffer);
+        !has_mapping && (memh.is_for_a_message() || registrations_.has_seen_user_mapping());
+    const bool is_standing = has_mapping && is_registered_range(*mapping, buffer);
     if (!is_standing && memh.repeat_key(buffer, is_for_a_message, packed)) {
         channel_.listen();
         return;
@@ -48,8 +46,8 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed, std::optional<uint64_
     PackedRkey key =
         is_standing ? vmm_ranges_.make_key(memh, buffer, *mapping) : memh.make_key(buffer);
     key.is_for_a_message = is_for_a_message ? 1 : 0;
-    if (key.handle_type == HandleType::unshareable) {
-        key.memh_id = mapping.value_or(key.memh_id);
+    if (has_mapping && key.handle_type == HandleType::unshareable) {
+        key.memh_id = *mapping;
     }
     record(key);
     if (key.has_token()) {
