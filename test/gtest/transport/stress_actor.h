@@ -53,6 +53,7 @@ struct Board {
     std::atomic<uint64_t> remaps{0}; // Under keys that stay.
     std::atomic<uint64_t> victims_bursts{0};
     std::atomic<uint64_t> last_tag{0};
+    std::array<std::atomic<bool>, processes> has_taken_every_path{};
 
     template <typename T>
     using EachThread = std::array<std::array<T, threads>, processes>;

@@ -21,6 +21,15 @@ uint64_t from_environment(const char* name, uint64_t otherwise)
     return text != nullptr ? std::stoull(text) : otherwise;
 }
 
+// Every process that is not killed must make each of these counters rise.
+constexpr std::array path_counters = {"legacy_bytes", "vmm_bytes",   "pool_bytes",
+                                      "own_bytes",    "proxy_bytes", "reclaimed_bytes"};
+
+bool has_taken_every_path()
+{
+    return std::ranges::all_of(path_counters, [](const char* name) { return counter(name) != 0; });
+}
+
 // The most that this process, and the GPU, held during some time.
 struct Peak {
     size_t descriptors = 0;
@@ -79,13 +88,13 @@ void run_process(Board& board, int process, uint64_t seed, Clock::duration lengt
     const Clock::time_point start = Clock::now();
     while (!board.stop && !board.give_up) {
         quarters[std::min<size_t>(3, 4 * (Clock::now() - start) / length)].sample();
+        board.has_taken_every_path[process] = has_taken_every_path();
         std::this_thread::sleep_for(50ms);
     }
     running.clear();
     std::cout << "stress: process " << process << " moved " << bytes_moved() / mib << " MiB in "
               << counter("batches") << " batches, with " << counter("cache_misses") << " imports\n";
-    for (const char* used : {"legacy_bytes", "vmm_bytes", "pool_bytes", "own_bytes", "proxy_bytes",
-                             "reclaimed_bytes"}) {
+    for (const char* used : path_counters) {
         EXPECT_NE(counter(used), 0) << used;
     }
     // A short run is still warming up, and is checked only for what is left at its end.
@@ -101,7 +110,14 @@ void replace_victims(Board& board, uint64_t seed, Clock::duration length)
     const Clock::time_point end = Clock::now() + length;
     const Clock::duration life = std::min<Clock::duration>(length / 3, 8s);
     constexpr uint64_t least_bursts = 40;
-    for (uint64_t lives = 0; !board.give_up && (Clock::now() < end || lives < 2); ++lives) {
+    // On a busy host the run goes on, for up to a minute more, until the survivors have done all.
+    const auto goes_on = [&] {
+        const bool is_covered =
+            std::all_of(board.has_taken_every_path.begin(),
+                        board.has_taken_every_path.begin() + victim, std::identity());
+        return Clock::now() < (is_covered ? end : end + 1min);
+    };
+    for (uint64_t lives = 0; !board.give_up && (goes_on() || lives < 2); ++lives) {
         const pid_t child = fork();
         ASSERT_GE(child, 0);
         if (child == 0) {
