@@ -12,13 +12,16 @@ namespace ipcx::copy {
 
 // A gap this long between two posts ends a burst.
 inline constexpr Duration pause = std::chrono::microseconds(20);
+// The longest time for which a burst that goes on may put off the queue's other work.
+inline constexpr Duration longest_wait = std::chrono::milliseconds(1);
 
 // Tells a thread that advances the queue, called the observer, that the posting thread has paused.
 // The observer watches a count of posts, so that the posting call need not read the clock.
 class PauseDetector {
 public:
     // Returns true if `posts`, which only ever rises, has not changed for the time `least`. While
-    // the posting goes on, the function also returns true once every millisecond.
+    // the posting goes on, an observer that calls more often than once in `longest_wait` also gets
+    // true once in that time.
     bool has_paused(uint64_t posts, Time now, Duration least = pause)
     {
         if (std::exchange(seen_posts_, posts) != posts) {
@@ -37,8 +40,6 @@ public:
     void note_other_work(Time now) { last_seen_ = now; }
 
 private:
-    static constexpr Duration longest_wait = std::chrono::milliseconds(1);
-
     uint64_t seen_posts_ = 0;
     // When the observer first saw the current series of posts, or last answered true.
     Time first_seen_;

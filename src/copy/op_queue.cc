@@ -285,8 +285,12 @@ unsigned OpQueue::make_progress() noexcept
     const Time now = Clock::now();
     const bool is_posting = is_still_posting(now);
     if (is_posting && is_in_posters_way()) {
-        return 0;
+        giving_way_since_ = std::min(giving_way_since_, now);
+        if (now - giving_way_since_ < longest_wait) {
+            return 0;
+        }
     }
+    giving_way_since_ = Time::max();
     {
         const Lock lock(lock_);
         advance(now, !is_posting);

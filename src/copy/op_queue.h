@@ -136,6 +136,8 @@ private:
     // True if the last post was the first use of its key. That marks the transfer of a UCP message,
     // because rendezvous unpacks a key for each message.
     bool was_message_ = false;
+    // When progress calls began to return at once for the posting thread's sake, or Time::max().
+    Time giving_way_since_ = Time::max();
     PauseDetector pause_detector_;
 
     uint64_t deliverable_ = 0; // The reports before this index may be popped.

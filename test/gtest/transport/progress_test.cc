@@ -121,6 +121,36 @@ void take_turns(size_t turns, const std::function<void(size_t)>& first,
     }
 }
 
+// The other thread finds new puts at each of its calls, and so never sees the poster pause.
+TEST_P(Leaving, APutCompletesOnAThreadThatSeldomCallsProgressWhileThePostingGoesOn)
+{
+    run({}, {.thread_mode = UCS_THREAD_MODE_MULTI}, [](Node& node) {
+        const Checked buffer(4 * kib, 1);
+        offer(node, buffer.address(), buffer.size());
+        const Remote remote(node);
+        EXPECT_EQ(remote.put(buffer.address(), buffer.size()), UCS_OK);
+        node.barrier();
+        if (node.rank.index() == 0) {
+            ucs_status_ptr_t first = remote.post_put(buffer.address(), kib);
+            ASSERT_TRUE(UCS_PTR_IS_PTR(first));
+            for (int turn = 0; turn < 50 && ucp_request_check_status(first) == UCS_INPROGRESS;
+                 ++turn) {
+                for (const size_t offset : {kib, 2 * kib, 3 * kib}) {
+                    remote.put_and_forget(buffer.address() + offset, kib, offset);
+                }
+                in_background([&] {
+                    std::this_thread::sleep_for(100ms);
+                    return ucp_worker_progress(node.worker.get());
+                }).wait();
+            }
+            EXPECT_EQ(ucp_request_check_status(first), UCS_OK);
+            EXPECT_EQ(node.worker.wait(first), UCS_OK);
+            EXPECT_EQ(node.worker.flush(), UCS_OK);
+        }
+        node.barrier();
+    });
+}
+
 // As NIXL's progress thread does, another thread calls progress between any two puts.
 TEST(ProgressAlone, BatchesSurviveASecondThread)
 {
