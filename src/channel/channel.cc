@@ -150,7 +150,7 @@ void Channel::after_fork_in_child() noexcept
     epoll_.reset();
     stopped_ = true;
     is_open_ = false;
-    mutex_.unlock();
+    after_fork_in_parent();
 }
 
 void Channel::start()

@@ -93,9 +93,19 @@ public:
     void stop() noexcept;
 
     // The fork handlers. The child closes its copies of the sockets, because the peers would not
-    // see the parent die while the child kept them open.
-    void before_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS { mutex_.lock(); }
-    void after_fork_in_parent() IPCX_NO_THREAD_SAFETY_ANALYSIS { mutex_.unlock(); }
+    // see the parent die while the child kept them open. A fork waits for the request that is being
+    // answered, because the child's copies of the reply's file descriptors would keep this
+    // process's chunks allocated.
+    void before_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS
+    {
+        reader_mutex_.lock();
+        mutex_.lock();
+    }
+    void after_fork_in_parent() IPCX_NO_THREAD_SAFETY_ANALYSIS
+    {
+        mutex_.unlock();
+        reader_mutex_.unlock();
+    }
     void after_fork_in_child() noexcept IPCX_NO_THREAD_SAFETY_ANALYSIS;
 
 private:

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 namespace ipcx::importer {
 
@@ -23,5 +24,17 @@ private:
 
 // One reference to an acknowledgement. It is null where nobody waits.
 using Ack = std::shared_ptr<Acknowledgement>;
+
+// Keeps `ack` from being sent for as long as `held` holds it.
+inline void hold(std::vector<Ack>& held, const Ack& ack) noexcept
+{
+    try {
+        if (ack && (held.empty() || held.back() != ack)) {
+            held.push_back(ack);
+        }
+    } catch (const std::bad_alloc&) {
+        // The exporter goes on a little early.
+    }
+}
 
 } // namespace ipcx::importer

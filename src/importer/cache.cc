@@ -257,7 +257,7 @@ void Cache::import(Binding& binding, const PackedRkey& key, const cuda::Context&
     try {
         auto mapping = key.handle_type == HandleType::legacy ? map_legacy(key)
                        : key.handle_type == HandleType::vmm
-                           ? reservations_.map(exporter, key, chunks)
+                           ? reservations_.map(exporter, key, chunks, [&] { pending.check(); })
                            : pools_.map(exporter, key);
         region = std::make_shared<CachedRegion>(key, chunks, subscription, std::move(mapping));
         region->mapping_for(context);

@@ -45,13 +45,7 @@ void CloseQueues::make_due(CachedRegion& region, const Ack& ack)
                            : cuda::no_device;
     move_to(due_[device + 1], region);
     has_news_ = true;
-    try {
-        if (ack && (region.acks_.empty() || region.acks_.back() != ack)) {
-            region.acks_.push_back(ack);
-        }
-    } catch (const std::bad_alloc&) {
-        // The exporter goes on a little early.
-    }
+    hold(region.acks_, ack);
 }
 
 void CloseQueues::release_all()

@@ -62,7 +62,7 @@ Importer::Importer(const CacheSettings& settings, channel::Channel& channel,
     : channel_(channel), failed_peers_(failed_peers), fallbacks_(fallbacks),
       find_own_(std::move(find_own)),
       cache_(std::make_shared<Cache>(settings, channel.self(), channel.timeout())),
-      late_mapper_([this](UnpackedRkey& rkey) { map_in_background(rkey); })
+      late_mapper_(std::bind_front(&Importer::map_in_background, this))
 {
 }
 
@@ -110,7 +110,8 @@ RkeyHandle Importer::unpack(const void* packed, int local_device) noexcept
     }
 }
 
-RkeyHandle Importer::map(const PackedRkey& key, int local_device, ImportTime time)
+RkeyHandle Importer::map(const PackedRkey& key, int local_device, ImportTime time,
+                         const cuda::Context* context)
 {
     if (key.exporter == channel_.self()) {
         return map_own(key, local_device);
@@ -135,7 +136,7 @@ RkeyHandle Importer::map(const PackedRkey& key, int local_device, ImportTime tim
             throw;
         }
     }
-    rkey->bind(channel_, fallbacks_, time);
+    rkey->bind(context != nullptr ? *context : rkey->choose_context(), channel_, fallbacks_, time);
     return rkey;
 }
 
@@ -175,7 +176,7 @@ RkeyHandle Importer::key_for_transfer(UnpackedRkey& rkey, Span remote)
     return best->needs_proxy() ? std::move(best) : by_proxy(rkey.key_, cuda::no_device, true);
 }
 
-void Importer::map_late(UnpackedRkey& rkey)
+void Importer::map_late(UnpackedRkey& rkey, const cuda::Context& context)
 {
     const Lock lock(late_mutex_);
     if (rkey.best_for(rkey.bounds())->is_final_for(rkey.bounds())) {
@@ -183,7 +184,7 @@ void Importer::map_late(UnpackedRkey& rkey)
     }
     try {
         if (rkey.key_.is_standing != 0) {
-            map_runs(rkey);
+            map_runs(rkey, context);
             return;
         }
     } catch (const Error& error) {
@@ -193,7 +194,8 @@ void Importer::map_late(UnpackedRkey& rkey)
         }
     }
     std::vector<RkeyHandle> successors(1);
-    const RkeyHandle& mapped = successors.front() = map(rkey.key_, rkey.local_device_);
+    const RkeyHandle& mapped = successors.front() =
+        map(rkey.key_, rkey.local_device_, ImportTime::now, &context);
     // It takes one chunk to go for that, and the proxy still serves the others.
     if (mapped->binding_.status == Status::freed) {
         throw mapped->explain(Status::freed, mapped->bounds());
@@ -201,13 +203,13 @@ void Importer::map_late(UnpackedRkey& rkey)
     rkey.successors().replace(std::move(successors));
 }
 
-void Importer::map_runs(UnpackedRkey& rkey)
+void Importer::map_runs(UnpackedRkey& rkey, const cuda::Context& context)
 {
     const std::vector<PackedRkey> runs = cache_->client_for(channel_, rkey.key_).describe_runs();
     std::vector<RkeyHandle> successors;
     for (const PackedRkey& run : runs) {
         if (run.handle_type == HandleType::vmm) {
-            successors.push_back(map(run, rkey.local_device_));
+            successors.push_back(map(run, rkey.local_device_, ImportTime::now, &context));
         }
     }
     const bool has_all = successors.size() == runs.size();
@@ -217,10 +219,10 @@ void Importer::map_runs(UnpackedRkey& rkey)
     }
 }
 
-void Importer::map_in_background(UnpackedRkey& rkey)
+void Importer::map_in_background(UnpackedRkey& rkey, const cuda::Context& context)
 {
     try {
-        map_late(rkey);
+        map_late(rkey, context);
     } catch (const Error& error) {
         const Status status = error.status();
         if (rkey.key_.is_for_chunks() && status != Status::freed && status != Status::peer_gone &&

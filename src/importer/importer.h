@@ -68,8 +68,9 @@ public:
 
     // Unpacks a key without turning to the proxy. Throws if this process cannot reach the memory
     // itself. If the memory or its exporter is gone, the result may instead be a key whose
-    // transfers fail.
-    RkeyHandle map(const PackedRkey& key, int local_device, ImportTime time = ImportTime::now);
+    // transfers fail. Without a `context`, the calling thread chooses one.
+    RkeyHandle map(const PackedRkey& key, int local_device, ImportTime time = ImportTime::now,
+                   const cuda::Context* context = nullptr);
 
     // Unpacks a key without mapping its memory. Its transfers go by proxy until the memory is used
     // again or the program asks for a pointer to it, either of which has the memory mapped.
@@ -83,11 +84,16 @@ public:
 
     // Maps the memory of a key that was unpacked earlier, and gives the key successors for that
     // memory. For a standing key, that memory is the chunks that lie in its range at this time.
-    // Throws if the memory cannot be mapped.
-    void map_late(UnpackedRkey& rkey);
+    // Throws if the memory cannot be mapped for `context`.
+    void map_late(UnpackedRkey& rkey, const cuda::Context& context);
 
     // Ends the imports in the background, and waits until the deadline for the one under way.
     void stop(Time deadline) noexcept;
+
+    // The fork handlers. A fork waits for the `map_late` that is under way, because the child's
+    // copies of that import's file descriptors would keep the peer's chunks allocated.
+    void before_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS { late_mutex_.lock(); }
+    void after_fork() IPCX_NO_THREAD_SAFETY_ANALYSIS { late_mutex_.unlock(); }
 
     Cache& cache() { return *cache_; }
 
@@ -99,8 +105,8 @@ private:
     RkeyHandle map_or_ask_owner(const PackedRkey& key, int local_device, Occasion occasion);
     RkeyHandle map_own(const PackedRkey& key, int local_device);
     [[nodiscard]] bool is_left_to_owner(const PackedRkey& key);
-    void map_runs(UnpackedRkey& rkey);
-    void map_in_background(UnpackedRkey& rkey);
+    void map_runs(UnpackedRkey& rkey, const cuda::Context& context);
+    void map_in_background(UnpackedRkey& rkey, const cuda::Context& context);
     RkeyHandle by_proxy(const PackedRkey& key, int local_device, bool may_be_mapped_later);
 
     channel::Channel& channel_;

@@ -20,10 +20,7 @@ constexpr Duration pause_after_failure = 10s;
 
 } // namespace
 
-LateMapper::LateMapper(std::function<void(UnpackedRkey&)> map)
-    : map_(std::move(map)), task_([this] { return step(); })
-{
-}
+LateMapper::LateMapper(Map map) : map_(std::move(map)), task_([this] { return step(); }) {}
 
 void LateMapper::note_use(UnpackedRkey& rkey) noexcept
 {
@@ -38,6 +35,7 @@ void LateMapper::note_use(UnpackedRkey& rkey) noexcept
             return;
         }
         try {
+            added.front() = {nullptr, rkey.choose_context(), now + delay};
             if (waiting_.empty()) {
                 task_.wake();
             }
@@ -45,7 +43,7 @@ void LateMapper::note_use(UnpackedRkey& rkey) noexcept
             rkey.successors().end_try(now + pause_after_passing_failure);
             throw;
         }
-        added.front() = {rkey.share(), now + delay};
+        added.front().rkey = rkey.share();
         waiting_.splice(waiting_.end(), added);
     } catch (...) {
         IPCX_LOG(debug, "a key's owner goes on copying: %s", current_error().what());
@@ -70,15 +68,15 @@ Time LateMapper::step() noexcept
     if (waiting_.empty() || Clock::now() < waiting_.front().due) {
         return waiting_.empty() ? Time::max() : waiting_.front().due;
     }
-    const RkeyHandle rkey = std::move(waiting_.front().rkey);
+    const Waiting next = std::move(waiting_.front());
     waiting_.pop_front();
     lock.unlock();
-    const Duration pause = try_to_map(*rkey);
-    rkey->successors().end_try(Clock::now() + pause);
+    const Duration pause = try_to_map(*next.rkey, next.context);
+    next.rkey->successors().end_try(Clock::now() + pause);
     return Clock::now();
 }
 
-Duration LateMapper::try_to_map(UnpackedRkey& rkey) noexcept
+Duration LateMapper::try_to_map(UnpackedRkey& rkey, const cuda::Context& context) noexcept
 {
     // VMM chunks are mapped without a context.
     if (!rkey.packed().is_for_chunks() && cuda::ContextScope::is_being_prepared()) {
@@ -86,7 +84,7 @@ Duration LateMapper::try_to_map(UnpackedRkey& rkey) noexcept
     }
     try {
         const cuda::CaptureGuard capture;
-        map_(rkey);
+        map_(rkey, context);
         return Duration::zero();
     } catch (...) {
         const Error error = current_error();

@@ -18,14 +18,17 @@ namespace ipcx::importer {
 // and `note_use` and `stop` never throw.
 class LateMapper {
 public:
-    // `map` runs in the background. It maps a key's memory and gives the key its successors,
-    // or throws.
-    explicit LateMapper(std::function<void(UnpackedRkey&)> map);
+    // A function that runs in the background. It maps a key's memory for a context and gives the
+    // key its successors, or throws.
+    using Map = std::function<void(UnpackedRkey&, const cuda::Context&)>;
+
+    explicit LateMapper(Map map);
 
     // Records that transfers with this key are going by proxy. If they use memory that has been
     // used before, or the same run of chunks has been used many times, the key is queued to be
     // mapped. It is mapped even if UCX releases it first, because the next message is likely to use
-    // the same memory.
+    // the same memory. The calling thread chooses the context, because a search for one in the
+    // background could activate a context that the program is resetting.
     void note_use(UnpackedRkey& rkey) noexcept;
 
     // Ends the task, and waits until the deadline for the import that is under way.
@@ -43,9 +46,10 @@ private:
         unsigned count = 0;
     };
 
-    // A key that is to be mapped, and the earliest time for that.
+    // A key that is to be mapped, the context for which it is, and the earliest time for that.
     struct Waiting {
         RkeyHandle rkey;
+        cuda::Context context;
         Time due;
     };
 
@@ -53,9 +57,9 @@ private:
     Time step() noexcept;
 
     // Tries to map the key's memory. Returns how long the key has to wait before another try.
-    Duration try_to_map(UnpackedRkey& rkey) noexcept;
+    Duration try_to_map(UnpackedRkey& rkey, const cuda::Context& context) noexcept;
 
-    const std::function<void(UnpackedRkey&)> map_;
+    const Map map_;
 
     Mutex mutex_{LockRank::late_keys};
     std::map<Memory, Uses> uses_ IPCX_GUARDED_BY(mutex_);

@@ -39,6 +39,13 @@ const std::vector<Chunk>& RegionTable::PendingImport::expect(std::vector<Chunk> 
     return chunks_ = std::move(chunks);
 }
 
+void RegionTable::PendingImport::check() const
+{
+    if (const Status status = status_; status != Status::ok) {
+        throw Error(status, "the memory went away while it was being mapped");
+    }
+}
+
 RegionTable::RegionTable(const CacheSettings& settings, const channel::Identity& self)
     : unmapped_(std::make_shared<CachedRegion>(key_without_memory(self), std::vector<Chunk>(),
                                                nullptr, nullptr)),
@@ -114,9 +121,7 @@ void RegionTable::publish(PendingImport& import, const RegionPtr& region, Bindin
     const size_t devices = cuda::devices().size();
 
     const Lock lock(mutex_);
-    if (import.status_ != Status::ok) {
-        throw Error(import.status_, "the memory went away while it was being mapped");
-    }
+    import.check();
     queues_.prepare_for(region->gpu(), devices);
 
     for (auto [entry, end] = index_.overlapping(region->exporter(), region->span());
@@ -171,6 +176,9 @@ void RegionTable::invalidate(const channel::Identity& exporter, std::span<const 
         for (PendingImport* import : imports_) {
             if (import->key_.exporter == exporter && contains(import->chunks_, chunk)) {
                 import->status_ = Status::freed;
+                if (import->key_.handle_type != HandleType::legacy) {
+                    hold(import->acks_, ack);
+                }
             }
         }
         for (const auto& [place, entry] : index_.at(exporter, chunk.span.start)) {

@@ -35,8 +35,12 @@ public:
         ~PendingImport();
 
         // Records the chunks that are being imported, and returns them. From now on, a notice that
-        // one of these chunks has been freed makes `publish` fail.
+        // one of these chunks has been freed makes `check` and `publish` fail. For VMM and pool
+        // memory, that notice is acknowledged only when this object is destroyed.
         const std::vector<Chunk>& expect(std::vector<Chunk> chunks);
+
+        // Throws if the memory has been freed, or its exporter has ended, since the import began.
+        void check() const;
 
     private:
         friend class RegionTable;
@@ -44,10 +48,11 @@ public:
         RegionTable& table_;
         const PackedRkey& key_;
         bool has_begun_ = false;
-        // The table's lock guards `chunks_`, `is_unsubscribed_` and `status_`.
+        std::atomic<Status> status_{Status::ok};
+        // The table's lock guards `chunks_`, `is_unsubscribed_` and `acks_`.
         std::vector<Chunk> chunks_;
         bool is_unsubscribed_ = false;
-        Status status_ = Status::ok;
+        std::vector<Ack> acks_;
     };
 
     RegionTable(const CacheSettings& settings, const channel::Identity& self);

@@ -66,9 +66,10 @@ bool UnpackedRkey::is_final_for(Span remote) const
     return status != Status::unmapped && (status != Status::freed || generation_ == nullptr);
 }
 
-void UnpackedRkey::bind(channel::Channel& channel, Fallbacks& fallbacks, ImportTime time)
+void UnpackedRkey::bind(const cuda::Context& context, channel::Channel& channel,
+                        Fallbacks& fallbacks, ImportTime time)
 {
-    context_ = context_for_import(local_device_, owning_device_);
+    context_ = context;
     cache_->bind(binding_, key_, context_, channel, fallbacks, time);
 }
 

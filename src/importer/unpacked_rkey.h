@@ -44,9 +44,15 @@ public:
     UnpackedRkey(const UnpackedRkey&) = delete;
     UnpackedRkey& operator=(const UnpackedRkey&) = delete;
 
-    // Binds the key to a region that maps its memory. Throws if there is no context, and otherwise
-    // as Cache::bind does.
-    void bind(channel::Channel& channel, Fallbacks& fallbacks, ImportTime time);
+    // Returns what `context_for_import` chooses for this key on the calling thread.
+    [[nodiscard]] cuda::Context choose_context() const
+    {
+        return context_for_import(local_device_, owning_device_);
+    }
+
+    // Binds the key to a region that maps its memory for `context`. Throws as Cache::bind does.
+    void bind(const cuda::Context& context, channel::Channel& channel, Fallbacks& fallbacks,
+              ImportTime time);
 
     // Makes every transfer with this key fail for that reason.
     void fail_with(Status reason) { binding_.status = reason; }

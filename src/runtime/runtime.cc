@@ -133,7 +133,7 @@ uint64_t Runtime::lend_pointer(importer::UnpackedRkey& rkey, Span remote)
 {
     importer::RkeyHandle best = rkey.best_for(remote);
     if (Runtime* const runtime = current(); runtime != nullptr && !best->is_final_for(remote)) {
-        runtime->dispatcher.importer.map_late(rkey);
+        runtime->dispatcher.importer.map_late(rkey, rkey.choose_context());
         best = rkey.best_for(remote);
     }
     if (best.get() != &rkey) {
@@ -155,6 +155,7 @@ void Runtime::before_fork()
 {
     process_mutex.lock();
     if (Runtime* runtime = running) {
+        runtime->dispatcher.importer.before_fork();
         runtime->dispatcher.channel.before_fork();
     }
 }
@@ -163,6 +164,7 @@ void Runtime::after_fork_in_parent()
 {
     if (Runtime* runtime = running) {
         runtime->dispatcher.channel.after_fork_in_parent();
+        runtime->dispatcher.importer.after_fork();
     }
     process_mutex.unlock();
 }
@@ -174,6 +176,7 @@ void Runtime::after_fork_in_child()
         runtime->follows_memory_calls_ = false;
         runtime->proxies.servers().after_fork_in_child();
         runtime->dispatcher.channel.after_fork_in_child();
+        runtime->dispatcher.importer.after_fork();
     }
     kept_contexts = nullptr;
     prints_stats = false;

@@ -22,6 +22,9 @@ enum class LockRank : uint8_t {
     workers,
     builtin_estimate,
     endpoints,
+    // importer
+    // The holder of `late_import` waits for replies, which need `channel_reader`.
+    late_import,
     // channel
     // The holder of `channel_reader` calls the layers above the channel.
     channel_reader,
@@ -42,7 +45,6 @@ enum class LockRank : uint8_t {
     context_state,
     // importer
     late_keys,
-    late_import,
     region,
     pools,
     pool_slot,

@@ -115,7 +115,8 @@ std::shared_ptr<MappedChunk> map_chunk(const std::shared_ptr<Mirror>& mirror, co
 
 // A few at a time, closing their descriptors at once, so that the open-file limit does not matter.
 void map_missing(ExporterClient& exporter, const std::shared_ptr<Mirror>& mirror,
-                 const std::vector<Chunk>& chunks, MappedChunks& mapped_chunks)
+                 const std::vector<Chunk>& chunks, MappedChunks& mapped_chunks,
+                 const std::function<void()>& check)
 {
     std::vector<Chunk> missing;
     for (size_t i = 0; i < chunks.size(); ++i) {
@@ -126,6 +127,7 @@ void map_missing(ExporterClient& exporter, const std::shared_ptr<Mirror>& mirror
     auto gap = mapped_chunks.begin();
     for (std::span<const Chunk> rest = missing; !rest.empty();) {
         for (const cuda::Shareable& shareable : exporter.export_chunks(rest)) {
+            check();
             gap = std::find(gap, mapped_chunks.end(), nullptr);
             *gap = map_chunk(mirror, rest.front(), std::make_shared<cuda::ChunkHandle>(shareable));
             rest = rest.subspan(1);
@@ -150,7 +152,8 @@ bool Mirror::find(const std::vector<Chunk>& chunks, MappedChunks& found)
 }
 
 std::unique_ptr<Mapping> Reservations::map(ExporterClient& exporter, const PackedRkey& key,
-                                           const std::vector<Chunk>& chunks)
+                                           const std::vector<Chunk>& chunks,
+                                           const std::function<void()>& check)
 {
     MappedChunks mapped_chunks(chunks.size());
     std::shared_ptr<Mirror> mirror = mirror_for(key, false);
@@ -162,7 +165,7 @@ std::unique_ptr<Mapping> Reservations::map(ExporterClient& exporter, const Packe
                 mapped_chunks[i] ? map_chunk(mirror, chunks[i], mapped_chunks[i]->handle) : nullptr;
         }
     }
-    map_missing(exporter, mirror, chunks, mapped_chunks);
+    map_missing(exporter, mirror, chunks, mapped_chunks, check);
     return std::make_unique<Vmm>(std::move(mapped_chunks));
 }
 

@@ -19,9 +19,10 @@ class Reservations {
 public:
     // Maps those of the chunks that are not mapped yet, and returns a mapping of all of them. The
     // caller makes sure that nobody else is importing these chunks. Throws if the exporter or the
-    // driver refuses.
+    // driver refuses. `check` is called before each chunk is mapped, and ends the work by throwing.
     std::unique_ptr<Mapping> map(ExporterClient& exporter, const PackedRkey& key,
-                                 const std::vector<Chunk>& chunks);
+                                 const std::vector<Chunk>& chunks,
+                                 const std::function<void()>& check);
 
 private:
     // Names an exporter's reservation by the exporter, the start address and the length.

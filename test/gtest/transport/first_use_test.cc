@@ -1,6 +1,10 @@
 // VMM memory that is used once is copied by its owner. What is used again is mapped.
 #include "gtest/transport/fixture.h"
 
+#include <sys/wait.h>
+
+#include <csignal>
+
 namespace ipcx::test {
 namespace {
 
@@ -86,6 +90,106 @@ TEST(FirstUse, WaitsForNoOwnerWhileTheKeyIsUnpacked)
         node.barrier();
         buffer.expect_seed(owner);
         EXPECT_TRUE(buffer.is_as_expected());
+    });
+}
+
+// The owner has a registered range of two chunks, and the importer's background thread has begun to
+// import them slowly when `at_importer` and `at_owner` are called. `at_owner` unmaps the chunks.
+void amid_a_background_import(const std::function<void(const Node&)>& at_importer,
+                              const std::function<void(const Node&, VmmBuffer&)>& at_owner)
+{
+    run_nodes({}, [&](Node& node) {
+        if (node.rank.index() == owner) {
+            VmmBuffer range({chunk_size, chunk_size});
+            offer(node, range.address(), range.size());
+            node.barrier();
+            at_owner(node, range);
+            node.barrier();
+            return;
+        }
+        std::atomic<bool> has_begun{false};
+        const simulator::ScopedHook slowly("cuMemImportFromShareableHandle", simcuda::Moment::after,
+                                           [&](const char*) {
+                                               has_begun = true;
+                                               std::this_thread::sleep_for(100ms);
+                                           });
+        const LegacyBuffer local(kib);
+        const Remote remote(node);
+        EXPECT_EQ(remote.put(local.address(), kib), UCS_OK);
+        EXPECT_EQ(remote.put(local.address(), kib), UCS_OK);
+        EXPECT_TRUE(eventually([&] { return has_begun.load(); }));
+        node.barrier();
+        at_importer(node);
+        node.barrier();
+    });
+}
+
+// Returns how many bytes have come back when the last cuMemUnmap returns.
+size_t bytes_freed_by_unmapping(VmmBuffer& range)
+{
+    size_t before = 0;
+    size_t after = 0;
+    size_t total = 0;
+    REQUIRE_CU_OK(cuMemGetInfo(&before, &total));
+    range.unmap_chunk(0);
+    range.unmap_chunk(1);
+    REQUIRE_CU_OK(cuMemGetInfo(&after, &total));
+    return after - before;
+}
+
+TEST(BackgroundImport, GivesTheChunksBackBeforeTheirUnmapReturns)
+{
+    SKIP_UNLESS_SIMCUDA();
+    amid_a_background_import([](const Node&) {},
+                             [](const Node&, VmmBuffer& range) {
+                                 EXPECT_EQ(bytes_freed_by_unmapping(range), range.size());
+                             });
+}
+
+TEST(BackgroundImport, LeavesNoChunkWithAChildThatIsForkedMeanwhile)
+{
+    SKIP_UNLESS_SIMCUDA();
+    amid_a_background_import(
+        [](const Node& node) {
+            const pid_t child = fork();
+            if (child == 0) {
+                sleep(60);
+                _exit(0);
+            }
+            ASSERT_GT(child, 0);
+            EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 1; }));
+            node.barrier();
+            node.barrier();
+            kill(child, SIGKILL);
+            EXPECT_EQ(waitpid(child, nullptr, 0), child);
+        },
+        [](const Node& node, VmmBuffer& range) {
+            node.barrier();
+            EXPECT_EQ(bytes_freed_by_unmapping(range), range.size());
+            node.barrier();
+        });
+}
+
+// Retaining it would activate the context again if the program had just reset its device.
+TEST(BackgroundImport, OfVmmChunksRetainsNoPrimaryContext)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        const VmmBuffer range({chunk_size});
+        if (node.rank.index() == owner) {
+            offer(node, range.address(), range.size());
+        } else {
+            std::atomic<bool> has_retained{false};
+            const simulator::ScopedHook watch(
+                "cuDevicePrimaryCtxRetain", simcuda::Moment::before, [&](const char*) {
+                    std::array<char, 16> name{};
+                    pthread_getname_np(pthread_self(), name.data(), name.size());
+                    has_retained = has_retained || std::string_view(name.data()) == "ipcx-pool";
+                });
+            get_until_direct(Remote(node), range.address(), kib);
+            EXPECT_FALSE(has_retained);
+        }
+        node.barrier();
     });
 }
 
