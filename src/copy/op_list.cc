@@ -163,9 +163,10 @@ void OpList::cancel(const Endpoint& endpoint) noexcept
             op.status = Status::canceled;
         }
         if (index >= submitted_) {
-            may_run(ops[index]);
+            may_run(index);
         }
     }
+    clear_until_ = ops.tail();
     for (Flush& flush : flushes_) {
         if (flush.report.endpoint == &endpoint && flush.reports_failure) {
             flush.report.status = Status::canceled;
@@ -205,7 +206,7 @@ void OpList::settle_failures() noexcept
         return;
     }
     for (uint64_t index = submitted_; index != ops.tail(); ++index) {
-        may_run(ops[index]);
+        may_run(index);
     }
     report_flushes();
     lost_.clear();
@@ -214,8 +215,9 @@ void OpList::settle_failures() noexcept
     knows_lost_ = true;
 }
 
-bool OpList::may_run_after_all(Op& op) noexcept
+bool OpList::may_run_after_all(uint64_t index) noexcept
 {
+    Op& op = ops[index];
     if (op.endpoint == nullptr) {
         return false;
     }
@@ -233,7 +235,7 @@ bool OpList::may_run_after_all(Op& op) noexcept
     } catch (...) {
         is_behind = true;
     }
-    if (is_behind) {
+    if (is_behind && index >= clear_until_) {
         fail(op, Error(Status::behind_failure,
                        "it is ordered behind an earlier one that has failed or was cancelled"));
     }
@@ -247,6 +249,7 @@ bool OpList::may_run_after_all(Op& op) noexcept
 void OpList::lose(const Op& op) noexcept
 {
     has_lost_ = true;
+    clear_until_ = 0;
     try {
         lost_.add(op.access());
         if (op.status != Status::canceled) {

@@ -94,14 +94,15 @@ private:
         bool reports_failure = false;
     };
 
-    bool may_run(Op& op) noexcept
+    bool may_run(uint64_t index) noexcept
     {
+        const Op& op = ops[index];
         const bool is_sound = op.endpoint != nullptr && op.status == Status::ok && !has_lost_ &&
                               op.endpoint->failure.load(std::memory_order_relaxed) == Status::ok &&
                               op.rkey->check({op.remote, op.length}) == Status::ok;
-        return is_sound || may_run_after_all(op);
+        return is_sound || may_run_after_all(index);
     }
-    bool may_run_after_all(Op& op) noexcept;
+    bool may_run_after_all(uint64_t index) noexcept;
     void lose(const Op& op) noexcept;
     void report(Op& op) noexcept;
     void report_flushes() noexcept;
@@ -117,10 +118,12 @@ private:
     // puts.
     std::list<Flush> spare_flushes_;
 
-    // The next four members describe the ops that were lost since the last `settle_failures`.
+    // The next five members describe the ops that were lost since the last `settle_failures`.
     bool has_lost_ = false;
     bool knows_lost_ = true; // False if a lost op could not be recorded for lack of memory.
     Hazards lost_;
+    // No waiting op before this index is behind a lost op, though it may conflict with a later one.
+    uint64_t clear_until_ = 0;
     // The peers to which an op has failed, by UnpackedRkey::address_space. A later flag to such a
     // peer must fail too, even if it comes through another endpoint, as on another UCP lane.
     std::set<uint64_t> failed_peers_;
@@ -161,10 +164,9 @@ void OpList::for_each_copy(const Batch& batch, Visit visit)
 {
     for (uint64_t first = batch.first, end = 0; first != batch.end; first = end) {
         end = first + 1;
-        if (Op& op = ops[first]; may_run(op)) {
+        if (Op& op = ops[first]; may_run(first)) {
             CopyDesc copy{op.to(), op.from(), op.length, op.marks.may_read_early};
-            while (end != batch.end && lie_end_to_end(ops[end - 1], ops[end]) &&
-                   may_run(ops[end])) {
+            while (end != batch.end && lie_end_to_end(ops[end - 1], ops[end]) && may_run(end)) {
                 copy.length += ops[end++].length;
             }
             visit(copy, first, end);

@@ -250,6 +250,16 @@ Time OpQueue::advance_in_background() noexcept
                             shortest_interval, longest_interval);
 }
 
+void OpQueue::do_without_thread() noexcept
+{
+    // A thread that holds the lock may be waiting for the GPU.
+    if (lock_.try_lock()) {
+        const Lock lock(lock_, std::adopt_lock);
+        pace_ = Pace::never;
+        need_thread();
+    }
+}
+
 bool OpQueue::release_local(Span local, bool give_up) noexcept
 {
     const Lock lock(lock_);

@@ -82,6 +82,10 @@ public:
     // time at which the thread should call again, unless it is woken first.
     Time advance_in_background() noexcept;
 
+    // Tells the queue that the progress thread has stopped for good, so that no op and no armed
+    // worker goes on waiting for that thread. Any thread may call this function.
+    void do_without_thread() noexcept;
+
     // Submits the waiting ops without waiting for more, because the program is about to free
     // `local`. Returns false while an op that uses `local` may yet be given to the GPU (see
     // Scheduler::may_submit). With `give_up`, such ops fail, and the result is always true. Any

@@ -61,6 +61,11 @@ Time ProgressThread::advance_queues() noexcept
 void ProgressThread::prepare_exit() noexcept
 {
     thread_.stop(Clock::now() + timeout_);
+    // A thread that holds the lock may be waiting for the GPU.
+    if (queues_mutex_.try_lock()) {
+        const Lock lock(queues_mutex_, std::adopt_lock);
+        std::ranges::for_each(queues_, &OpQueue::do_without_thread);
+    }
 }
 
 } // namespace ipcx::copy

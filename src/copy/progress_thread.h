@@ -41,7 +41,8 @@ public:
     // due.
     Time advance_queues() noexcept;
 
-    // Stops the thread for good, and waits up to the time limit for it to leave the driver.
+    // Stops the thread for good, and waits up to the time limit for it to leave the driver. The
+    // queues then do without it.
     void prepare_exit() noexcept;
 
 private:

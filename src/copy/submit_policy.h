@@ -48,11 +48,9 @@ public:
     [[nodiscard]] Time last_submission() const { return last_submission_; }
 
 private:
-    // The waiting ops are submitted once there are this many and the last is a flag, or the
-    // transfer of a UCP message. The GPU copies flags one by one, and each message gives its sender
-    // work to do. Submitting early lets the GPU or the sender begin while the worker goes on
-    // posting.
-    static constexpr uint64_t enough_flags = 16;
+    // The waiting ops are submitted once there are this many and the last is the transfer of a UCP
+    // message. Each message gives its sender work to do, which can then begin while the worker goes
+    // on posting.
     static constexpr uint64_t enough_messages = 32;
 
     // If the worker has no unfinished batch, the waiting ops are submitted once they have this many
@@ -71,14 +69,15 @@ private:
 
 inline void SubmitPolicy::submit_if_due(const Op& last, bool was_message) noexcept
 {
-    const uint64_t enough_ops = was_message      ? enough_messages
-                                : last.is_flag() ? enough_flags
-                                                 : max_batch_ops;
+    const uint64_t enough_ops = was_message ? enough_messages : max_batch_ops;
     const uint64_t enough_bytes = scheduler_.has_batches() || 2 * list_.waiting() < burst_.length()
                                       ? enough_batch_bytes
                                       : enough_bytes_when_idle;
+    // A kernel may be waiting for a flag's effect. If the program's next driver call waits for that
+    // kernel, as a free or a lazy load does, no thread can submit anything until the kernel ends.
+    const bool is_programs_flag = last.is_flag() && last.rkey->packed().is_for_a_message == 0;
     // An op on Path::driver gains nothing by waiting, since each such copy is a call of its own.
-    if (last.route.path == Path::driver || list_.waiting() >= enough_ops ||
+    if (is_programs_flag || last.route.path == Path::driver || list_.waiting() >= enough_ops ||
         waiting_bytes_ >= enough_bytes || burst_.is_urgent()) {
         hurry(Clock::now());
     } else if (burst_.is_as_long_as_the_last() && (was_message || burst_.length() == 1)) {

@@ -455,7 +455,7 @@ Cases programs()
         versus(Rival::builtin, 0.9, first(alltoall(3))),
         versus(Rival::builtin, 6, answered(Memory::host)),
         versus(Rival::builtin, 1.8, answered(Memory::device)),
-        versus(Rival::builtin, 5, stream(put, 8, 32)),
+        versus(Rival::builtin, 1, stream(put, 8, 32)),
         versus(Rival::builtin, 2, fenced),
         {.workload = fenced,
          .comparisons = {{Rival::builtin, at_least(2)}},

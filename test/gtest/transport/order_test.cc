@@ -109,6 +109,37 @@ private:
     size_t size_;
 };
 
+// Each get is followed by a put of its buffer to another peer, and all of them are still waiting.
+TEST(Cancelling, APutDoesNotFailTheGetThatCameBeforeIt)
+{
+    run_nodes({.ranks = 3}, {.error_handling = true}, [](Node& node) {
+        constexpr size_t blocks = 24;
+        const Checked own(blocks * kib, node.rank.index());
+        if (node.rank.index() != 0) {
+            offer(node, own.address(), own.size(), 0);
+            node.barrier();
+            return;
+        }
+        const Remote source(node, 1);
+        ucp_ep_h ep = node.worker.connect(node.address_of(2));
+        const Remote target(node.worker, ep, PackedKey::receive(node.rank, 2));
+        EXPECT_EQ(source.get(own.address(), kib), UCS_OK);
+        EXPECT_EQ(target.put(own.address(), kib), UCS_OK);
+        std::vector<ucs_status_ptr_t> gets;
+        for (size_t at = 0; at < own.size(); at += kib) {
+            gets.push_back(source.post_get(own.address(at), kib, at));
+            target.put_and_forget(own.address(at), kib, at);
+        }
+        node.worker.close(ep, true);
+        for (ucs_status_ptr_t get : gets) {
+            EXPECT_EQ(node.worker.wait(get), UCS_OK);
+        }
+        EXPECT_TRUE(
+            same_bytes(read_device(own.address(), own.size()), random_bytes(own.size(), 1)));
+        node.barrier();
+    });
+}
+
 TEST_P(Order, HoldsBetweenTwoAddressesOfOneChunk)
 {
     run([](Node& node) {

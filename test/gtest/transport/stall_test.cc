@@ -94,6 +94,47 @@ TEST_P(Stalled, AFlagReachesTheOwnersHostMemory)
     }
 }
 
+// The stall begins right after the flag is posted, and the kernel waits for the peer's answer.
+TEST_P(Stalled, AFlagHasLeftWhenItsPutReturns)
+{
+    for (const size_t puts_before : {1, 20}) {
+        run([&](Node& node) {
+            const size_t at = puts_before * kib;
+            const LegacyBuffer own(at + kib);
+            const LegacyBuffer source(mib);
+            own.write(Bytes(own.size()));
+            source.write(flagged_bytes());
+            offer(node, own.address(), own.size());
+            const Remote remote(node);
+            const auto put_data = [&] {
+                for (size_t offset = 0; offset < at; offset += kib) {
+                    remote.put_and_forget(source.address(), kib, offset);
+                }
+            };
+            // ipcx learns that the program flushes soon after posting.
+            for (int round = 0; round < 30; ++round) {
+                put_data();
+                put_data();
+                EXPECT_EQ(node.worker.flush(), UCS_OK);
+            }
+            WaitingKernel kernel;
+            node.barrier();
+            if (node.rank.index() == 0) {
+                kernel.start({.word = own.address() + at, .value = awaited});
+                put_data();
+                remote.put_and_forget(source.address(), sizeof(awaited), at);
+                kernel.follow_with_a_new_kernel();
+                EXPECT_EQ(node.worker.flush(), UCS_OK);
+                EXPECT_TRUE(kernel.finish());
+            } else {
+                EXPECT_TRUE(eventually([&] { return read_device(own.address() + at, 1)[0] != 0; }));
+                EXPECT_EQ(remote.put(source.address(), sizeof(awaited), at), UCS_OK);
+            }
+            node.barrier();
+        });
+    }
+}
+
 // The sender makes the copy.
 TEST_P(Stalled, WithoutGetAMessageNeedsNothingOfTheReceiversGpu)
 {
