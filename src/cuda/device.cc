@@ -90,6 +90,12 @@ const std::vector<Device>& devices()
     return *found;
 }
 
+bool has_usable_device()
+{
+    int count = 0;
+    return !devices().empty() && IPCX_CU(cuDeviceGetCount, &count);
+}
+
 int find_device(const Uuid& uuid)
 {
     const std::vector<Device>& all = devices();

@@ -38,6 +38,10 @@ struct Device {
 // if there is no driver or no GPU.
 const std::vector<Device>& devices();
 
+// Returns whether this process can use a GPU. A forked child cannot, though `devices` still lists
+// its parent's GPUs there.
+bool has_usable_device();
+
 // Returns the ordinal of the GPU with this UUID, or `no_device` if this process does not see it.
 int find_device(const Uuid& uuid);
 

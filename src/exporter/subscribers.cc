@@ -179,20 +179,29 @@ void Subscribers::remove(const Importer& importer, const Chunk& chunk)
 
 void Subscribers::keep_until_announced(const cuda::Allocation& allocation)
 {
-    const Lock lock(mutex_);
-    Subscribed* const subscribed = find({allocation.span, allocation.id});
+    const Chunk chunk{allocation.span, allocation.id};
+    Lock lock(mutex_);
+    Subscribed* subscribed = find(chunk);
     if (subscribed == nullptr) {
         return;
     }
     subscribed->is_kept = true;
     // Now, because the program may destroy the pool next. A fabric handle is in the key.
-    if (subscribed->handle_type == HandleType::pool && allocation.has_descriptor_type) {
-        std::erase_if(kept_pools_, [](const auto& entry) { return entry.second.expired(); });
-        auto& known = kept_pools_[allocation.pool];
-        if (subscribed->pool = known.lock(); !subscribed->pool) {
-            known = subscribed->pool = std::make_shared<cuda::Shareable>(
-                cuda::export_pool(allocation.pool, cuda::ShareableType::descriptor));
-        }
+    if (subscribed->handle_type != HandleType::pool || !allocation.has_descriptor_type) {
+        return;
+    }
+    std::erase_if(kept_pools_, [](const auto& entry) { return entry.second.expired(); });
+    PoolHandle pool = kept_pools_[allocation.pool].lock();
+    if (!pool) {
+        // The driver may make this call wait for a host function, which needs the lock.
+        lock.unlock();
+        pool = std::make_shared<cuda::Shareable>(
+            cuda::export_pool(allocation.pool, cuda::ShareableType::descriptor));
+        lock.lock();
+        kept_pools_[allocation.pool] = pool;
+    }
+    if (subscribed = find(chunk); subscribed != nullptr) {
+        subscribed->pool = std::move(pool);
     }
 }
 

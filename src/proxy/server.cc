@@ -95,7 +95,9 @@ bool Server::begin(Effort effort)
 bool Server::poll()
 {
     const std::optional<Status> status = by_slot_.poll();
-    if (status && status != Status::ok) {
+    if (status == Status::no_context) {
+        answer_ = {.refuses_slot = 1}; // Host memory outlives a device reset.
+    } else if (status && status != Status::ok) {
         throw Error(*status, "a copy through its slot has failed");
     }
     return status.has_value();

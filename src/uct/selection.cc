@@ -64,7 +64,7 @@ Selection select(const Settings& settings)
         }
         return Selection::stay_out;
     }
-    if (cuda::devices().empty()) {
+    if (!cuda::has_usable_device()) {
         return Selection::stay_out;
     }
     if (const std::string mistake = first_mistake_in_settings(); !mistake.empty()) {

@@ -277,6 +277,28 @@ TEST(Process, AForkedChildChangesNothing)
     });
 }
 
+// The driver does not work in the child, as after Python's multiprocessing has forked.
+TEST(Process, AForkedChildRegistersHostMemoryWithAUcxOfItsOwn)
+{
+    run_scenario({.ranks = 1, .allows_other_messages = true}, [](Rank&) {
+        const UcpContext parents;
+        const pid_t child = fork();
+        if (child == 0) {
+            const UcpContext own;
+            std::vector<uint8_t> bytes(mib);
+            ucp_mem_map_params_t params{};
+            params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+            params.address = bytes.data();
+            params.length = bytes.size();
+            ucp_mem_h memh = nullptr;
+            _exit(ucp_mem_map(own.get(), &params, &memh) == UCS_OK ? 0 : 1);
+        }
+        int status = -1;
+        EXPECT_EQ(waitpid(child, &status, 0), child);
+        EXPECT_EQ(status, 0);
+    });
+}
+
 TEST(Process, UcxMayCloseAndOpenAgain)
 {
     // With one engine, each round needs the same streams.

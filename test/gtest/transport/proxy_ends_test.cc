@@ -1,6 +1,7 @@
 // The proxy is safe wherever something ends: a registration, an endpoint, a buffer or a process.
 #include "gtest/transport/fixture.h"
 
+#include <poll.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -276,6 +277,87 @@ TEST_P(ProxyEnds, APutFromAnExitHandlerLands)
             node.reset();
         };
         std::exit(0);
+    });
+}
+
+TEST_P(ProxyEnds, AnExitHandlerThatSleepsIsWokenByAnEarlierPut)
+{
+    SKIP_UNLESS_SIMCUDA();
+    const Scenario scenario{.options = {.ranks = {{importer, {.ending = Ending::exit}}}},
+                            .makes_own_contexts = true,
+                            .checks_for_leaks = false};
+    run_scenario(as_users_have_it(scenario), [](Rank& rank) {
+        const PrimaryContext context;
+        static std::function<void()>& last_act = *new std::function<void()>;
+        ASSERT_TRUE(rank.index() == owner || std::atexit([] { last_act(); }) == 0);
+        std::optional<Node> node(std::in_place, rank, NodeOptions{.sleeps = true});
+        const LegacyBuffer own(mib);
+        if (rank.index() == owner) {
+            offer(*node, own.address(), mib);
+            node->barrier();
+            return;
+        }
+        std::optional<Remote> remote(std::in_place, *node);
+        EXPECT_EQ(remote->put(own.address(), mib), UCS_OK);
+        pollfd event{-1, POLLIN, 0};
+        ASSERT_EQ(ucp_worker_get_efd(node->worker.get(), &event.fd), UCS_OK);
+        const auto is_armed = [&] {
+            return ucp_worker_progress(node->worker.get()) == 0 &&
+                   ucp_worker_arm(node->worker.get()) == UCS_OK;
+        };
+        std::optional<simulator::PausedStreams> paused(std::in_place);
+        ucs_status_ptr_t request = remote->post_put(own.address(), mib);
+        EXPECT_TRUE(eventually(is_armed));
+        last_act = [&] {
+            const bool has_armed = is_armed();
+            paused.reset();
+            if ((has_armed && poll(&event, 1, 10000) != 1) ||
+                node->worker.wait(request) != UCS_OK) {
+                _exit(1);
+            }
+            node->barrier();
+            remote.reset();
+            node.reset();
+        };
+        std::exit(0);
+    });
+}
+
+TEST_P(ProxyEnds, APutIntoHostMemoryOutlivesAResetOfItsOwnersDevice)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run({.allows_other_messages = true, .checks_for_leaks = false}, {}, [](Node& node) {
+        constexpr size_t size = 8 * mib;
+        if (node.rank.index() == importer) {
+            const LegacyBuffer source(size);
+            const Remote remote(node);
+            while (sum_of_both(node, 0) == 0) {
+                EXPECT_EQ(remote.put(source.address(), size), UCS_OK);
+            }
+            source.write(random_bytes(size, 1));
+            node.barrier();
+            EXPECT_EQ(remote.put(source.address(), size), UCS_OK);
+            node.barrier();
+            return;
+        }
+        const PageableBuffer own(size);
+        offer(node, own.address(), size);
+        const auto is_ready = [] {
+            return !over_ipcx() ||
+                   (is_patched("cuDevicePrimaryCtxReset_v2") && patches_are_in_place());
+        };
+        while (sum_of_both(node, is_ready() ? 1 : 0) == 0) {
+        }
+        std::optional<simulator::PausedStreams> paused(std::in_place);
+        node.barrier();
+        eventually([&] { return node.worker.progress(), false; }, 300ms);
+        auto reset = std::async(std::launch::async, cuDevicePrimaryCtxReset, 0);
+        reset.wait_for(300ms);
+        paused.reset();
+        EXPECT_CU_OK(reset.get());
+        node.barrier();
+        const auto* const bytes = static_cast<const uint8_t*>(own.pointer());
+        EXPECT_TRUE(same_bytes(Bytes(bytes, bytes + size), random_bytes(size, 1)));
     });
 }
 
