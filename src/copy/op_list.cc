@@ -50,6 +50,37 @@ void count_batch(Engine engine, const Tally& tally)
 
 } // namespace
 
+void LostOps::add(const Op& op) noexcept
+{
+    try {
+        accesses_.add(op.access());
+        if (op.status != Status::canceled) {
+            failed_peers_.insert(op.rkey->address_space());
+        }
+    } catch (...) {
+        is_complete_ = false;
+    }
+}
+
+bool LostOps::holds_back(const Op& later) noexcept
+{
+    try {
+        return !is_complete_ ||
+               ((later.is_flag() || later.marks.follows_fence) &&
+                failed_peers_.contains(later.rkey->address_space())) ||
+               accesses_.conflicts(later.access());
+    } catch (...) {
+        return true;
+    }
+}
+
+void LostOps::clear() noexcept
+{
+    accesses_.clear();
+    failed_peers_.clear();
+    is_complete_ = true;
+}
+
 // Copies that have not ended stay in flight, so that nothing is unmapped under them.
 OpList::~OpList()
 {
@@ -166,7 +197,8 @@ void OpList::cancel(const Endpoint& endpoint) noexcept
             may_run(index);
         }
     }
-    clear_until_ = ops.tail();
+    checked_until_ = ops.tail();
+    lost_since_check_.clear();
     for (Flush& flush : flushes_) {
         if (flush.report.endpoint == &endpoint && flush.reports_failure) {
             flush.report.status = Status::canceled;
@@ -210,9 +242,8 @@ void OpList::settle_failures() noexcept
     }
     report_flushes();
     lost_.clear();
-    failed_peers_.clear();
+    lost_since_check_.clear();
     has_lost_ = false;
-    knows_lost_ = true;
 }
 
 bool OpList::may_run_after_all(uint64_t index) noexcept
@@ -228,14 +259,8 @@ bool OpList::may_run_after_all(uint64_t index) noexcept
     if (const Status status = op.rkey->check(remote); status != Status::ok) {
         fail(op, op.rkey->explain(status, remote));
     }
-    bool is_behind = !knows_lost_ || ((op.is_flag() || op.marks.follows_fence) &&
-                                      failed_peers_.contains(op.rkey->address_space()));
-    try {
-        is_behind = is_behind || (op.status == Status::ok && lost_.conflicts(op.access()));
-    } catch (...) {
-        is_behind = true;
-    }
-    if (is_behind && index >= clear_until_) {
+    if (op.status == Status::ok &&
+        (index < checked_until_ ? lost_since_check_ : lost_).holds_back(op)) {
         fail(op, Error(Status::behind_failure,
                        "it is ordered behind an earlier one that has failed or was cancelled"));
     }
@@ -249,15 +274,8 @@ bool OpList::may_run_after_all(uint64_t index) noexcept
 void OpList::lose(const Op& op) noexcept
 {
     has_lost_ = true;
-    clear_until_ = 0;
-    try {
-        lost_.add(op.access());
-        if (op.status != Status::canceled) {
-            failed_peers_.insert(op.rkey->address_space());
-        }
-    } catch (...) {
-        knows_lost_ = false;
-    }
+    lost_.add(op);
+    lost_since_check_.add(op);
 }
 
 inline void OpList::report(Op& op) noexcept

@@ -15,6 +15,22 @@ struct Report {
     Status status = Status::ok;
 };
 
+// A set of ops whose bytes have not landed, which can tell whether a later op is ordered behind
+// one.
+class LostOps {
+public:
+    void add(const Op& op) noexcept;
+    bool holds_back(const Op& later) noexcept;
+    void clear() noexcept;
+
+private:
+    bool is_complete_ = true; // False if an op could not be recorded for lack of memory.
+    Hazards accesses_;
+    // The peers to which an op has failed, by UnpackedRkey::address_space. A later flag to such a
+    // peer must fail too, even if it comes through another endpoint, as on another UCP lane.
+    std::set<uint64_t> failed_peers_;
+};
+
 // Keeps a worker's ops and flushes in the order of posting, and makes a Report for each when it has
 // ended. An op whose bytes do not land is called lost. The list also fails the later ops that are
 // ordered behind a lost op. Those are the ops that conflict with it (see hazards.h) and, unless it
@@ -118,15 +134,13 @@ private:
     // puts.
     std::list<Flush> spare_flushes_;
 
-    // The next five members describe the ops that were lost since the last `settle_failures`.
+    // The next four members describe the ops that were lost since the last `settle_failures`.
     bool has_lost_ = false;
-    bool knows_lost_ = true; // False if a lost op could not be recorded for lack of memory.
-    Hazards lost_;
-    // No waiting op before this index is behind a lost op, though it may conflict with a later one.
-    uint64_t clear_until_ = 0;
-    // The peers to which an op has failed, by UnpackedRkey::address_space. A later flag to such a
-    // peer must fail too, even if it comes through another endpoint, as on another UCP lane.
-    std::set<uint64_t> failed_peers_;
+    LostOps lost_;
+    // `cancel` has checked the ops before the index `checked_until_`, so they can be behind only
+    // the ops that were lost since then. `lost_` may also hold ops that come after them.
+    uint64_t checked_until_ = 0;
+    LostOps lost_since_check_;
 };
 
 // Logs a failed transfer as an error. A peer's exit and a cancellation are expected, so they are

@@ -219,10 +219,13 @@ void Importer::map_runs(UnpackedRkey& rkey, const cuda::Context& context)
     }
 }
 
-void Importer::map_in_background(UnpackedRkey& rkey, const cuda::Context& context)
+void Importer::map_in_background(UnpackedRkey& rkey, const std::optional<cuda::Context>& context)
 {
     try {
-        map_late(rkey, context);
+        if (!context) {
+            throw Error(Status::no_context, "none is current, and no primary context is active");
+        }
+        map_late(rkey, *context);
     } catch (const Error& error) {
         const Status status = error.status();
         if (rkey.key_.is_for_chunks() && status != Status::freed && status != Status::peer_gone &&

@@ -106,7 +106,7 @@ private:
     RkeyHandle map_own(const PackedRkey& key, int local_device);
     [[nodiscard]] bool is_left_to_owner(const PackedRkey& key);
     void map_runs(UnpackedRkey& rkey, const cuda::Context& context);
-    void map_in_background(UnpackedRkey& rkey, const cuda::Context& context);
+    void map_in_background(UnpackedRkey& rkey, const std::optional<cuda::Context>& context);
     RkeyHandle by_proxy(const PackedRkey& key, int local_device, bool may_be_mapped_later);
 
     channel::Channel& channel_;

@@ -35,7 +35,10 @@ void LateMapper::note_use(UnpackedRkey& rkey) noexcept
             return;
         }
         try {
-            added.front() = {nullptr, rkey.choose_context(), now + delay};
+            added.front() = {nullptr, std::nullopt, now + delay};
+            if (cuda::Context::any()) {
+                added.front().context = rkey.choose_context();
+            }
             if (waiting_.empty()) {
                 task_.wake();
             }
@@ -76,7 +79,8 @@ Time LateMapper::step() noexcept
     return Clock::now();
 }
 
-Duration LateMapper::try_to_map(UnpackedRkey& rkey, const cuda::Context& context) noexcept
+Duration LateMapper::try_to_map(UnpackedRkey& rkey,
+                                const std::optional<cuda::Context>& context) noexcept
 {
     // VMM chunks are mapped without a context.
     if (!rkey.packed().is_for_chunks() && cuda::ContextScope::is_being_prepared()) {

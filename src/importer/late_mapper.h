@@ -19,8 +19,8 @@ namespace ipcx::importer {
 class LateMapper {
 public:
     // A function that runs in the background. It maps a key's memory for a context and gives the
-    // key its successors, or throws.
-    using Map = std::function<void(UnpackedRkey&, const cuda::Context&)>;
+    // key its successors, or throws. The context is empty if the process had none.
+    using Map = std::function<void(UnpackedRkey&, const std::optional<cuda::Context>&)>;
 
     explicit LateMapper(Map map);
 
@@ -49,7 +49,7 @@ private:
     // A key that is to be mapped, the context for which it is, and the earliest time for that.
     struct Waiting {
         RkeyHandle rkey;
-        cuda::Context context;
+        std::optional<cuda::Context> context;
         Time due;
     };
 
@@ -57,7 +57,7 @@ private:
     Time step() noexcept;
 
     // Tries to map the key's memory. Returns how long the key has to wait before another try.
-    Duration try_to_map(UnpackedRkey& rkey, const cuda::Context& context) noexcept;
+    Duration try_to_map(UnpackedRkey& rkey, const std::optional<cuda::Context>& context) noexcept;
 
     const Map map_;
 

@@ -109,7 +109,7 @@ private:
     size_t size_;
 };
 
-// Each get is followed by a put of its buffer to another peer, and all of them are still waiting.
+// Each get is followed by a put of its buffer to another peer, on one of two endpoints in turn.
 TEST(Cancelling, APutDoesNotFailTheGetThatCameBeforeIt)
 {
     run_nodes({.ranks = 3}, {.error_handling = true}, [](Node& node) {
@@ -121,16 +121,23 @@ TEST(Cancelling, APutDoesNotFailTheGetThatCameBeforeIt)
             return;
         }
         const Remote source(node, 1);
-        ucp_ep_h ep = node.worker.connect(node.address_of(2));
-        const Remote target(node.worker, ep, PackedKey::receive(node.rank, 2));
+        const PackedKey key = PackedKey::receive(node.rank, 2);
+        const std::array eps{node.worker.connect(node.address_of(2)),
+                             node.worker.connect(node.address_of(2))};
+        const std::array targets{Remote(node.worker, eps[0], key),
+                                 Remote(node.worker, eps[1], key)};
         EXPECT_EQ(source.get(own.address(), kib), UCS_OK);
-        EXPECT_EQ(target.put(own.address(), kib), UCS_OK);
+        for (const Remote& target : targets) {
+            EXPECT_EQ(target.put(own.address(), kib), UCS_OK);
+        }
         std::vector<ucs_status_ptr_t> gets;
         for (size_t at = 0; at < own.size(); at += kib) {
             gets.push_back(source.post_get(own.address(at), kib, at));
-            target.put_and_forget(own.address(at), kib, at);
+            targets[at / kib % 2].put_and_forget(own.address(at), kib, at);
         }
-        node.worker.close(ep, true);
+        for (ucp_ep_h ep : eps) {
+            node.worker.close(ep, true);
+        }
         for (ucs_status_ptr_t get : gets) {
             EXPECT_EQ(node.worker.wait(get), UCS_OK);
         }

@@ -94,11 +94,12 @@ TEST_P(Stalled, AFlagReachesTheOwnersHostMemory)
     }
 }
 
-// The stall begins right after the flag is posted, and the kernel waits for the peer's answer.
+// The stall begins right after the flag is posted, and the kernel waits for the peer's answer. The
+// engine is forced, because ipcx would otherwise withdraw a batch that waits for a time slice.
 TEST_P(Stalled, AFlagHasLeftWhenItsPutReturns)
 {
     for (const size_t puts_before : {1, 20}) {
-        run([&](Node& node) {
+        run({.options = by_kernel}, {}, [&](Node& node) {
             const size_t at = puts_before * kib;
             const LegacyBuffer own(at + kib);
             const LegacyBuffer source(mib);
