@@ -296,4 +296,9 @@ bool take_over_free(uint64_t address) noexcept
     return is_held;
 }
 
+void forget_pool_imports_in_child() noexcept
+{
+    has_pointers = false;
+}
+
 } // namespace ipcx::cuda

@@ -63,4 +63,8 @@ CUresult destroy_for_program(CUmemoryPool pool);
 // nothing, because ipcx has imported the same pointer and will free it later.
 bool take_over_free(uint64_t address) noexcept;
 
+// Keeps a forked child's frees away from the table of imports, whose lock a thread of the parent
+// may have held at the fork.
+void forget_pool_imports_in_child() noexcept;
+
 } // namespace ipcx::cuda

@@ -64,11 +64,7 @@ void Exporter::pack(Memh& memh, Span buffer, void* packed, std::optional<uint64_
 // A program may have put other memory in a VMM range's place without deregistering it.
 bool Exporter::is_registered_range(uint64_t user_mapping, Span buffer) noexcept
 {
-    try {
-        return !vmm_ranges_.find(user_mapping).expired() && is_vmm_range(buffer);
-    } catch (...) {
-        return false;
-    }
+    return !vmm_ranges_.find(user_mapping).expired() && is_vmm_range(buffer);
 }
 
 // Makes the key good for subscriptions and for the proxy. If that fails, it leaves a key that says

@@ -35,13 +35,17 @@ Span first_run_in(Span rest)
 
 } // namespace
 
-bool is_vmm_range(Span span)
+bool is_vmm_range(Span span) noexcept
 {
-    const cuda::Allocation first = cuda::allocation_at(span.start);
-    if (first.allocator == Allocator::none) {
-        return span.length != 0 && !span.wraps() && !cuda::is_readable_by_cpu(span);
+    try {
+        const cuda::Allocation first = cuda::allocation_at(span.start);
+        if (first.allocator == Allocator::none) {
+            return span.length != 0 && !span.wraps() && !cuda::is_readable_by_cpu(span);
+        }
+        return first.allocator == Allocator::vmm && !cuda::is_graph_memory(first);
+    } catch (...) {
+        return false;
     }
-    return first.allocator == Allocator::vmm && !cuda::is_graph_memory(first);
 }
 
 void VmmRanges::add(uint64_t id, Span span)

@@ -15,8 +15,8 @@
 namespace ipcx::exporter {
 
 // Returns whether the range begins in a VMM chunk, or in what may be a reserved address range that
-// has no chunk yet.
-bool is_vmm_range(Span span);
+// has no chunk yet. Returns false if the driver cannot say, as after it has shut down.
+bool is_vmm_range(Span span) noexcept;
 
 // Makes the standing keys of the registered VMM ranges, and tells importers which chunks lie in a
 // range now. A range is known by the id of its user mapping. This class owns the shared memory for

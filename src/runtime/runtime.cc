@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include "cuda/pool_import.h"
 #include "runtime/stats.h"
 #include "util/counters.h"
 #include "util/mutex.h"
@@ -178,6 +179,7 @@ void Runtime::after_fork_in_child()
         runtime->dispatcher.channel.after_fork_in_child();
         runtime->dispatcher.importer.after_fork();
     }
+    cuda::forget_pool_imports_in_child();
     kept_contexts = nullptr;
     prints_stats = false;
     for (std::atomic<uint64_t>& value : counter_values) {

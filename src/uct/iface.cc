@@ -131,6 +131,15 @@ ucs_status_t Iface::arm()
     return queue().arm(*event_) && !has_failures_ ? UCS_OK : UCS_ERR_BUSY;
 }
 
+void Iface::wake_worker_by_other_ifaces() const noexcept
+{
+    for (const Iface* const other : worker_->ifaces) {
+        if (const EventFd* const event = other->made_event_; other != this && event != nullptr) {
+            event->signal();
+        }
+    }
+}
+
 unsigned Iface::progress_once(void* iface)
 {
     return static_cast<Iface*>(iface)->progress();

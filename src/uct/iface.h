@@ -70,6 +70,10 @@ public:
     int event_descriptor();
     ucs_status_t arm();
 
+    // To be called when UCP stops using this iface, and so stops watching its descriptor. The queue
+    // signals only the iface that was armed last, so a sleeping worker has to wake and arm again.
+    void wake_worker_by_other_ifaces() const noexcept;
+
 private:
     static unsigned progress_once(void* iface);
     unsigned tell_eps() noexcept;

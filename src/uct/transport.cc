@@ -144,7 +144,10 @@ uct_iface_ops_t public_ops()
     ops.iface_flush = iface_flush;
     ops.iface_fence = iface_fence;
     ops.iface_progress_enable = ucx.uct_base_iface_progress_enable;
-    ops.iface_progress_disable = ucx.uct_base_iface_progress_disable;
+    ops.iface_progress_disable = [](uct_iface_h iface, unsigned flags) {
+        ucx.uct_base_iface_progress_disable(iface, flags);
+        Iface::of(iface).wake_worker_by_other_ifaces();
+    };
     ops.iface_progress = [](uct_iface_h iface) { return Iface::of(iface).progress(); };
     ops.iface_event_fd_get = iface_event_fd_get;
     ops.iface_event_arm = iface_event_arm;

@@ -277,6 +277,68 @@ TEST(Process, AForkedChildChangesNothing)
     });
 }
 
+bool registers_host_memory(const UcpContext& context)
+{
+    static std::array<uint8_t, 64 * kib> bytes;
+    ucp_mem_map_params_t params{};
+    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    params.address = bytes.data();
+    params.length = bytes.size();
+    ucp_mem_h memh = nullptr;
+    return ucp_mem_map(context.get(), &params, &memh) == UCS_OK &&
+           ucp_mem_unmap(context.get(), memh) == UCS_OK;
+}
+
+// That is the driver's answer to an exit handler that runs after the driver's own.
+TEST(Process, HostMemoryIsRegisteredAfterTheDriverHasShutDown)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_scenario({.ranks = 1}, [](Rank&) {
+        const UcpContext context;
+        simulator::inject({"cuPointerGetAttributes", CUDA_ERROR_DEINITIALIZED, 1, true});
+        EXPECT_TRUE(registers_host_memory(context));
+        simulator::clear_faults();
+    });
+}
+
+TEST(Process, AChildThatIsForkedWhileAPoolImportIsFreedDoesNotHangInItsOwnFree)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run_nodes({}, [](Node& node) {
+        auto buffer = allocate(node.rank.index() == owner ? Memory::pool : Memory::legacy, mib);
+        if (node.rank.index() == owner) {
+            offer(node, buffer->address(), mib);
+            node.barrier();
+            node.withdraw_offers();
+            buffer.reset();
+            node.barrier();
+            return;
+        }
+        EXPECT_EQ(Remote(node).get(buffer->address(), mib), UCS_OK);
+        EXPECT_TRUE(eventually(patches_are_in_place));
+        std::atomic<bool> is_freeing{false};
+        std::atomic<bool> has_forked{false};
+        const simulator::ScopedHook hold("cuMemFreeAsync", simcuda::Moment::before,
+                                         [&](const char*) {
+                                             is_freeing = true;
+                                             eventually([&] { return has_forked.load(); });
+                                         });
+        node.barrier();
+        EXPECT_TRUE(eventually([&] { return is_freeing.load(); }));
+        const pid_t child = fork();
+        if (child == 0) {
+            alarm(10);
+            _exit(cuMemFree(buffer->address()) == CUDA_SUCCESS ? 1 : 0);
+        }
+        has_forked = true;
+        int status = -1;
+        EXPECT_EQ(waitpid(child, &status, 0), child);
+        EXPECT_EQ(status, 0);
+        EXPECT_TRUE(eventually([] { return counter("mapped_regions") == 0; }));
+        node.barrier();
+    });
+}
+
 // The driver does not work in the child, as after Python's multiprocessing has forked.
 TEST(Process, AForkedChildRegistersHostMemoryWithAUcxOfItsOwn)
 {
@@ -284,14 +346,7 @@ TEST(Process, AForkedChildRegistersHostMemoryWithAUcxOfItsOwn)
         const UcpContext parents;
         const pid_t child = fork();
         if (child == 0) {
-            const UcpContext own;
-            std::vector<uint8_t> bytes(mib);
-            ucp_mem_map_params_t params{};
-            params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-            params.address = bytes.data();
-            params.length = bytes.size();
-            ucp_mem_h memh = nullptr;
-            _exit(ucp_mem_map(own.get(), &params, &memh) == UCS_OK ? 0 : 1);
+            _exit(registers_host_memory(UcpContext()) ? 0 : 1);
         }
         int status = -1;
         EXPECT_EQ(waitpid(child, &status, 0), child);

@@ -97,6 +97,38 @@ TEST(Progress, APutWakesAWorkerThatWasArmedBeforeIt)
     });
 }
 
+// UCP stops watching an iface's descriptor when the last endpoint that has used the iface closes.
+TEST_P(Leaving, APutWakesAWorkerThoughAnotherEndpointClosesMeanwhile)
+{
+    SKIP_UNLESS_SIMCUDA();
+    run({}, {.sleeps = true}, [](Node& node) {
+        const LegacyBuffer buffer(mib);
+        offer(node, buffer.address(), mib);
+        const Remote remote(node);
+        if (node.rank.index() == 0) {
+            EXPECT_EQ(remote.put(buffer.address(), kib), UCS_OK);
+            ucp_ep_h to_itself = node.worker.connect(node.worker.address());
+            EXPECT_EQ(Remote(node.worker, to_itself, node.expose(buffer.address(), mib))
+                          .put(buffer.address() + kib, kib),
+                      UCS_OK);
+            pollfd event{-1, POLLIN, 0};
+            ASSERT_EQ(ucp_worker_get_efd(node.worker.get(), &event.fd), UCS_OK);
+            std::optional<simulator::PausedStreams> paused(std::in_place);
+            ucs_status_ptr_t request = remote.post_put(buffer.address(), mib);
+            EXPECT_TRUE(eventually(node.worker, [&] {
+                return ucp_worker_arm(node.worker.get()) == UCS_OK && poll(&event, 1, 100) == 0;
+            }));
+            const ucp_request_param_t params{};
+            ucs_status_ptr_t closing = ucp_ep_close_nbx(to_itself, &params);
+            paused.reset();
+            EXPECT_EQ(poll(&event, 1, 10000), 1);
+            EXPECT_EQ(node.worker.wait(request), UCS_OK);
+            EXPECT_EQ(node.worker.wait(closing), UCS_OK);
+        }
+        node.barrier();
+    });
+}
+
 // Calls `first` and then, on another thread, `second`, so many times.
 void take_turns(size_t turns, const std::function<void(size_t)>& first,
                 const std::function<void()>& second)
