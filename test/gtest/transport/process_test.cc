@@ -301,8 +301,16 @@ TEST(Process, HostMemoryIsRegisteredAfterTheDriverHasShutDown)
     });
 }
 
+// Another thread may hold a lock of the sanitizer's allocator at the fork.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SKIP_IF_A_CHILD_CANNOT_ALLOCATE() GTEST_SKIP() << "a forked child may hang in a sanitizer"
+#else
+#define SKIP_IF_A_CHILD_CANNOT_ALLOCATE() void()
+#endif
+
 TEST(Process, AChildThatIsForkedWhileAPoolImportIsFreedDoesNotHangInItsOwnFree)
 {
+    SKIP_IF_A_CHILD_CANNOT_ALLOCATE();
     SKIP_UNLESS_SIMCUDA();
     run_nodes({}, [](Node& node) {
         auto buffer = allocate(node.rank.index() == owner ? Memory::pool : Memory::legacy, mib);
@@ -342,6 +350,7 @@ TEST(Process, AChildThatIsForkedWhileAPoolImportIsFreedDoesNotHangInItsOwnFree)
 // The driver does not work in the child, as after Python's multiprocessing has forked.
 TEST(Process, AForkedChildRegistersHostMemoryWithAUcxOfItsOwn)
 {
+    SKIP_IF_A_CHILD_CANNOT_ALLOCATE();
     run_scenario({.ranks = 1, .allows_other_messages = true}, [](Rank&) {
         const UcpContext parents;
         const pid_t child = fork();
