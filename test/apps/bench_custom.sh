@@ -37,7 +37,8 @@ kill -KILL "$first_worker"
 status=0
 wait "$coordinator" || status=$?
 ((status == 1)) || fail "exit status $status after a worker's death"
-expect_text 'rank 0 died: Killed'
+# A killed process loses its sockets one by one, so its peer may report first.
+grep -qE 'rank 0 died: Killed|rank 1: .*Connection reset' "$output" || fail "no cause is given"
 expect_text '2 ok, 1 error'
 
 expect_status 2 bench --devices 0,999

@@ -326,13 +326,15 @@ void get_until_direct(const Remote& remote, CUdeviceptr to, size_t size, size_t 
         return counter("legacy_bytes") + counter("vmm_bytes") + counter("pool_bytes");
     };
     ucs_status_t status = UCS_OK;
-    EXPECT_TRUE(eventually([&] {
+    const auto has_ended = [&] {
         const uint64_t by_proxy = counter("proxy_bytes");
         const uint64_t before = direct_bytes();
         status = remote.get(to, size, offset);
         return status != UCS_OK ||
                (counter("proxy_bytes") == by_proxy && direct_bytes() - before >= size);
-    }));
+    };
+    // Each chunk takes several driver calls, and each of those waits for other tests' processes.
+    EXPECT_TRUE(eventually(has_ended, std::chrono::seconds(40)));
     EXPECT_EQ(status, UCS_OK);
 }
 
