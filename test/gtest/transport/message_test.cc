@@ -47,15 +47,19 @@ void pass_window(const Node& node, const Checked& buffer, const std::vector<size
             sends ? ucp_tag_send_nbx(node.ep(), data, size, 0, &params)
                   : ucp_tag_recv_nbx(node.worker.get(), data, size, 0, UINT64_MAX, &params));
     }
+    // A call may handle only one message. The calls go on well past the last one, and with no
+    // yield, because a pause after it would teach ipcx that progress comes late.
+    const auto handle_messages = [&] {
+        for (size_t call = 0; call < 40 * sizes.size(); ++call) {
+            ucp_worker_progress(node.worker.get());
+        }
+    };
     node.rank.barrier();
-    for (size_t call = 0; !sends && call < sizes.size(); ++call) {
-        ucp_worker_progress(node.worker.get());
+    if (!sends) {
+        handle_messages();
     }
     node.rank.barrier();
-    // With no yield, which on a busy machine would teach ipcx that progress comes late.
-    for (size_t call = 0; call < 10 * sizes.size(); ++call) {
-        ucp_worker_progress(node.worker.get());
-    }
+    handle_messages();
     for (ucs_status_ptr_t request : requests) {
         EXPECT_EQ(node.worker.wait(request), UCS_OK);
     }
