@@ -333,8 +333,9 @@ void get_until_direct(const Remote& remote, CUdeviceptr to, size_t size, size_t 
         return status != UCS_OK ||
                (counter("proxy_bytes") == by_proxy && direct_bytes() - before >= size);
     };
-    // Each chunk takes several driver calls, and each of those waits for other tests' processes.
-    EXPECT_TRUE(eventually(has_ended, std::chrono::seconds(40)));
+    // A real driver maps chunks slowly while other tests use it. simcuda's limit is too short for
+    // ipcx to retry a mapping that has failed, so that such a failure shows there.
+    EXPECT_TRUE(eventually(has_ended, std::chrono::seconds(on_simcuda() ? 10 : 40)));
     EXPECT_EQ(status, UCS_OK);
 }
 

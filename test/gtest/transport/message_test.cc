@@ -47,8 +47,9 @@ void pass_window(const Node& node, const Checked& buffer, const std::vector<size
             sends ? ucp_tag_send_nbx(node.ep(), data, size, 0, &params)
                   : ucp_tag_recv_nbx(node.worker.get(), data, size, 0, UINT64_MAX, &params));
     }
-    // A call may handle only one message. The calls go on well past the last one, and with no
-    // yield, because a pause after it would teach ipcx that progress comes late.
+    // A progress call may handle just one message, so these calls go on well past the last one.
+    // They never yield. If a pause followed the last message, ipcx would expect the program to call
+    // progress late, and would launch the next window's first transfers one by one.
     const auto handle_messages = [&] {
         for (size_t call = 0; call < 40 * sizes.size(); ++call) {
             ucp_worker_progress(node.worker.get());
