@@ -403,6 +403,9 @@ TEST(Reclaim, AKernelThatWaitsOnATransferIsNotDeadlockedByAPeersFree)
     });
 }
 
+// The owner frees a VMM buffer, the witness, after the legacy one. Once the witness is closed, the
+// importer has heard of both frees. Polling with gets would not do: a get that the free overtakes
+// fails its endpoint, and all mappings close with that.
 TEST(Reclaim, DeadLegacyMappingsWaitForTheProcesssOwnSynchronousFree)
 {
     for (const char* threshold : {"auto", "INF", "100 MiB"}) {
@@ -411,9 +414,15 @@ TEST(Reclaim, DeadLegacyMappingsWaitForTheProcesssOwnSynchronousFree)
             [](Node& node) {
                 const LegacyBuffer local(kib);
                 if (node.rank.index() == owner) {
-                    const LegacyBuffer doomed(8 * mib);
-                    offer(node, doomed.address(), kib);
+                    std::array doomed{allocate(Memory::legacy, 8 * mib),
+                                      allocate(Memory::vmm, 4 * mib)};
+                    for (const auto& buffer : doomed) {
+                        offer(node, buffer->address(), kib);
+                    }
                     node.barrier();
+                    for (auto& buffer : doomed) {
+                        buffer.reset();
+                    }
                     return;
                 }
                 WaitingKernel kernel;
@@ -422,8 +431,11 @@ TEST(Reclaim, DeadLegacyMappingsWaitForTheProcesssOwnSynchronousFree)
                 CUdeviceptr freed_first = 0;
                 ASSERT_CU_OK(cuMemAlloc(&freed_first, 4 * mib));
                 const Remote remote(node);
+                const Remote witness = mapped_remote(node);
+                EXPECT_EQ(counter("mapped_regions"), 2);
                 node.barrier();
-                EXPECT_TRUE(eventually([&] { return remote.get(local.address(), kib) != UCS_OK; }));
+                EXPECT_TRUE(mapped_regions_become(1));
+                EXPECT_EQ(remote.get(local.address(), kib), UCS_ERR_INVALID_ADDR);
 
                 kernel.start();
                 EXPECT_CU_OK(cuMemFreeAsync(freed_first, stream.get()));
