@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <csignal>
+#include <pthread.h>
+#include <sched.h>
 #include <thread>
 
 namespace simcuda {
@@ -132,6 +134,10 @@ bool Stream::may_begin(const Work& work) const
 void Stream::serve()
 {
     pthread_setname_np(pthread_self(), "simcuda-stream");
+    // A GPU does not take the core of the thread that gives it work. With this policy, waking this
+    // thread does not either.
+    const sched_param no_priority{};
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
     const InsideDriver inside;
     Driver& state = driver();
     const std::lock_guard lock(state.mutex);
