@@ -53,7 +53,7 @@ void RunningBatches::place(Batch& batch, BusyStream& busy, Time now) noexcept
     batch.submitted = took_long ? Clock::now() : now;
     if (busy.batches.empty()) {
         busy.began = busy.seen_unfinished = batch.submitted;
-        busy.next_query = {};
+        busy.next_query = batch.submitted + query_interval;
     }
     busy.batches.push() = batch;
 }
@@ -62,7 +62,7 @@ void RunningBatches::poll(BusyStream& busy, Time now) noexcept
 {
     CompletionStream& stream = *busy.stream;
     stream.poll();
-    const bool is_late = now >= std::max(busy.next_query, busy.began + query_interval);
+    const bool is_late = now >= busy.next_query;
     if ((is_late || stream.needs_queries()) && !query(busy, now)) {
         return;
     }
@@ -142,6 +142,7 @@ void RunningBatches::collect(BusyStream& busy, Time now) noexcept
         busy.batches.pop_until(busy.batches.head() + 1);
         --size_;
         busy.began = busy.seen_unfinished = now;
+        busy.next_query = now + query_interval;
     }
 }
 

@@ -551,6 +551,33 @@ TEST(Withdrawal, ThatCannotReadTheCancelWordEndsInAnErrorOnceTheKernelHas)
     });
 }
 
+// After a fault, the driver refuses each withdrawal. Tries come more often than queries for errors,
+// so no try may put the next query off.
+TEST(Withdrawal, ThatKeepsFailingDoesNotHideAFault)
+{
+    SKIP_UNLESS_SIMCUDA();
+    with_owner([](const Owner& owner) {
+        CUdeviceptr local = 0; // Nothing can be freed after the fault.
+        ASSERT_CU_OK(cuMemAlloc(&local, kib));
+        {
+            Rig rig(owner, std::nullopt);
+            rig.copier.thread.remove(rig.queue); // Waking that thread would interrupt this one.
+            simulator::inject({.call = withdrawal, .always = true});
+            simulator::fail_work();
+            rig.get({local, kib});
+            // This loop does not sleep, because a pause of a millisecond brings a query anyway.
+            for (const Time deadline = Clock::now() + ample_time;
+                 rig.endpoint.failure == Status::ok && Clock::now() < deadline;) {
+                rig.queue.progress();
+            }
+            EXPECT_EQ(rig.endpoint.failure, Status::driver_error);
+            EXPECT_LT(simulator::call_count(withdrawal), 20);
+            EXPECT_EQ(rig.flush(), Status::driver_error);
+        }
+        EXPECT_TRUE(one_mentions(take_messages(), {"CUDA_ERROR_LAUNCH_FAILED"}));
+    });
+}
+
 // With UCX_MEM_CUDA_HOOK_MODE=reloc, the hooks see some libraries' calls and miss those of others.
 TEST(Post, RemembersNoChunkWhereAnUnmapMayGoUnseen)
 {
