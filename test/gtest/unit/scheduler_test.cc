@@ -72,6 +72,15 @@ public:
         EXPECT_TRUE(eventually([&] { return queue.progress(), condition(); }, ample_time));
     }
 
+    // Calls progress without a pause until the condition holds, for at most `ample_time`.
+    void spin_until(const std::function<bool()>& condition)
+    {
+        for (const Time deadline = Clock::now() + ample_time;
+             !condition() && Clock::now() < deadline;) {
+            queue.progress();
+        }
+    }
+
     Status flush(copy::Endpoint& flushed)
     {
         paused.reset();
@@ -497,10 +506,7 @@ TEST(Withdrawal, LeavesARunningBatchAloneAndKeepsTheOrderBehindIt)
         });
         rig.get(all_of(local));
         rig.get({local.address(), kib}, kib);
-        for (const Time deadline = Clock::now() + ample_time;
-             !rig.queue.is_flushed() && Clock::now() < deadline;) {
-            rig.queue.progress();
-        }
+        rig.spin_until([&] { return rig.queue.is_flushed(); });
         EXPECT_EQ(rig.flush(), Status::ok);
         EXPECT_CU_OK(cuCtxSynchronize());
         EXPECT_TRUE(same_bytes(local.read(), expected));
@@ -551,8 +557,8 @@ TEST(Withdrawal, ThatCannotReadTheCancelWordEndsInAnErrorOnceTheKernelHas)
     });
 }
 
-// After a fault, the driver refuses each withdrawal. Tries come more often than queries for errors,
-// so no try may put the next query off.
+// After a fault in the context, the driver refuses each withdrawal. ipcx retries a withdrawal more
+// often than it queries the stream for errors, so a retry must not postpone the next query.
 TEST(Withdrawal, ThatKeepsFailingDoesNotHideAFault)
 {
     SKIP_UNLESS_SIMCUDA();
@@ -561,15 +567,13 @@ TEST(Withdrawal, ThatKeepsFailingDoesNotHideAFault)
         ASSERT_CU_OK(cuMemAlloc(&local, kib));
         {
             Rig rig(owner, std::nullopt);
-            rig.copier.thread.remove(rig.queue); // Waking that thread would interrupt this one.
+            // A pause of a millisecond between two progress calls would let a query through. So the
+            // test spins, and keeps the progress thread from interrupting it.
+            rig.copier.thread.remove(rig.queue);
             simulator::inject({.call = withdrawal, .always = true});
             simulator::fail_work();
             rig.get({local, kib});
-            // This loop does not sleep, because a pause of a millisecond brings a query anyway.
-            for (const Time deadline = Clock::now() + ample_time;
-                 rig.endpoint.failure == Status::ok && Clock::now() < deadline;) {
-                rig.queue.progress();
-            }
+            rig.spin_until([&] { return rig.endpoint.failure != Status::ok; });
             EXPECT_EQ(rig.endpoint.failure, Status::driver_error);
             EXPECT_LT(simulator::call_count(withdrawal), 20);
             EXPECT_EQ(rig.flush(), Status::driver_error);

@@ -134,8 +134,8 @@ bool Stream::may_begin(const Work& work) const
 void Stream::serve()
 {
     pthread_setname_np(pthread_self(), "simcuda-stream");
-    // A GPU does not take the core of the thread that gives it work. With this policy, waking this
-    // thread does not either.
+    // A GPU does not take the core of the thread that gives it work. Under SCHED_BATCH, a stream's
+    // thread does not preempt the thread that wakes it.
     const sched_param no_priority{};
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
     const InsideDriver inside;
