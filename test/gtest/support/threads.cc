@@ -1,39 +1,20 @@
 #include "gtest/support/threads.h"
 
-#include <sys/syscall.h>
+#include "gtest/support/rank.h"
+
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <filesystem>
 #include <fstream>
+#include <stdexcept>
 #include <thread>
 
 namespace ipcx::test {
 namespace {
 
-// ipcx's threads block every signal but those of a fault.
-constexpr int starving_signal = SIGFPE;
-
-std::atomic<bool> is_starved{false};
-std::atomic<bool> may_run{false};
-
-void starve(int /*signal*/)
-{
-    is_starved = true;
-    for (const timespec pause{0, 1'000'000}; !may_run;) {
-        nanosleep(&pause, nullptr);
-    }
-    is_starved = false;
-}
-
-bool is_sleeping(pid_t thread)
-{
-    std::string id;
-    std::string name;
-    std::string state;
-    std::ifstream("/proc/self/task/" + std::to_string(thread) + "/stat") >> id >> name >> state;
-    return state == "S";
-}
+std::atomic<pid_t> starved_thread{0};
 
 } // namespace
 
@@ -50,28 +31,30 @@ std::vector<pid_t> threads_named(const std::string& prefix)
     return threads;
 }
 
-StarvedThread::StarvedThread(pid_t thread)
+StarvedThread::StarvedThread(const std::string& name)
 {
-    struct sigaction action {};
-    action.sa_handler = starve;
-    may_run = false;
-    sigaction(starving_signal, &action, &before_);
-    while (!is_sleeping(thread)) {
-        std::this_thread::yield();
+    // A new thread gives itself its name, so it has none until it first gets a core.
+    if (!eventually([&] { return threads_named(name).size() == 1; })) {
+        throw std::runtime_error("there is not exactly one thread named " + name);
     }
-    syscall(SYS_tgkill, getpid(), thread, starving_signal);
-    while (!is_starved) {
-        std::this_thread::yield();
-    }
+    starved_thread = threads_named(name).at(0);
 }
 
 StarvedThread::~StarvedThread()
 {
-    may_run = true;
-    while (is_starved) {
-        std::this_thread::yield();
-    }
-    sigaction(starving_signal, &before_, nullptr);
+    starved_thread = 0;
 }
 
 } // namespace ipcx::test
+
+// Replaces the C library's function throughout the test program, to hold the starved thread.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int epoll_wait(int epoll, epoll_event* events, int most_events, int timeout)
+{
+    const int count = epoll_pwait(epoll, events, most_events, timeout, nullptr);
+    const auto& starved = ipcx::test::starved_thread;
+    while (count >= 0 && starved != 0 && starved == gettid()) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return count;
+}

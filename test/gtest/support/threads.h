@@ -3,7 +3,6 @@
 
 #include <sys/types.h>
 
-#include <csignal>
 #include <string>
 #include <vector>
 
@@ -12,17 +11,15 @@ namespace ipcx::test {
 // Returns the ids of the threads whose names begin with `prefix`.
 std::vector<pid_t> threads_named(const std::string& prefix);
 
-// Keeps a sleeping thread from running while this object lives, as a core that another thread never
-// gives up would. Only one such object may exist at a time.
+// Keeps the thread with the given name from acting on new events while this object lives, as a core
+// that another thread never gives up would. The thread is held when it next returns from
+// `epoll_wait`, where it has no lock. Only one such object may exist at a time.
 class StarvedThread {
 public:
-    explicit StarvedThread(pid_t thread);
+    explicit StarvedThread(const std::string& name);
     StarvedThread(const StarvedThread&) = delete;
     StarvedThread& operator=(const StarvedThread&) = delete;
     ~StarvedThread();
-
-private:
-    struct sigaction before_ {};
 };
 
 } // namespace ipcx::test

@@ -238,7 +238,7 @@ TEST(Channel, IsServedByProgressCallsWhileItsThreadCannotRun)
 {
     run_nodes({}, [](Node& node) {
         EXPECT_TRUE(get_and_put(node, Memory::legacy, Memory::legacy, kib));
-        const StarvedThread starved(threads_named("ipcx-channel").at(0));
+        const StarvedThread starved("ipcx-channel");
         node.barrier();
         // The owner's channel takes the proxy's mailbox, and the importer's hands out its slot.
         get_and_put(node, Memory::legacy, Memory::default_pool, 8 * mib);
