@@ -559,27 +559,40 @@ TEST(Withdrawal, ThatCannotReadTheCancelWordEndsInAnErrorOnceTheKernelHas)
 
 // After a fault in the context, the driver refuses each withdrawal. ipcx retries a withdrawal more
 // often than it queries the stream for errors, so a retry must not postpone the next query.
+void expect_that_a_fault_is_seen_soon(const Owner& owner)
+{
+    CUdeviceptr local = 0; // Nothing can be freed after the fault.
+    ASSERT_CU_OK(cuMemAlloc(&local, kib));
+    {
+        Rig rig(owner, std::nullopt);
+        const auto has_failed = [&] { return rig.endpoint.failure != Status::ok; };
+        const auto tries = [] { return simulator::call_count(withdrawal); };
+        // A pause of a millisecond between two progress calls would let a query through. So the
+        // test spins, and keeps the progress thread from interrupting it.
+        rig.copier.thread.remove(rig.queue);
+        simulator::inject({.call = withdrawal, .always = true});
+        simulator::fail_work();
+        rig.get({local, kib});
+        rig.spin_until([&] { return tries() > 0 || has_failed(); });
+        // The fault happens only when simcuda's stream gets a core, so the count starts there.
+        EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
+        const auto tries_before_fault = tries();
+        rig.spin_until(has_failed);
+        EXPECT_EQ(rig.endpoint.failure, Status::driver_error);
+        // ipcx believes the third failed query, and at most three tries fit before each query.
+        EXPECT_LE(tries() - tries_before_fault, 9);
+        EXPECT_EQ(rig.flush(), Status::driver_error);
+    }
+    EXPECT_TRUE(one_mentions(take_messages(), {"CUDA_ERROR_LAUNCH_FAILED"}));
+}
+
 TEST(Withdrawal, ThatKeepsFailingDoesNotHideAFault)
 {
     SKIP_UNLESS_SIMCUDA();
-    with_owner([](const Owner& owner) {
-        CUdeviceptr local = 0; // Nothing can be freed after the fault.
-        ASSERT_CU_OK(cuMemAlloc(&local, kib));
-        {
-            Rig rig(owner, std::nullopt);
-            // A pause of a millisecond between two progress calls would let a query through. So the
-            // test spins, and keeps the progress thread from interrupting it.
-            rig.copier.thread.remove(rig.queue);
-            simulator::inject({.call = withdrawal, .always = true});
-            simulator::fail_work();
-            rig.get({local, kib});
-            rig.spin_until([&] { return rig.endpoint.failure != Status::ok; });
-            EXPECT_EQ(rig.endpoint.failure, Status::driver_error);
-            EXPECT_LT(simulator::call_count(withdrawal), 20);
-            EXPECT_EQ(rig.flush(), Status::driver_error);
-        }
-        EXPECT_TRUE(one_mentions(take_messages(), {"CUDA_ERROR_LAUNCH_FAILED"}));
-    });
+    // A round in which the operating system interrupts the spinning thread shows nothing.
+    for (int round = 0; round < 5; ++round) {
+        with_owner(expect_that_a_fault_is_seen_soon);
+    }
 }
 
 // With UCX_MEM_CUDA_HOOK_MODE=reloc, the hooks see some libraries' calls and miss those of others.
