@@ -7,9 +7,12 @@ test_apps_mpi_exchange_CPPFLAGS = $(CUDA_CPPFLAGS) $(MPI_CPPFLAGS)
 test_apps_mpi_exchange_LDADD = $(MPI_LIBS) $(CUDA_DRIVER_LIBS)
 
 app_tests = \
+    test/apps/bench_core.sh \
     test/apps/bench_custom.sh \
+    test/apps/bench_host.sh \
+    test/apps/bench_memory.sh \
     test/apps/bench_options.sh \
-    test/apps/bench_suites.sh \
+    test/apps/bench_programs.sh \
     test/apps/info.sh \
     test/apps/info_faults.sh \
     test/apps/loading.sh \

@@ -2,10 +2,8 @@
 # ipcx_bench's custom cases, and what it says when a contender cannot run.
 # shellcheck source=test/apps/support/script-test.sh
 source "$(dirname "$0")/support/script-test.sh"
-
-[[ -x $IPCX_BUILD_DIR/src/tools/ipcx_bench ]] || skip "built without CLI11"
-skip_if_sanitized ipcx_bench
-bench() { ipcx_bench --repeats 1 --sample-ms 1 "$@"; }
+# shellcheck source=test/apps/support/bench.sh
+source "$(dirname "$0")/support/bench.sh"
 
 expect_status 0 bench --op put,get,tag --size 300001 --window 1,3 --ranks 3 --threads 2 \
     --source-offset 1 --target-offset 6 --against none --env UCX_CUDA_IPCX_STATS=y
