@@ -12,13 +12,5 @@ expect_status 0 bench core,peak,floors,shared --filter "worker's" --filter 'tag 
 expect_text 'device memory after transfers'
 expect_text 'one driver copy'
 expect_no_ucx_complaint
-
-cp "$scratch/results.csv" "$output"
-timed=',s,[0-9]'
-if [[ $IPCX_DRIVER == simcuda ]]; then
-    ! grep -qE "$timed" "$output" || fail "simcuda's timings are reported"
-    expect_no_text ',met,'
-    expect_text "simcuda cannot run the benchmark's kernels"
-else
-    grep -qE "$timed" "$output" || fail "nothing was timed"
-fi
+expect_timings_only_on_a_gpu "$scratch/results.csv"
+[[ $IPCX_DRIVER != simcuda ]] || expect_text "simcuda cannot run the benchmark's kernels"

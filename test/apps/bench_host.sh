@@ -5,9 +5,11 @@ source "$(dirname "$0")/support/script-test.sh"
 # shellcheck source=test/apps/support/bench.sh
 source "$(dirname "$0")/support/bench.sh"
 
-expect_status 0 bench offload --filter 'scattered, into pinned' --filter 'get 8 KiB'
+expect_status 0 bench offload --filter 'scattered, into pinned' --filter 'get 8 KiB' \
+    --csv-file "$scratch/results.csv"
 expect_text 'into pinned, one process'
 expect_no_ucx_complaint
+expect_timings_only_on_a_gpu "$scratch/results.csv"
 
 expect_status 0 bench proxy,links --filter quiet --filter endpoints --filter 'put and free' \
     --filter 'get 32 KiB'
