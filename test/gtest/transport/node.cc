@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <random>
 #include <thread>
 #include <utility>
 
@@ -402,3 +403,12 @@ ucs_status_t Remote::get(CUdeviceptr to, size_t size, size_t offset) const
 }
 
 } // namespace ipcx::test
+
+// Replaces UCX's function throughout the test program. UCX makes an id from a heap address, the
+// thread's id and the clock. Forked ranks that are each pid 1 have the first two in common, so they
+// would sometimes get equal ids. cuda_copy would then take the peer's memory for its own process's.
+extern "C" uint64_t ucs_generate_uuid(uint64_t /*seed*/)
+{
+    std::random_device source;
+    return std::uniform_int_distribution<uint64_t>()(source);
+}
